@@ -1,0 +1,87 @@
+"""What is sent to a model and what comes back, in no provider's terms."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Role = Literal["system", "user", "assistant", "tool"]
+
+
+@dataclass(frozen=True)
+class ToolSpec:
+    """A tool as the model sees it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    """A JSON Schema of type object."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    id: str
+    name: str
+    args: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Quote:
+    """Text taken from a journal message. A request's record keeps the reference, not the text."""
+
+    text: str
+    key: str
+    session_id: str | None = None
+    """None for the session that makes the request."""
+
+
+@dataclass(frozen=True)
+class PromptMessage:
+    role: Role
+    pieces: tuple[str | Quote, ...]
+    """The content. A long piece is stored once a session, so keep fixed text in a piece of its own."""
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str = ""
+    name: str = ""
+    """The tool whose result this is."""
+    reasoning: str = ""
+    """Sent back to the providers that insist on it."""
+    seq: int = 0
+    """Set when this is exactly the usual rendering of that journal entry, which is then all that is recorded."""
+
+    @property
+    def content(self) -> str:
+        return "".join(piece if isinstance(piece, str) else piece.text for piece in self.pieces)
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: tuple[PromptMessage, ...]
+    tools: tuple[ToolSpec, ...] = ()
+    schema: dict[str, Any] | None = None
+    """Constrains the reply to JSON of this shape."""
+    max_tokens: int | None = None
+    """Overrides the reply length in the settings."""
+    stop: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class RawCall:
+    name: str
+    arguments: str
+    """As the server sent them, unparsed."""
+    id: str = ""
+
+
+@dataclass(frozen=True)
+class RawReply:
+    text: str = ""
+    calls: tuple[RawCall, ...] = ()
+    finish_reason: str = "stop"
+    """"length" when the reply was cut off, by the token limit or a stream that ended early."""
+    reasoning: str = ""
+    """Reasoning that the server sent apart from the text."""
+    parse_error: str = ""
+    """Set when the server failed to parse the model's call, and sent this in place of a reply."""
+    input_tokens: int = 0
+    output_tokens: int = 0
+    extra: dict[str, Any] = field(default_factory=dict)
+    """Facts for the trace that only some providers give, such as cached tokens or sources."""
