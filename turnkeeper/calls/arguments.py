@@ -13,7 +13,16 @@ from turnkeeper.calls.values import convert, restore_strings, show
 from turnkeeper.exchange import ToolSpec
 
 NAME_KEYS = ("name", "tool", "tool_name", "function", "function_name", "action", "recipient_name")
-ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input", "kwargs")
+ARGUMENT_KEYS: tuple[str, ...] = (
+    "arguments",
+    "parameters",
+    "args",
+    "params",
+    "input",
+    "tool_input",
+    "action_input",
+    "kwargs",
+)
 ARGUMENT_KEYS += ("tool_args", "tool_arguments", "inputs")
 LABEL_KEYS = ("type", "id", "index", "tool_call_id", "call_id", "thought")
 _ENVELOPES = (*ARGUMENT_KEYS, "properties", "function", "tool_call", "function_call")

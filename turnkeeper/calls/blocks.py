@@ -9,16 +9,19 @@ from turnkeeper.calls.dialects import DIALECTS, Dialect, Found, Tools
 from turnkeeper.calls.literals import MALFORMED, skip
 from turnkeeper.calls.reading import Draft
 
+_LONGEST_TAG = 24
 _OPENER = re.compile(rf"{tokens.any_of(tokens.CALL_OPENERS)}|functools(?=\[)", re.I)
 _CLOSER = re.compile(tokens.any_of(tokens.CALL_CLOSERS), re.I)
 _SPACE = re.compile(r"\s*+")
 _BETWEEN = re.compile(rf"(?:[\s;,}}\]]|</s>|{tokens.any_of(tokens.NOISE)})*+")
 _EMPTY_LIST = re.compile(r"\[\s*+\]")
+# Gemma dresses its calls as a script: comments, an assignment, a print of the result.
+_SCRIPT = re.compile(r"#[^\n]*+|\w++ *+= *+(?=[\w.]++\()|print\(\w++\)")
 _FENCE = re.compile(r"```(?:json|xml|python|tool_code|tool_call)?")
-# A blank line or a bare tag could lie inside a broken call's string, and what follows it must not run.
-_RESUME = re.compile(rf"(?:{_CLOSER.pattern})(?=[ \t\r]*+(?:\n|\Z))|\n```(?!\w)", re.I)
-_RESUME_UNMARKED = re.compile(rf"{_RESUME.pattern}|\n\n", re.I)
 _REASONING_END = re.compile(rf"(?:{tokens.any_of(tokens.REASONING_CLOSERS)})(?=\r?\n)")
+# A blank line or a bare tag could lie inside a broken call's string, and what follows it must not run.
+_RESUME = re.compile(rf"(?:{_CLOSER.pattern})(?=[ \t\r]*+(?:\n|\Z))|\n```(?!\w)|{_REASONING_END.pattern}")
+_RESUME_UNMARKED = re.compile(rf"{_RESUME.pattern}|\n\r?\n")
 
 
 @dataclass
@@ -31,6 +34,8 @@ class Block:
     dialect: str = ""
     fence: str | None = None
     """The language of the fence around it."""
+    listed: bool = False
+    """It starts with a square bracket, as Llama's Python-style calls do and source code does not."""
     empty: bool = False
     """It holds a list of no calls."""
 
@@ -46,6 +51,8 @@ def read_block(text: str, start: int, tools: Tools, fence: str | None = None) ->
             block.marked, opened = True, False
         elif fence is None and (opened or fenced) and (tag := _FENCE.match(text, at)):
             fenced = not fenced
+        elif fence in tokens.CALL_FENCES and (tag := _SCRIPT.match(text, at)):
+            pass
         elif opened and (tag := _EMPTY_LIST.match(text, at)):
             block.empty = True
         elif not _read_call(text, at, tools, block, opened):
@@ -78,6 +85,7 @@ def _read_call(text: str, at: int, tools: Tools, block: Block, opened: bool) -> 
             block.end = found.end
         return False
     block.drafts += found.drafts
+    block.listed |= text[at] == "["
     block.marked |= dialect.marked
     block.dialect = block.dialect or dialect.name
     block.end = _broken_end(text, at, found.end, block.marked) if found.broken else found.end
@@ -85,11 +93,11 @@ def _read_call(text: str, at: int, tools: Tools, block: Block, opened: bool) -> 
 
 
 def _broken_end(text: str, start: int, stuck: int, marked: bool) -> int:
-    resume = (_RESUME if marked else _RESUME_UNMARKED).search(text, stuck)
-    end = max(resume.start(), start + 1) if resume else len(text)
     # A draft abandoned in reasoning whose opening tag was dropped must not swallow the closing tag.
-    closer = _REASONING_END.search(text, start + 1, end + 2)
-    return closer.start() if closer else end
+    resume = _REASONING_END.search(text, start + 1, stuck + _LONGEST_TAG)
+    if not resume or resume.start() > stuck:
+        resume = (_RESUME if marked else _RESUME_UNMARKED).search(text, max(stuck, start + 1))
+    return resume.start() if resume else len(text)
 
 
 @cache

@@ -75,6 +75,8 @@ def json_drafts(value: Any, tools: Tools, marked: bool) -> tuple[Draft, ...]:
         args = body[key]
         if key in declared and key not in ("arguments", "parameters") and not isinstance(args, dict):
             args = body
+        if "description" in body and isinstance(args, dict) and args.get("type") == "object":
+            return (Draft(name, problem="the tool's definition was sent in place of arguments"),)
         named_like_a_tool = key == "arguments" or value.get("type") == "function" or _VERB.match(name)
         likely = tool or (named_like_a_tool and isinstance(args, dict) and re.fullmatch(NAME, name))
         return (Draft(name, args),) if marked or likely else ()
@@ -204,7 +206,12 @@ def _value_end(text: str, at: int) -> re.Match[str] | None:
 
 
 DIALECTS = (
-    Dialect("xml", rf"""<(?:[｜|]DSML[｜|])?(?:function|invoke)(?:=| name=)["']?(?P<name>{NAME})["']?(?:>|(?=\{{)|\Z)""", _xml),
+    Dialect(
+        "xml",
+        r"<(?:[｜|]DSML[｜|])?(?:function|invoke)(?:=| name=)"
+        rf"""["']?(?P<name>{NAME})["']?(?:>|(?=\{{)|\Z)""",
+        _xml,
+    ),
     Dialect("glm", rf"(?P<name>{NAME})(?=\s*+<arg_key>)", _xml),
     Dialect("mistral", rf"(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?\[ARGS\]", _name_then_json),
     Dialect("deepseek-v3", rf"function{_SEP}(?P<name>{NAME})", _name_then_json),
@@ -222,8 +229,15 @@ DIALECTS = (
     Dialect("python", rf"(?P<list>\[\s*+)?(?P<print>print\(\s*+)?(?P<name>{NAME})\(", _python, marked=False),
     Dialect("named-json", rf"(?P<name>{NAME})(?=\s*+\{{)", _name_then_json, marked=False),
     Dialect("name-only", rf"(?P<name>{NAME})(?=\s*+</tool_call>)", _xml, marked=False),
-)  # fmt: skip
+)
 
-HEAD_TOKENS = ("<function=", "<function name=", "<invoke name=", "<｜DSML｜", "<|channel|>", "to=functions.")
+HEAD_TOKENS: tuple[str, ...] = (
+    "<function=",
+    "<function name=",
+    "<invoke name=",
+    "<｜DSML｜",
+    "<|channel|>",
+    "to=functions.",
+)
 HEAD_TOKENS += ("commentary to=", "function<｜tool▁sep｜>", "functools[")
 """How the dialects start that need no wrapper and do not start with a tool's name or a bracket."""

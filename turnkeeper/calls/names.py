@@ -9,7 +9,7 @@ _MAX_LENGTH = 256
 _SEPARATORS = re.compile(r"[\s_.:/-]+")
 _TOKEN = re.compile(r"<[^<>]*>|\[/?[A-Z_]+\]|\bto=|</?\w*$|\(\)|:\d+\b|[\"'`>=\n]")
 _TEMPLATE_WORDS = re.compile(r"(?:assistant|commentary|analysis|final|json|code|functions?|\s)*+")
-_GLUED = re.compile(r"^(?:functions?|tools?|default_api)[_-]|(?:[._ ]?commentary| json)+$", re.I)
+_GLUED = re.compile(r"^(?:functions?|tools?|default_api)[_-]|(?:[._ ]?commentary| json|\.call)+$", re.I)
 _NAMESPACE = re.compile(r"[.:/]|__")
 
 

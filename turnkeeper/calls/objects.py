@@ -53,4 +53,5 @@ def _candidates(reply: RawReply, spec: ToolSpec) -> list[Any]:
 
 
 def _fault(problem: str, spec: ToolSpec) -> str:
-    return f"Your reply could not be used: {problem}. Reply with only one JSON object of the form {outline(spec)}."
+    shape = outline(spec)
+    return f"Your reply could not be used: {problem}. Reply with only one JSON object of the form {shape}."

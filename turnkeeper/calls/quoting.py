@@ -7,10 +7,13 @@ from turnkeeper.calls.blocks import Block
 
 _NEAR = 300
 _DISCLAIMS = re.compile(
-    r"\b(?:not|n[’']t|never|without) (?:actually |really |going to |be |being )*(?:run|execut|call|send|mak|invok)"
+    r"\b(?:not|n[’']t|never|without) (?:actually |really |going to |be |being )*"
+    r"(?:run|execut|call|send|mak|invok)"
     r"\w* (?:it|this|that|them|anything)\b|\bnot (?:actually |being )?(?:running|executed|run)\b"
-    r"|won[’']t (?:actually )?(?:run|execute)|\b(?:just|only) an? (?:example|illustration)|nothing (?:was|is) run"
-    r"|(?:不会|没有|并未|并不|不)(?:真的|真正|实际)?(?:执行|运行)|不会(?:真的|真正|实际)|(?:只是|仅是|仅为|仅供|仅作).{0,6}(?:例|参考|说明|演示)",
+    r"|won[’']t (?:actually )?(?:run|execute)|\b(?:just|only) an? (?:example|illustration)"
+    r"|nothing (?:was|is) run"
+    r"|(?:不会|没有|并未|并不|不)(?:真的|真正|实际)?(?:执行|运行)|不会(?:真的|真正|实际)"
+    r"|(?:只是|仅是|仅为|仅供|仅作).{0,6}(?:例|参考|说明|演示)",
     re.I,
 )
 _INTRODUCES = re.compile(
@@ -23,10 +26,12 @@ _INTRODUCES = re.compile(
 _EXPLAINS = re.compile(
     r"\b(?:examples?|for instance|e\.g|such as|sample|illustrat\w+|looks? like|like (?:this|so)|would(?! you)"
     r"|format|syntax|template|schema|payload|snippet|usage|hypothetical\w*|suppose|means|how (?:to|you|it|a)"
-    r"|you(?:[’']d| can| could| might| may| should| asked)|if you (?:want|wrote|send|call)|earlier|previous(?:ly)?"
+    r"|you(?:[’']d| can| could| might| may| should| asked (?:what|how))|(?<=\w )you asked for"
+    r"|if you (?:want|wrote|send|call)|earlier|previous(?:ly)?"
     r"|already|called|I (?:sent|made|used|ran)|says|said|contain(?:s|ed)|returned|logs?|shall I|should I"
     r"|(?:want|like) me to)\b"
-    r"|例如|比如|示例|例子|举例|样例|范例|格式|写法|语法|模板|用法|演示|假设|表示|像这样|[你您]可以|可以这样|刚才|之前|此前|写着|日志|要我|是否",
+    r"|例如|比如|示例|例子|举例|样例|范例|格式|写法|语法|模板|用法|演示|假设|表示|像这样"
+    r"|[你您]可以|可以这样|刚才|之前|此前|写着|日志|要我|是否",
     re.I,
 )
 _ANNOUNCES = re.compile(
@@ -35,9 +40,15 @@ _ANNOUNCES = re.compile(
     r"|我(?:来|将|会|先|现在|这就|马上|需要|帮)|让我|正在|马上|这就|稍等|稍候|[为帮][你您]",
     re.I,
 )
+_ABOUT_MARKUP = re.compile(
+    r"\b(?:examples?|format|syntax|models?|tags?|markers?|tokens?|fence|server|pars\w+|wrap\w*|fields?|logs?)\b"
+    r"|示例|例子|格式|语法|写法|模型|标签|标记|解析|字段|日志",
+    re.I,
+)
+_RESULT_TAG = re.compile(tokens.any_of((*tokens.RESULTS, *tokens.RESULTS.values())))
 _SENTENCE_END = re.compile(r"(?<!e\.g)[.!?](?=\s)|[。！？]|\n\n")
 _CONTINUES = re.compile(r"[ \t]*+[a-z,.;:)\"'”’，。、）\u4e00-\u9fff]")
-_STOPS = ".!?。！？…>]}"
+_STOPS = ".!?。！？…>]}▷"
 
 
 def mid_sentence(text: str, at: int) -> bool:
@@ -53,10 +64,15 @@ def mentioned(text: str, start: int, end: int) -> bool:
 
 def calls_made(prose: list[str], blocks: list[Block], tools_known: list[bool]) -> list[int]:
     """Which blocks are meant to run. `prose` is the text before each block, then the text after the last."""
-    made, showing = [], False
+    made: list[int] = []
+    showing = False
     for index, block in enumerate(blocks):
         lead, trail = prose[index][-_NEAR:], prose[index + 1][:_NEAR]
-        if block.marked and (block.fence is None or block.fence in tokens.CALL_FENCES):
+        result_tag = _RESULT_TAG.search(prose[index + 1])
+        if result_tag and result_tag[0] in tokens.RESULTS.values():
+            # The result's opening tag was dropped, so everything up to here lay inside it.
+            made, showing = [], True
+        elif block.marked and (block.fence is None or block.fence in tokens.CALL_FENCES):
             showing = _marked_is_shown(lead, trail, block) or (showing and len(lead.strip()) < 5)
         else:
             inherited = showing and not _ANNOUNCES.search(_last_sentence(lead))
@@ -76,7 +92,10 @@ def _marked_is_shown(lead: str, trail: str, block: Block) -> bool:
         return False
     if block.fence is None and mid_sentence(lead, len(lead)) and _CONTINUES.match(trail):
         return True
-    return bool(trail.strip() and _EXPLAINS.search(sentence))
+    if not trail.strip() or trail.lstrip().startswith(("<", "`", "[")) or _ANNOUNCES.search(trail):
+        return False
+    presented = lead.rstrip().endswith((":", "：")) or _EXPLAINS.search(lead) or _EXPLAINS.search(trail)
+    return bool(presented and (_ABOUT_MARKUP.search(sentence) or _ABOUT_MARKUP.search(trail)))
 
 
 def _plain_is_shown(lead: str, trail: str, tail: str, block: Block, known: bool) -> bool:
@@ -96,7 +115,7 @@ def _plain_is_shown(lead: str, trail: str, tail: str, block: Block, known: bool)
         return not (known and (announced or opens_the_reply or _ANNOUNCES.search(tail)))
     if block.fence in tokens.CODE_FENCES and not known:
         return True
-    needs_announcing = not known or block.dialect == "python"
+    needs_announcing = not known or (block.dialect == "python" and not block.listed)
     return needs_announcing and bool(lead.strip()) and not announced and not _is_assent(lead)
 
 

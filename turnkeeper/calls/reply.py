@@ -23,7 +23,7 @@ def read_reply(
     reply: RawReply, tools: Sequence[ToolSpec], *, taken: Callable[[str], bool] = lambda _: False
 ) -> Reading:
     """`taken` says whether a call id is already in use in the session."""
-    found = scan(reply.text, tools)
+    found = scan(reply.text, tools, calling=bool(reply.calls))
     cut = reply.finish_reason == "length"
     text = encodable(found.text)
     reasoning = encodable("\n\n".join(filter(None, (reply.reasoning, found.reasoning))))

@@ -13,7 +13,6 @@ from turnkeeper.calls.dialects import HEAD_TOKENS, Tools
 from turnkeeper.calls.names import find_tool
 from turnkeeper.calls.quoting import calls_made, mentioned, mid_sentence
 
-MAX_BLOCKS = 256
 _SUSPECT = re.compile(r"[<\[{`◁]|~~~|\w\(")
 _CALL_TOKENS = (*tokens.CALL_OPENERS, *tokens.CALL_CLOSERS, *HEAD_TOKENS)
 _MARK = re.compile(
@@ -28,10 +27,10 @@ _MARK = re.compile(
 )
 _LANGUAGE = re.compile(r"[ \t]*+([\w+#-]*+(?![(.]))?")
 _FENCE_END = re.compile(r"\s*+(?:```++|~~~++|\Z)")
+_TEXT_END = re.compile(r"\s*+\Z")
+_PLACEHOLDER = re.compile(r"[^\n]{0,200}?(?:\.\.\.|…)[^\n]{0,100}?</\w++>")
 _LINE_END = re.compile(r"[ \t\r]*+(?:\n|\Z)")
-_PROSE_FOLLOWS = re.compile(
-    r"[ \t]*+(?:[\u4e00-\u9fff]|(?:is|was|and|or|tags?|tokens?|markers?|marks|means)\b)"
-)
+_PROSE_FOLLOWS = re.compile(r"[ \t]*+[\u4e00-\u9fff]| [a-z]++[ ,.]")
 _REASONING_END = re.compile(rf"^(?:{tokens.any_of(tokens.REASONING_CLOSERS)})", re.M)
 _CALL_FOLLOWS = re.compile(r"\s*+<")
 _CLOSERS = {opener.lower(): closer for opener, closer in (tokens.REASONING | tokens.RESULTS).items()}
@@ -48,9 +47,10 @@ class Scan:
     """The text is nothing but a tool's result."""
 
 
-def scan(text: str, tools: Tools) -> Scan:
+def scan(text: str, tools: Tools, *, calling: bool = False) -> Scan:
+    """`calling` says that the server found calls, so that none in the text is an example."""
     text = text.removeprefix("\ufeff")
-    return _Scanner(text, tools).run() if _SUSPECT.search(text) else Scan(text.strip())
+    return _Scanner(text, tools).run(calling) if _SUSPECT.search(text) else Scan(text.strip())
 
 
 class _Scanner:
@@ -65,14 +65,14 @@ class _Scanner:
         self.echoed = 0
         self.results: list[int] = []
 
-    def run(self) -> Scan:
+    def run(self, calling: bool) -> Scan:
         at = 0
-        while (mark := _MARK.search(self.text, at)) and len(self.blocks) < MAX_BLOCKS:
+        while mark := _MARK.search(self.text, at):
             at = max(getattr(self, f"_{mark.lastgroup}")(mark), mark.start() + 1)
         self._drop(len(self.text), len(self.text))
         prose = ["".join(parts) for parts in self.prose]
         known = [any(find_tool(d.name, self.tools) or d.problem for d in b.drafts) for b in self.blocks]
-        made = calls_made(prose, self.blocks, known)
+        made = list(range(len(known))) if calling else calls_made(prose, self.blocks, known)
         if made:
             # What follows a result that the model made up rests on that result.
             invented = next((at for at in self.results if at > self.blocks[made[0]].start), len(self.text))
@@ -123,7 +123,7 @@ class _Scanner:
         if mentioned(self.text, *mark.span()) or (self.think_seen and not self.reasoning and not alone):
             return mark.end()
         self._drop(*mark.span())
-        if self.reasoning and not self.blocks and not alone:
+        if self.reasoning and not self.blocks and (not alone or _TEXT_END.match(self.text, mark.end())):
             return mark.end()
         spans = [self.text[block.start : block.end] for block in self.blocks]
         self.reasoning.append("".join("".join(p) + s for p, s in zip(self.prose, [*spans, ""], strict=True)))
@@ -140,13 +140,14 @@ class _Scanner:
 
     def _call(self, mark: re.Match[str]) -> int:
         block = read_block(self.text, mark.start(), self.tools)
+        in_sentence = mid_sentence(self.text, mark.start())
         if block.drafts:
-            return self._keep(block)
-        if block.empty:
+            return block.end if in_sentence and self._is_figure(mark, block) else self._keep(block)
+        if block.empty and not mentioned(self.text, block.start, block.end):
             return self._drop(block.start, block.end)
         end = max(block.end, mark.end())
-        ends_reply = _FENCE_END.fullmatch(self.text, end)
-        if mid_sentence(self.text, mark.start()) and not ends_reply:
+        dangling = _TEXT_END.match(self.text, end) and not self.text.startswith(" </", mark.start() - 1)
+        if in_sentence and not dangling:
             return end
         if not block.marked and not mark[0].startswith("<"):
             return end
@@ -155,6 +156,14 @@ class _Scanner:
         if self.blocks and "/" in mark[0]:
             return self._drop(mark.start(), end)
         return self._keep(Block(mark.start(), end, marked=True))
+
+    def _is_figure(self, mark: re.Match[str], block: Block) -> bool:
+        """Whether only a placeholder or a word follows the tag, as in `<tool_call> tag(s)`."""
+        first = block.drafts[0]
+        if first.problem and _PLACEHOLDER.match(self.text, mark.end()):
+            return True
+        spaced = self.text.startswith(" ", mark.end())
+        return spaced and block.dialect != "json" and not find_tool(first.name, self.tools)
 
     def _bare(self, mark: re.Match[str]) -> int:
         start = mark.start()

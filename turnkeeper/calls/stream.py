@@ -15,7 +15,8 @@ from turnkeeper.exchange import ToolSpec
 # Signs are compared without these, so that one sign covers every spacing, quoting and separator.
 _IGNORED = frozenset(" \t\r\n\"'“”_▁-")
 _START = re.compile(r"[<\[{`~◁]|(?<![A-Za-z0-9_])[A-Za-z_]")
-_WORD = re.compile(r"[A-Za-z_][A-Za-z0-9_.:/-]{0,128}")
+_FENCE = re.compile(r"(?:```|~~~)[ \t]*\w*")
+_WORD = re.compile(r"\[?[A-Za-z_][A-Za-z0-9_.:/-]{0,128}")
 _LOOKAHEAD = 1000
 _CONTEXT = 40
 _MORE, _PROSE, _CALL, _DOUBT, _THINK, _NOISE = "more", "prose", "call", "doubt", "think", "noise"
@@ -75,19 +76,20 @@ class StreamFilter:
         return at
 
     def _judge(self, text: str, at: int) -> tuple[str, int]:
-        word = _WORD.match(text, at)
-        key, kind, end = self._sign(text, at)
-        if word and kind == _PROSE:
+        kind, end = self._sign(text, at)
+        if kind == _PROSE and (word := _WORD.match(text, at)):
             kind, end = self._word(text, word)
-        if kind in (_THINK, _NOISE) and (
-            self._in_code or _squash(text[at:end]) != _squash_case(text[at:end])
-        ):
-            return _CALL, end
-        if kind in (_THINK, _NOISE) and mid_sentence(text, at):
-            # A tag inside a sentence may be a mention, which only the whole reply settles.
-            return _CALL, end
-        if kind == _THINK:
-            self._closer = next(closer for tag, closer in tokens.REASONING.items() if _squash(tag) == key)
+        if kind in (_CALL, _THINK, _NOISE) and text[at - 2 : at] == " `" and not self._in_code:
+            if end == len(text):
+                return _MORE, at
+            if text[end] == "`":
+                return _PROSE, end
+        if kind in (_THINK, _NOISE):
+            # A tag in code or inside a sentence may be a mention, which only the whole reply settles.
+            in_sentence = mid_sentence(text, at) and not text.endswith(tokens.NOISE, 0, at)
+            if self._in_code or in_sentence or text[at:end] not in (*tokens.REASONING, *tokens.NOISE):
+                return _CALL, end
+            self._closer = tokens.REASONING.get(text[at:end], "")
         if kind == _DOUBT:
             return self._settle(text, at)
         if kind == _PROSE and text.startswith("```", at):
@@ -95,7 +97,7 @@ class StreamFilter:
             return _PROSE, at + 3
         return kind, end
 
-    def _sign(self, text: str, at: int) -> tuple[str, str, int]:
+    def _sign(self, text: str, at: int) -> tuple[str, int]:
         key = ""
         for index in range(at, min(len(text), at + _LOOKAHEAD)):
             char = text[index]
@@ -103,10 +105,10 @@ class StreamFilter:
                 continue
             key += "|" if char == "｜" else char.lower()
             if key in self._signs:
-                return key, self._signs[key], index + 1
+                return self._signs[key], index + 1
             if key not in self._prefixes:
-                return key, _PROSE, at + 1
-        return key, _MORE if len(text) < at + _LOOKAHEAD else _CALL, at
+                return _PROSE, at + 1
+        return _MORE if len(text) < at + _LOOKAHEAD else _CALL, at
 
     def _word(self, text: str, word: re.Match[str]) -> tuple[str, int]:
         """A name that stands where a call can start is in doubt until the character after it."""
@@ -115,11 +117,13 @@ class StreamFilter:
             return _PROSE, start + 1
         if end == len(text):
             return _MORE, end
-        return _DOUBT if text[end] in "({[<" else _PROSE, end
+        if text[end] in "({[<":
+            return _DOUBT, end
+        return _PROSE, start + 1 if text[start] == "[" else end
 
     def _settle(self, text: str, at: int) -> tuple[str, int]:
         """Read what looks like a call to its end, and pass it if it is data or code."""
-        fence = re.compile(r"(?:```|~~~)[ \t]*\w*").match(text, at)
+        fence = _FENCE.match(text, at)
         block = read_block(text, fence.end() if fence else at, self._tools)
         if block.marked or (block.drafts and block.end < len(text)):
             return _CALL, at
@@ -127,7 +131,7 @@ class StreamFilter:
             return _MORE, at
         rest = text[block.end : block.end + _CONTEXT].lstrip()
         if rest.startswith(("<", "[")) or (block.end == block.start and len(text) < at + _CONTEXT):
-            kind = self._sign(text, text.index(rest[0], block.end))[1] if rest else _MORE
+            kind = self._sign(text, text.index(rest[0], block.end))[0] if rest else _MORE
             if kind != _PROSE or block.end == block.start:
                 return _CALL if kind == _CALL else _MORE, at
         if "<" in text[at : block.end]:
@@ -152,10 +156,6 @@ def _squash(sign: str) -> str:
     return "".join(char for char in sign.lower().replace("｜", "|") if char not in _IGNORED)
 
 
-def _squash_case(sign: str) -> str:
-    return _squash(sign) if " " not in sign and "\n" not in sign else ""
-
-
 @lru_cache(maxsize=32)
 def _signs(names: tuple[str, ...]) -> tuple[dict[str, str], frozenset[str]]:
     """What each opening means, and every beginning of one."""
@@ -176,7 +176,9 @@ def _signs(names: tuple[str, ...]) -> tuple[dict[str, str], frozenset[str]]:
         f"{fence}{opener}" for fence in fences for opener in ("<tool_call>", "<function=", "[TOOL_CALLS]")
     ]
     calls += [f"{bar}{language}" for bar in ("```", "~~~") for language in ("tool", "function_call")]
-    doubts += [f"{fence}{sign}" for fence in ("```", "```json", "```python") for sign in doubts]
+    doubts += [
+        f"{fence}{sign}" for fence in ("```", "```json", "~~~json", "```python", "```py") for sign in doubts
+    ]
     groups = ((doubts, _DOUBT), (calls, _CALL), (tokens.NOISE, _NOISE), (tokens.REASONING, _THINK))
     signs = {_squash(sign): kind for group, kind in groups for sign in group}
     return signs, frozenset(sign[:length] for sign in signs for length in range(len(sign)))

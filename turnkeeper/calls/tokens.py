@@ -10,7 +10,15 @@ def any_of(tokens: Iterable[str]) -> str:
     return "|".join(token.replace("｜", "[｜|]").replace("▁", "[▁_ ]") for token in escaped)
 
 
-_CALL_TAGS = ("tool_call", "tool_calls", "toolcall", "tool-call", "tool_use", "tool_code")
+_CALL_TAGS: tuple[str, ...] = (
+    "tool_call",
+    "tool_calls",
+    "toolcall",
+    "tool-call",
+    "tool_use",
+    "tool_code",
+    "tools",
+)
 _CALL_TAGS += ("function_call", "function_calls", "functioncall", "seed:tool_call", "minimax:tool_call")
 _CALL_TAGS += ("｜DSML｜function_calls", "｜DSML｜tool_calls")
 CALL_OPENERS = (

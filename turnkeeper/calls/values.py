@@ -86,7 +86,12 @@ def _members(value: dict[str, Any], branch: Node, schema: Schema, depth: int) ->
             key = meant
         node = known.get(key, extra if isinstance(extra, dict) else {})
         item, inner = convert(item, node, schema, depth)
-        if _is_null(item) and key in known and key not in required and not schema.accepts(item, node):
+        if (
+            _is_null(item, node, schema)
+            and key in known
+            and key not in required
+            and not schema.accepts(item, node)
+        ):
             repairs.append(Repair("null", show({key: item}), ""))
         else:
             members[key] = item
@@ -131,8 +136,11 @@ def _type_of(value: Any) -> str:
     )
 
 
-def _is_null(value: Any) -> bool:
-    return value is None or value in ("null", "None")
+def _is_null(value: Any, node: Node, schema: Schema) -> bool:
+    if value not in ("null", "None"):
+        return value is None
+    # Where words are expected, "None" may be a choice that is not on offer.
+    return not any("enum" in branch or "string" in branch.get("type", ()) for branch in schema.branches(node))
 
 
 def _echoes_schema(value: Any) -> bool:
