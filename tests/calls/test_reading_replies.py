@@ -121,6 +121,9 @@ MADE = [
     PYTHON,
     'get_weather("Oslo")',
     f"I'll check that.\n[{PYTHON}]",
+    f"Let me check {CALL}",
+    f"我查一下{TAGGED}请稍等",
+    f"Here is the table in that format:\n{TAGGED}",
     f"Here you go.\n[{PYTHON}]",
     f"好的，我来查一下：{PYTHON}",
     f"```python\n{PYTHON}\n```",
@@ -182,6 +185,12 @@ SHOWN = [
     "It has the form <function=name> followed by parameters.",
     "f(x) = 2x, so f(2) is 4. See [1] and {a, b}.",
     "print(1)",
+    "get_weather(city: str, days: int = 1)",
+    "<think> tags hold reasoning.",
+    "Markers:\n- <think>\n- </think>\n1. <tool_call>: Qwen",
+    f"The message is {CALL}",
+    f"Here's how the call is structured:\n```json\n{CALL}\n```",
+    f"调用结构是这样的：\n```json\n{CALL}\n```",
     "Qwen puts <tool_call>{...}</tool_call> around each call.",
     "Look at the <tool_call> tag(s) in your log.",
     f"{CALL}\n</tool_response>\nThat was the page.",
@@ -268,6 +277,7 @@ def test_a_slip_gets_feedback(text):
         f"I might send {DRAFT} but no.</think>Hello.",
         "<thinking>Hm.</thinking>Hello.<|im_end|>",
         "<think>Hm.</think>Hello.</think>",
+        "直接回答</think>Hello.",
         "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Hello.",
         "<tool_call>[]</tool_call>\nHello.",
     ],
@@ -401,7 +411,8 @@ def test_a_cut_off_answer_is_still_an_answer():
 
 @pytest.mark.parametrize("size", [1, 3, 7, 1000])
 def test_a_stream_shows_only_the_start_of_the_text(size):
-    for text in (*MADE, *SHOWN, *(json.loads(line)["content"] for line in LINES)):
+    slips = [text for text in REFUSED if not text.startswith("Only reasoning")]
+    for text in (*MADE, *SHOWN, *slips, *(json.loads(line)["content"] for line in LINES)):
         assert read_reply(RawReply(text), TOOLS).text.startswith(streamed(text, size)), text
 
 

@@ -112,6 +112,7 @@ def _json(head: re.Match[str], tools: Tools, marked: bool) -> Found:
 
 
 _LINE_REST = re.compile(r"[^\n]{0,500}[)\]][ \t]*+(?:\n|\Z)")
+_SIGNATURE = re.compile(r"\w++(?:[,)]|: *+(?:str|int|float|bool|list|dict)\b)")
 _PRINT_END = re.compile(r"\s*+\)")
 _LIST_END = re.compile(r"\s*+,?\s*+\]")
 _LIST_NEXT = re.compile(rf"\s*+,\s*+(?P<name>{NAME})\(")
@@ -125,7 +126,8 @@ def _python(head: re.Match[str], tools: Tools, marked: bool) -> Found:
         try:
             positional, named, end = read_parameters(text, call.end())
         except Unreadable as error:
-            if not marked and error.problem != CUT_OFF and not _LINE_REST.match(text, error.at):
+            call_like = _LINE_REST.match(text, error.at) and not _SIGNATURE.match(text, call.end())
+            if not marked and error.problem != CUT_OFF and not call_like:
                 return Found((), error.at)
             problem = "each value must be a literal" if error.problem == MALFORMED else error.problem
             drafts.append(Draft(call["name"], problem=problem))

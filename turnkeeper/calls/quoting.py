@@ -17,10 +17,12 @@ _DISCLAIMS = re.compile(
     re.I,
 )
 _INTRODUCES = re.compile(
-    r"(?:\b(?:example|for instance|e\.g\.|such as|looks? like|format|syntax|would (?:be|write|send|emit|use))"
+    r"(?:\b(?:example|for instance|e\.g\.|such as|looks? like|(?:the|this|call) format|syntax"
+    r"|would (?:be|write|send|emit|use))"
     r"(?: (?:call|is|this|so|as follows|the following))*"
     r"|\bexample of [^.\n]{1,60}|\b(?:says|said|reads|contain(?:s|ed)|returned|wrote)(?: this)?"
-    r"|(?:例如|比如|示例|例子|举例|格式|写法|写着|像这样)(?:是|为|如下|这样|的|来说)*)[\s:：,，*]*\Z",
+    r"|(?:例如|比如|示例|例子|举例|(?<!表格)格式|写法|写着"
+    r"|像这样)(?:是|为|如下|这样|的|来说)*)[\s:：,，*]*\Z",
     re.I,
 )
 _EXPLAINS = re.compile(
@@ -28,26 +30,33 @@ _EXPLAINS = re.compile(
     r"|format|syntax|template|schema|payload|snippet|usage|hypothetical\w*|suppose|means|how (?:to|you|it|a)"
     r"|you(?:[’']d| can| could| might| may| should| asked (?:what|how))|(?<=\w )you asked for"
     r"|if you (?:want|wrote|send|call)|earlier|previous(?:ly)?"
-    r"|already|called|I (?:sent|made|used|ran)|says|said|contain(?:s|ed)|returned|logs?|shall I|should I"
+    r"|structure[ds]?|typical\w*|fixture|endpoint|config\w*|documentation|explain\w*|paste|copy|how the"
+    r"|your (?:test|code|script)s?|called|I (?:sent|made|used|ran)"
+    r"|says|said|contain(?:s|ed)|returned|logs?|shall I|should I"
     r"|(?:want|like) me to)\b"
     r"|例如|比如|示例|例子|举例|样例|范例|格式|写法|语法|模板|用法|演示|假设|表示|像这样"
-    r"|[你您]可以|可以这样|刚才|之前|此前|写着|日志|要我|是否",
+    r"|结构|样子|这样的|解释|复制|粘贴|文档|[你您]可以|可以这样|刚才|之前|此前|写着|日志|要我|是否",
     re.I,
 )
 _ANNOUNCES = re.compile(
-    r"\b(?:let me(?! know)|let[’']s|I[’']ll|I will|I(?:[’']m| am) (?:going to|\w+ing)|I need to|one moment"
+    r"\b(?:let me(?! know| explain)|let[’']s|I[’']ll|I will"
+    r"|I(?:[’']m| am) (?:going to|\w+ing)|I need to|one moment"
     r"|calling|checking|fetching|looking|setting|running|please wait|hold on|a moment)\b"
-    r"|我(?:来|将|会|先|现在|这就|马上|需要|帮)|让我|正在|马上|这就|稍等|稍候|[为帮][你您]",
+    r"|我(?:来|将|会|先|现在|这就|马上|需要|帮)|让我|正在|马上|这就|稍等|稍候|[查看]询?一下|[为帮][你您]",
     re.I,
 )
 _ABOUT_MARKUP = re.compile(
-    r"\b(?:examples?|format|syntax|models?|tags?|markers?|tokens?|fence|server|pars\w+|wrap\w*|fields?|logs?)\b"
+    r"\b(?:examples?|format|syntax|models?|tags?|markers?"
+    r"|tokens?|fence|server|pars\w+|wrap\w*|fields?|logs?)\b"
     r"|示例|例子|格式|语法|写法|模型|标签|标记|解析|字段|日志",
     re.I,
 )
 _RESULT_TAG = re.compile(tokens.any_of((*tokens.RESULTS, *tokens.RESULTS.values())))
 _SENTENCE_END = re.compile(r"(?<!e\.g)[.!?](?=\s)|[。！？]|\n\n")
-_CONTINUES = re.compile(r"[ \t]*+[a-z,.;:)\"'”’，。、）\u4e00-\u9fff]")
+_CONTINUES = re.compile(r"[ \t]*+[a-z,.;:|*)\"'”’，。、）\u4e00-\u9fff]")
+_BULLET = re.compile(r"^ *(?:[-*]|\d+\.) \Z", re.M)
+_CALLED_A_TAG = re.compile(r" (?:tags?|tokens?|markers?|is an?|is the)\b| ?(?:标签|标记)")
+_LEADS_TO_A_NOUN = "以用是到和与或个在把出现为即叫"
 _STOPS = ".!?。！？…>]}▷"
 
 
@@ -59,6 +68,11 @@ def mid_sentence(text: str, at: int) -> bool:
 
 def mentioned(text: str, start: int, end: int) -> bool:
     """Whether a tag stands as a word in a sentence."""
+    if _CALLED_A_TAG.match(text, end) or _BULLET.search(text, max(start - 8, 0), start):
+        return True
+    before = text[start - 1 : start]
+    if before.isalnum() and before not in _LEADS_TO_A_NOUN:
+        return False
     return mid_sentence(text, start) and bool(_CONTINUES.match(text, end))
 
 
@@ -116,6 +130,7 @@ def _plain_is_shown(lead: str, trail: str, tail: str, block: Block, known: bool)
     if block.fence in tokens.CODE_FENCES and not known:
         return True
     needs_announcing = not known or (block.dialect == "python" and not block.listed)
+    needs_announcing |= mid_sentence(lead, len(lead)) and not lead.rstrip().endswith((":", "："))
     return needs_announcing and bool(lead.strip()) and not announced and not _is_assent(lead)
 
 

@@ -111,7 +111,7 @@ class _Scanner:
 
     def _think(self, mark: re.Match[str]) -> int:
         self.think_seen = True
-        if mark.start() != self.kept and mentioned(self.text, *mark.span()):
+        if mentioned(self.text, *mark.span()):
             return mark.end()
         start, end = self._closer(mark)
         self.reasoning.append(self.text[mark.end() : start])
@@ -147,7 +147,7 @@ class _Scanner:
             return self._drop(block.start, block.end)
         end = max(block.end, mark.end())
         dangling = _TEXT_END.match(self.text, end) and not self.text.startswith(" </", mark.start() - 1)
-        if in_sentence and not dangling:
+        if (in_sentence or mentioned(self.text, *mark.span())) and not dangling:
             return end
         if not block.marked and not mark[0].startswith("<"):
             return end
@@ -170,7 +170,8 @@ class _Scanner:
         block = read_block(self.text, start, self.tools)
         before = self.text[max(start - 4, 0) : start].rstrip(" ")
         introduced = before.endswith((":", "：")) and not before.endswith(('":', "':"))
-        if block.drafts and (block.marked or introduced or not mid_sentence(self.text, start)):
+        ends_reply = block.dialect == "json" and _TEXT_END.match(self.text, block.end)
+        if block.drafts and (block.marked or introduced or ends_reply or not mid_sentence(self.text, start)):
             return self._keep(block)
         if block.marked and not block.drafts:
             return mark.end()

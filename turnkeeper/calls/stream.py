@@ -134,7 +134,11 @@ class StreamFilter:
             kind = self._sign(text, text.index(rest[0], block.end))[0] if rest else _MORE
             if kind != _PROSE or block.end == block.start:
                 return _CALL if kind == _CALL else _MORE, at
-        if "<" in text[at : block.end]:
+        read = text[at : block.end]
+        line_is_open = len(text) < block.end + _LOOKAHEAD and "\n" not in text[block.end :]
+        if "(" in read and "=" in read and line_is_open and not mid_sentence(text, at):
+            return _MORE, at
+        if "<" in read:
             return _CALL, at
         self._in_code ^= bool(fence)
         return _PROSE, max(block.end, at + 1)
