@@ -1,0 +1,1 @@
+"""One database, SQLite or Postgres: sessions, journal, ledger, profiles and checkpoints."""

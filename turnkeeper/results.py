@@ -1,0 +1,139 @@
+"""The values that callers get back."""
+
+from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal
+
+CallStatus = Literal["ok", "error", "invalid", "rejected", "unknown", "pending"]
+
+
+class Status(StrEnum):
+    ANSWERED = "answered"
+    NEEDS_APPROVAL = "needs_approval"
+    MAX_ROUNDS = "max_rounds"
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+@dataclass(frozen=True)
+class Call:
+    """A call that the model made, and what came of it."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    status: CallStatus = "pending"
+    """`ok` and `error` ran; `invalid` and `rejected` did not; `unknown` may have."""
+    result: str = ""
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A call that waits for the user."""
+
+    id: str
+    name: str
+    args: dict[str, Any]
+    reason: Literal["approval", "unknown_outcome", "question"]
+    description: str
+    attempts: int = 0
+    """How often the call was started before."""
+    question: Any = None
+    """What the tool passed to `interrupt()`."""
+
+
+@dataclass(frozen=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+    requests: int = 0
+
+
+@dataclass(frozen=True)
+class Step:
+    """One thing that happened in a turn."""
+
+    kind: Literal["user", "model", "assistant", "approval", "tool", "summary", "output", "note"]
+    node: str
+    at: datetime
+    text: str
+    seconds: float
+    details: dict[str, Any]
+    """JSON values, listed for each kind in docs/tracing.md."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A user's message, the calls that it caused, and the reply."""
+
+    session_id: str
+    number: int
+    status: Status
+    reply: str
+    calls: list[Call]
+    pending: list[Pending]
+    usage: Usage
+    output: Any = None
+    """The validated object, when `output=` was given."""
+    steps: list[Step] = field(default_factory=list, repr=False, compare=False)
+    """What happened, in order. `sessions.trace` adds each request's full prompt."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """JSON values, without the steps."""
+        values = asdict(replace(self, steps=[], output=None))
+        del values["steps"]
+        output = self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output
+        return values | {"status": self.status.value, "output": output}
+
+
+@dataclass(frozen=True)
+class TurnTrace:
+    number: int
+    steps: list[Step]
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    turn: int
+    at: datetime
+    calls: list[Call] = field(default_factory=list)
+    call_id: str = ""
+    name: str = ""
+
+
+@dataclass(frozen=True)
+class SessionInfo:
+    id: str
+    user_id: str
+    title: str
+    created_at: datetime
+    used_at: datetime
+    turns: int
+    status: Literal["answered", "needs_approval", "max_rounds", "unfinished"]
+    pending: list[Pending]
+
+
+@dataclass(frozen=True)
+class Session(SessionInfo):
+    summary: str
+    messages: list[Message]
+
+
+@dataclass(frozen=True)
+class Hit:
+    """One whole message that a search found."""
+
+    text: str
+    role: Literal["user", "assistant", "tool"]
+    session_id: str
+    turn: int
+    at: datetime
+    score: float
+    key: str
+    """Names the message within its session."""

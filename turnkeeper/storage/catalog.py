@@ -1,0 +1,109 @@
+"""The sessions table: who owns what, and removing a session whole."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+from turnkeeper.errors import SessionNotFound
+from turnkeeper.results import Pending
+from turnkeeper.storage.database import Database, marks
+from turnkeeper.text import checked_id
+
+
+@dataclass(frozen=True)
+class SessionRow:
+    """A row as it was when read. The columns are explained in `migrations`."""
+
+    n: int
+    id: str
+    user_id: str
+    title: str
+    created_at: float
+    used_at: float
+    status: str
+    pending: str | None
+    turns: int
+    message_seq: int
+    checkpoint_seq: int
+    summary_seq: int
+
+    @property
+    def waiting(self) -> list[Pending]:
+        return [Pending(**call) for call in json.loads(self.pending or "[]")]
+
+
+_SELECT = f"SELECT {', '.join(column.name for column in fields(SessionRow))} FROM sessions"
+
+
+class Catalog:
+    def __init__(self, db: Database, now: Callable[[], float]) -> None:
+        self._db = db
+        self._now = now
+
+    def find(self, session_id: str) -> SessionRow | None:
+        rows = self._select("id = ?", [checked_id(session_id, "session_id")])
+        return rows[0] if rows else None
+
+    def owned(self, session_id: str, user_id: str) -> SessionRow:
+        checked_id(user_id, "user_id")
+        row = self.find(session_id)
+        if row is None or row.user_id != user_id:
+            raise SessionNotFound(session_id)
+        return row
+
+    def open(self, session_id: str, user_id: str) -> SessionRow:
+        """The user's session, created if the id is free."""
+        if self.find(session_id) is None:
+            self.create(session_id, user_id)
+        return self.owned(session_id, user_id)
+
+    def create(self, session_id: str, user_id: str) -> bool:
+        """False if the id is taken."""
+        sql = (
+            "INSERT INTO sessions (id, user_id, created_at, used_at) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT DO NOTHING RETURNING n"
+        )
+        now = self._now()
+        values = [checked_id(session_id, "session_id"), checked_id(user_id, "user_id"), now, now]
+        return bool(self._db.query(sql, values))
+
+    def recent(self, user_id: str, limit: int | None, offset: int, waiting: bool) -> list[SessionRow]:
+        only = " AND pending IS NOT NULL" if waiting else ""
+        return self._select(
+            f"user_id = ? AND turns > 0{only} ORDER BY used_at DESC, n DESC LIMIT ? OFFSET ?",
+            [checked_id(user_id, "user_id"), 2**31 if limit is None else limit, offset],
+        )
+
+    def all_of(self, user_id: str) -> list[SessionRow]:
+        return self._select("user_id = ?", [checked_id(user_id, "user_id")])
+
+    def idle(self, since: float, user_id: str | None, limit: int = 2**31) -> list[SessionRow]:
+        """Sessions unused since then, which neither wait for the user nor are in use."""
+        whose, values = ("", []) if user_id is None else ("user_id = ? AND ", [user_id])
+        return self._select(
+            f"{whose}used_at < ? AND pending IS NULL AND (holder IS NULL OR held_until < {self._db.now}) "
+            f"ORDER BY used_at LIMIT ?{self._db.for_update}",
+            [*values, since, limit],
+        )
+
+    def remove(self, rows: Sequence[SessionRow]) -> None:
+        """Delete up to a few hundred sessions with all that they hold. Call `scrub` when done."""
+        numbers, ids = [row.n for row in rows], [row.id for row in rows]
+
+        def delete() -> None:
+            # The row goes first: that waits for a writer in mid-transaction, and fences off later ones.
+            self._db.query(f"DELETE FROM sessions WHERE n IN ({marks(numbers)})", numbers)
+            for table in ("journal", "ledger"):
+                self._db.query(f"DELETE FROM {table} WHERE session IN ({marks(numbers)})", numbers)
+            for table in filter(self._db.has_table, self._db.checkpoint_tables):
+                self._db.query(f"DELETE FROM {table} WHERE thread_id IN ({marks(ids)})", ids)
+
+        if rows:
+            self._db.atomic(delete)
+
+    def scrub(self) -> None:
+        self._db.scrub()
+
+    def _select(self, where: str, values: Sequence[Any]) -> list[SessionRow]:
+        return [SessionRow(*row) for row in self._db.query(f"{_SELECT} WHERE {where}", values)]

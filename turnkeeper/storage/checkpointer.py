@@ -1,0 +1,215 @@
+"""What both checkpointers add to LangGraph's savers: fencing, pruning, copying and async forms."""
+
+import asyncio
+from abc import abstractmethod
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from typing import Any
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+)
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from turnkeeper.identity import LEASE_KEY, RUNTIME_KEY, user_of
+from turnkeeper.storage.copies import read_copy, write_copy
+from turnkeeper.storage.database import T, marks
+from turnkeeper.storage.leases import fence, lost_race
+from turnkeeper.storage.messages import newest_place
+from turnkeeper.storage.store import Store
+
+
+class Checkpointer(BaseCheckpointSaver[str]):
+    """Comes before a stock saver among a class's bases, and shares the store's connections."""
+
+    writes_table: str
+    run_id_sql: str
+    copied_columns: dict[str, str]
+    """For each table, its columns other than `thread_id`."""
+
+    def attach(self, store: Store, keep: int) -> None:
+        self.store = store
+        self.keep = keep
+        self.serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+        self._addressed: deque[str] = deque(maxlen=256)
+
+    @abstractmethod
+    def reading(self, work: Callable[[], T]) -> T: ...
+
+    def drop_unused_values(self, thread_id: str) -> None:
+        """For savers that keep channel values apart from the checkpoints."""
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        configurable = config["configurable"]
+        if RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
+            self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
+        stock = super().get_tuple
+        return self.reading(lambda: stock(config))
+
+    def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
+        stock = super().list
+        return iter(self.reading(lambda: [*stock(config, **options)]))
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        stock = super().put
+        thread_id = str(config["configurable"]["thread_id"])
+        namespace = config["configurable"].get("checkpoint_ns", "")
+
+        def write() -> RunnableConfig:
+            if self._admit(config) and not namespace:
+                self._refuse_stale(config, checkpoint)
+                self._note_progress(thread_id, checkpoint, metadata)
+            saved = stock(config, checkpoint, metadata, new_versions)
+            self._keep_latest(thread_id, namespace, self.keep)
+            return saved
+
+        return self.store.db.atomic(write)
+
+    def put_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        stock = super().put_writes
+
+        def write() -> None:
+            self._admit(config)
+            stock(config, writes, task_id, task_path)
+
+        self.store.db.atomic(write)
+
+    def delete_thread(self, thread_id: str) -> None:
+        """A thread is a session, so its journal goes with it."""
+        if row := self.store.catalog.find(str(thread_id)):
+            self.store.catalog.remove([row])
+        self.prune([thread_id], strategy="delete")
+        self.store.catalog.scrub()
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise ValueError(f'There is no prune strategy {strategy!r}. Use "keep_latest" or "delete".')
+        db = self.store.db
+
+        def write() -> None:
+            for thread_id in map(str, thread_ids):
+                if strategy == "delete":
+                    for table in db.checkpoint_tables:
+                        db.query(f"DELETE FROM {table} WHERE thread_id = ?", [thread_id])
+                sql = "SELECT DISTINCT checkpoint_ns FROM checkpoints WHERE thread_id = ?"
+                for (namespace,) in db.query(sql, [thread_id]):
+                    self._keep_latest(thread_id, namespace, 1)
+
+        db.atomic(write)
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        db, ids = self.store.db, [str(run_id) for run_id in run_ids]
+
+        def write() -> None:
+            gone = db.query(
+                f"DELETE FROM checkpoints WHERE {self.run_id_sql} IN ({marks(ids)}) "
+                "RETURNING thread_id, checkpoint_ns, checkpoint_id",
+                ids,
+            )
+            where = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
+            db.query_many(f"DELETE FROM {self.writes_table} WHERE {where}", gone)
+            for thread_id in {row[0] for row in gone}:
+                self.drop_unused_values(thread_id)
+
+        if ids:
+            db.atomic(write)
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        db, source, target = self.store.db, str(source_thread_id), str(target_thread_id)
+
+        def write() -> None:
+            if row := self.store.catalog.find(source):
+                write_copy(self.store, read_copy(self.store, source, row.user_id), target, row.user_id)
+            for table, columns in self.copied_columns.items():
+                db.query(
+                    f"INSERT INTO {table} (thread_id, {columns}) "
+                    f"SELECT ?, {columns} FROM {table} WHERE thread_id = ? ON CONFLICT DO NOTHING",
+                    [target, source],
+                )
+
+        db.atomic(write)
+
+    def _admit(self, config: RunnableConfig) -> bool:
+        """Check the writer's lease and user. False for a thread that is no session."""
+        configurable = config["configurable"]
+        thread_id, token = str(configurable["thread_id"]), configurable.get(LEASE_KEY)
+        if token is None:
+            if RUNTIME_KEY in configurable:
+                self.store.catalog.open(thread_id, user_of(configurable))
+            elif self.store.catalog.find(thread_id) is None:
+                return False
+        fence(self.store.db, thread_id, token)
+        return True
+
+    def _refuse_stale(self, config: RunnableConfig, checkpoint: Checkpoint) -> None:
+        """A run without a lease may only extend the newest checkpoint, or one it was told to start from."""
+        configurable = config["configurable"]
+        parent, thread_id = configurable.get("checkpoint_id"), str(configurable["thread_id"])
+        if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or parent in self._addressed:
+            return
+        sql = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
+        if self.store.db.query(sql, [thread_id])[0][0] not in (None, parent, checkpoint["id"]):
+            raise lost_race(thread_id)
+
+    def _note_progress(self, thread_id: str, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
+        values, db = checkpoint["channel_values"], self.store.db
+        place = newest_place(values.get("messages", ()))
+        sql = "UPDATE sessions SET checkpoint_seq = ? WHERE id = ? AND checkpoint_seq < ?"
+        db.query(sql, [place, thread_id, place])
+        if metadata.get("source") in ("fork", "update") and "turn" in values:
+            db.query("UPDATE sessions SET open_turn = ? WHERE id = ?", [values["turn"], thread_id])
+
+    def _keep_latest(self, thread_id: str, namespace: str, count: int) -> None:
+        db, where = self.store.db, "thread_id = ? AND checkpoint_ns = ?"
+        sql = f"SELECT checkpoint_id FROM checkpoints WHERE {where} ORDER BY checkpoint_id DESC LIMIT 1 OFFSET ?"
+        for (newest_dropped,) in db.query(sql, [thread_id, namespace, count]):
+            for table in ("checkpoints", self.writes_table):
+                sql = f"DELETE FROM {table} WHERE {where} AND checkpoint_id <= ?"
+                db.query(sql, [thread_id, namespace, newest_dropped])
+            self.drop_unused_values(thread_id)
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await asyncio.to_thread(self.get_tuple, config)
+
+    async def alist(self, config: RunnableConfig | None, **options: Any) -> AsyncIterator[CheckpointTuple]:
+        for saved in await asyncio.to_thread(self.list, config, **options):
+            yield saved
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
+
+    async def aput_writes(
+        self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
+    ) -> None:
+        await asyncio.to_thread(self.put_writes, config, writes, task_id, task_path)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await asyncio.to_thread(self.delete_for_runs, run_ids)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)

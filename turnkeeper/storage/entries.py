@@ -1,0 +1,70 @@
+"""A journal entry. What each kind keeps in `data` is listed in docs/storage.md."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any, Literal
+
+from turnkeeper.exchange import ToolCall
+
+Kind = Literal["user", "assistant", "tool", "model", "approval", "summary", "output", "note", "text"]
+MESSAGE_KINDS = ("user", "assistant", "tool")
+
+
+@dataclass(frozen=True)
+class Entry:
+    kind: Kind
+    turn: int
+    text: str = ""
+    data: dict[str, Any] = field(default_factory=dict)
+    key: str | None = None
+    """Unique in the session. Every message has one, and appending it again changes nothing."""
+    seq: int = 0
+    """The place in the session's journal, from 1."""
+    at: float = 0
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [ToolCall(call["id"], call["name"], call["args"]) for call in self.data.get("calls", ())]
+
+    @property
+    def call_id(self) -> str:
+        """The call that a `tool` entry answers."""
+        return (self.key or "").removeprefix(result_key(""))
+
+    @property
+    def is_answer(self) -> bool:
+        return self.kind == "assistant" and not self.data.get("calls")
+
+
+def result_key(call_id: str) -> str:
+    return f"r:{call_id}"
+
+
+def request_key(request_id: str) -> str:
+    return f"q:{request_id}"
+
+
+def call_data(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
+    return [{"id": call.id, "name": call.name, "args": call.args} for call in calls]
+
+
+def filled(data: dict[str, Any]) -> dict[str, Any]:
+    """Empty values are left out of the journal."""
+    return {name: value for name, value in data.items() if value}
+
+
+def by_turn(entries: Sequence[Entry]) -> list[list[Entry]]:
+    return [list(turn) for _, turn in groupby(entries, lambda entry: entry.turn)]
+
+
+def unanswered(messages: Sequence[Entry]) -> list[tuple[int, ToolCall]]:
+    """The calls that have no result yet, each with its turn."""
+    answered = {message.call_id for message in messages if message.kind == "tool"}
+    return [
+        (message.turn, call)
+        for message in messages
+        if message.kind == "assistant"
+        for call in message.calls
+        if call.id not in answered
+    ]

@@ -1,0 +1,144 @@
+"""One session's append-only record, from which everything else about it can be rebuilt."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from turnkeeper.exchange import ToolCall
+from turnkeeper.results import Pending
+from turnkeeper.storage.catalog import SessionRow
+from turnkeeper.storage.database import Database, T, marks
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, call_data
+from turnkeeper.storage.leases import fence, lost_race
+from turnkeeper.text import one_line, storable, to_json
+
+TITLE_CHARS = 80
+_BATCH = 500
+_SELECT = """SELECT kind, turn,
+    coalesce(text, (SELECT text FROM journal following
+                    WHERE following.session = journal.session AND following.seq = journal.seq + 1)),
+    data, key, seq, at FROM journal WHERE session = ?"""
+
+
+class Journal:
+    def __init__(self, db: Database, session: SessionRow, now: Callable[[], float], token: str | None) -> None:
+        self.db = db
+        self.session = session
+        self._now = now
+        self._token = token
+
+    def write(self, work: Callable[[], T], *, synced: bool = False) -> T:
+        """Run `work` in one transaction, if this writer still has the session. All changes go through it."""
+
+        def fenced() -> T:
+            fence(self.db, self.session.id, self._token)
+            return work()
+
+        return self.db.atomic(fenced, synced=synced)
+
+    def append(self, entry: Entry, *, any_turn: bool = False) -> Entry:
+        """A message joins only the open turn, unless `any_turn`; a user's message opens one."""
+        if entry.key is not None and (existing := self.find(entry.key)):
+            return existing
+        at, text = entry.at or self._now(), storable(entry.text)
+        changes, values = _session_changes(entry, any_turn)
+        sql = f"UPDATE sessions SET last_seq = last_seq + 1, used_at = ?{changes} WHERE n = ? RETURNING last_seq, open_turn"
+        rows = self.db.query(sql, [self._now(), *values, self.session.n])
+        if not rows or (entry.kind in MESSAGE_KINDS and not any_turn and rows[0][1] != entry.turn):
+            raise lost_race(self.session.id)
+        seq = rows[0][0]
+        if text and entry.kind in ("assistant", "summary"):
+            self.db.query(
+                "UPDATE journal SET text = NULL WHERE session = ? AND seq = ? AND kind = 'model' AND text = ?",
+                [self.session.n, seq - 1, text],
+            )
+        stored = replace(entry, text=text, seq=seq, at=at)
+        self.insert([stored])
+        return stored
+
+    def record(self, entry: Entry) -> Entry:
+        """Append one entry in a transaction of its own."""
+        return self.write(lambda: self.append(entry))
+
+    def insert(self, entries: Sequence[Entry]) -> None:
+        """Add entries that already have their places."""
+        self.db.query_many(
+            "INSERT INTO journal (session, seq, turn, kind, key, at, text, data) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            [
+                (
+                    self.session.n,
+                    e.seq,
+                    e.turn,
+                    e.kind,
+                    e.key,
+                    e.at,
+                    storable(e.text),
+                    storable(to_json(e.data)),
+                )
+                for e in entries
+            ],
+        )
+
+    def intern(self, text: str, turn: int) -> int:
+        """Store a text that many requests share, once, and return its place."""
+        key = "t:" + hashlib.blake2b(storable(text).encode(), digest_size=10).hexdigest()
+        rows = self.db.query("SELECT seq FROM journal WHERE session = ? AND key = ?", [self.session.n, key])
+        return int(rows[0][0]) if rows else self.append(Entry("text", turn, text, key=key)).seq
+
+    def amend_calls(self, message: Entry, calls: Sequence[ToolCall]) -> Entry:
+        """The one change made in place: after an edit, the history holds the call that runs."""
+        amended = replace(message, data=message.data | {"calls": call_data(calls)})
+        sql = "UPDATE journal SET data = ? WHERE session = ? AND seq = ?"
+        self.db.query(sql, [storable(to_json(amended.data)), self.session.n, message.seq])
+        return amended
+
+    def set_pending(self, pending: Sequence[Pending]) -> None:
+        listed = storable(to_json([asdict(call) for call in pending])) if pending else None
+        self.db.query("UPDATE sessions SET pending = ? WHERE n = ?", [listed, self.session.n])
+
+    def find(self, key: str) -> Entry | None:
+        return next(iter(self._select("key = ?", [key])), None)
+
+    def at_places(self, places: Sequence[int]) -> dict[int, Entry]:
+        batches = (places[start : start + _BATCH] for start in range(0, len(places), _BATCH))
+        return {e.seq: e for batch in batches for e in self._select(f"seq IN ({marks(batch)})", batch)}
+
+    def turns(self, first: int, last: int, *, messages_only: bool = False) -> list[Entry]:
+        kinds = " AND kind IN ('user', 'assistant', 'tool')" if messages_only else ""
+        return self._select(f"turn BETWEEN ? AND ?{kinds} ORDER BY turn, seq", [first, last])
+
+    def summary(self) -> Entry | None:
+        return self.at_places([self.session.summary_seq]).get(self.session.summary_seq)
+
+    def summary_before(self, seq: int) -> Entry | None:
+        return next(iter(self._select("seq < ? AND kind = 'summary' ORDER BY seq DESC LIMIT 1", [seq])), None)
+
+    def quoted(self, session_id: str | None, key: str) -> Entry | None:
+        """A message of this session or another of the same user's, unless it has been deleted."""
+        if session_id is None:
+            return self.find(key)
+        sql = "SELECT n FROM sessions WHERE id = ? AND user_id = ?"
+        rows = self.db.query(sql, [session_id, self.session.user_id])
+        return next(iter(self._select("key = ?", [key], rows[0][0])), None) if rows else None
+
+    def _select(self, where: str, values: Sequence[Any], session: int | None = None) -> list[Entry]:
+        rows = self.db.query(f"{_SELECT} AND {where}", [session or self.session.n, *values])
+        return [Entry(kind, turn, text, json.loads(data), *rest) for kind, turn, text, data, *rest in rows]
+
+
+def _session_changes(entry: Entry, any_turn: bool) -> tuple[str, list[Any]]:
+    """What the session's row learns from an entry, as the rest of an UPDATE's SET clause."""
+    if entry.kind == "summary":
+        return ", summary_seq = last_seq + 1", []
+    if entry.kind not in MESSAGE_KINDS:
+        return "", []
+    changes = ", message_seq = last_seq + 1, pending = NULL"
+    if entry.kind == "user":
+        changes += ", title = CASE WHEN title = '' THEN ? ELSE title END, turns = ?, open_turn = ?"
+        title = one_line(storable(entry.text), TITLE_CHARS)
+        return changes + ", status = 'unfinished'", [title, entry.turn, entry.turn]
+    if entry.is_answer or not any_turn:
+        return changes + ", status = ?", [entry.data.get("status", "answered") if entry.is_answer else "unfinished"]
+    return changes, []

@@ -1,0 +1,97 @@
+"""What is known about each call that has no result in the journal yet.
+
+A row is on disk before its tool starts, so a crash can never hide that the tool may have run.
+"""
+
+import json
+from dataclasses import asdict, dataclass
+
+from turnkeeper.results import CallStatus
+from turnkeeper.storage.journal import Journal
+from turnkeeper.text import storable, to_json
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: CallStatus
+    text: str
+    seconds: float = 0
+
+
+@dataclass(frozen=True)
+class Progress:
+    attempts: int = 0
+    """Starts so far. A start with no outcome may or may not have had its effect."""
+    asked: bool = False
+    """Put to the user. From then on only they can release it, whatever the tool's rule says later."""
+    granted: int = 0
+    """The attempt up to which the user has approved."""
+    paused: bool = False
+    """The tool called `interrupt()`, and expects to be run again from its start."""
+    outcome: Outcome | None = None
+
+
+class Ledger:
+    """All but `read`, `finish` and `pause` belong inside `journal.write`."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._db = journal.db
+        self._session = journal.session.n
+
+    def read(self) -> dict[str, Progress]:
+        sql = "SELECT call_id, attempts, asked, granted, paused, outcome FROM ledger WHERE session = ?"
+        return {
+            call_id: Progress(attempts, bool(asked), granted, bool(paused), _decoded(outcome))
+            for call_id, attempts, asked, granted, paused, outcome in self._db.query(sql, [self._session])
+        }
+
+    def start(self, call_id: str, attempt: int) -> None:
+        self._upsert(call_id, "attempts", attempt, "excluded.attempts, paused = 0")
+
+    def ask(self, call_id: str) -> None:
+        self._upsert(call_id, "asked", 1, "1")
+
+    def grant(self, call_id: str, attempt: int) -> None:
+        self._upsert(call_id, "granted", attempt, "excluded.granted")
+
+    def settle(self, call_id: str, outcome: Outcome) -> None:
+        """Decide a call without running it. A real outcome that has arrived meanwhile stands."""
+        self._upsert(call_id, "outcome", _encoded(outcome), "coalesce(ledger.outcome, excluded.outcome)")
+
+    def finish(self, call_id: str, attempt: int, outcome: Outcome, *, synced: bool) -> None:
+        """Not fenced: a tool that outlives its turn still says what happened, while its row is open."""
+        sql = "UPDATE ledger SET outcome = ? WHERE session = ? AND call_id = ? AND attempts = ?"
+        values = [_encoded(outcome), self._session, call_id, attempt]
+        self._db.atomic(lambda: self._db.query(sql, values), synced=synced)
+
+    def pause(self, call_id: str, attempt: int) -> None:
+        sql = "UPDATE ledger SET paused = 1 WHERE session = ? AND call_id = ? AND attempts = ?"
+        self._db.query(sql, [self._session, call_id, attempt])
+
+    def close(self, call_id: str) -> None:
+        """The journal now has the result."""
+        self._db.query("DELETE FROM ledger WHERE session = ? AND call_id = ?", [self._session, call_id])
+
+    def restore(self, call_id: str, progress: Progress) -> None:
+        outcome = progress.outcome and _encoded(progress.outcome)
+        counts = map(int, (progress.attempts, progress.asked, progress.granted, progress.paused))
+        self._db.query(
+            "INSERT INTO ledger (session, call_id, attempts, asked, granted, paused, outcome) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?)",
+            [self._session, call_id, *counts, outcome],
+        )
+
+    def _upsert(self, call_id: str, column: str, value: object, update: str) -> None:
+        self._db.query(
+            f"INSERT INTO ledger (session, call_id, {column}) VALUES (?, ?, ?) "
+            f"ON CONFLICT (session, call_id) DO UPDATE SET {column} = {update}",
+            [self._session, call_id, value],
+        )
+
+
+def _decoded(outcome: str | None) -> Outcome | None:
+    return Outcome(**json.loads(outcome)) if outcome else None
+
+
+def _encoded(outcome: Outcome) -> str:
+    return storable(to_json(asdict(outcome)))

@@ -1,0 +1,130 @@
+"""A PostgreSQL server as the database. Everything lives in the schema `turnkeeper`."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import psycopg
+from psycopg_pool import ConnectionPool
+
+from turnkeeper.environment import redact
+from turnkeeper.errors import StorageError
+from turnkeeper.storage.database import Database, Row, T
+from turnkeeper.text import one_line
+
+_OUTAGE_SECONDS = 30
+_POOL_SIZE = 10
+_SCHEMA_LOCK = 0x7475726E
+_SESSION_SETUP = (
+    "SET search_path = turnkeeper;"
+    # A frozen client must not keep a session's row locked past its lease.
+    "SET idle_in_transaction_session_timeout = '5s'"
+)
+# Trying again helps after these: shutdown, start-up, a dropped transaction, a deadlock, too many clients.
+_PASSING_STATES = ("08", "57P", "25P03", "40", "53300")
+
+
+class PostgresDatabase(Database):
+    dialect = "postgres"
+    serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
+    now = "extract(epoch FROM clock_timestamp())::float8"
+    for_update = " FOR UPDATE"
+    checkpoint_tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
+
+    def __init__(self, url: str) -> None:
+        self.label = redact(url, {})
+        self._thread = threading.local()
+        try:
+            # The pool hides why it cannot connect, so a wrong address or password is found here.
+            psycopg.connect(url, connect_timeout=10).close()
+        except psycopg.OperationalError as error:
+            raise self._failure(error) from None
+        except psycopg.ProgrammingError:  # Its text may quote the password.
+            raise StorageError(
+                "AGENT_DB is not a valid Postgres URL. Write postgresql://user:password@host:5432/name, "
+                "with special characters percent-encoded."
+            ) from None
+        self.pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
+            url,
+            min_size=1,
+            max_size=_POOL_SIZE,
+            kwargs={"autocommit": True, "connect_timeout": 10},
+            configure=_configure,
+            reconnect_timeout=2,
+            open=True,
+        )
+
+    @property
+    def connection(self) -> psycopg.Connection[Any]:
+        """This thread's connection, inside `connected` or `atomic`."""
+        connection: psycopg.Connection[Any] = self._thread.connection
+        return connection
+
+    def connected(self, work: Callable[[], T]) -> T:
+        """Run `work` with a connection, again from its start if the server goes away."""
+        if getattr(self._thread, "connection", None) is not None:
+            return work()
+        deadline = time.monotonic() + _OUTAGE_SECONDS
+        while True:
+            try:
+                with self.pool.connection(timeout=2) as self._thread.connection:
+                    return work()
+            except psycopg.Error as error:
+                if self.pool.closed or not _can_pass(error) or time.monotonic() > deadline:
+                    raise self._failure(error) from None
+                time.sleep(0.05)
+            finally:
+                self._thread.connection = None
+
+    def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        def run() -> list[Row]:
+            cursor = self.connection.execute(_placeholders(sql), params)
+            return cursor.fetchall() if cursor.description else []
+
+        return self.connected(run)
+
+    def query_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.atomic(lambda: self.connection.cursor().executemany(_placeholders(sql), rows))
+
+    def atomic(self, work: Callable[[], T], *, synced: bool = False) -> T:
+        def run() -> T:
+            if self.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+                return work()
+            with self.connection.transaction():
+                return work()
+
+        return self.connected(run)
+
+    def has_table(self, name: str) -> bool:
+        sql = "SELECT 1 FROM pg_tables WHERE schemaname = 'turnkeeper' AND tablename = ?"
+        return bool(self.query(sql, [name]))
+
+    def lock_schema(self) -> None:
+        self.query("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
+        if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'turnkeeper'"):
+            self.query("CREATE SCHEMA turnkeeper")
+
+    def scrub(self) -> None:
+        """Autovacuum reclaims deleted rows."""
+
+    def close(self) -> None:
+        self.pool.close()
+
+    def _failure(self, error: psycopg.Error) -> StorageError:
+        cause = one_line(redact(error.diag.message_primary or str(error), {}), 200)
+        return StorageError(f"Postgres at {self.label} failed: {cause}. Check the server and AGENT_DB.")
+
+
+def _configure(connection: psycopg.Connection[Any]) -> None:
+    connection.execute(_SESSION_SETUP)
+
+
+def _placeholders(sql: str) -> str:
+    return sql.replace("%", "%%").replace("?", "%s")
+
+
+def _can_pass(error: psycopg.Error) -> bool:
+    if error.sqlstate is None:
+        return isinstance(error, psycopg.OperationalError)
+    return error.sqlstate.startswith(_PASSING_STATES)

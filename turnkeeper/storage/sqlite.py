@@ -1,0 +1,128 @@
+"""A SQLite file as the database."""
+
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from turnkeeper.errors import StorageError
+from turnkeeper.storage.database import Database, Row, T
+
+_BUSY_SECONDS = 30
+_NOT_A_DATABASE = "is not a SQLite database. Point AGENT_DB at a Turnkeeper file or a new path"
+_PROBLEMS = {
+    sqlite3.SQLITE_FULL: "cannot grow: the disk is full. Free some space, then resume",
+    sqlite3.SQLITE_IOERR: "could not be written or read. Check that the disk has space and is healthy",
+    sqlite3.SQLITE_READONLY: "is read-only. Make the file and its folder writable, or set AGENT_DB",
+    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check that it is a file in a writable folder, or set AGENT_DB",
+    sqlite3.SQLITE_CORRUPT: 'is corrupt. Restore a backup, or salvage a copy with ".recover" in sqlite3',
+    sqlite3.SQLITE_NOTADB: _NOT_A_DATABASE,
+    sqlite3.SQLITE_BUSY: f"stayed locked for {_BUSY_SECONDS} s. Close the program that holds it",
+}
+
+
+class SqliteDatabase(Database):
+    """One connection, shared by all threads. No transaction spans a model request or a tool."""
+
+    dialect = "sqlite"
+    serial_key = "INTEGER PRIMARY KEY AUTOINCREMENT"
+    now = "((julianday('now') - 2440587.5) * 86400)"
+    for_update = ""
+    checkpoint_tables = ("checkpoints", "writes")
+
+    def __init__(self, path: str) -> None:
+        self.label = path
+        self._lock = threading.RLock()
+        if path != ":memory:":
+            path = self.label = _create_private(Path(path).expanduser())
+        with self.exclusive():
+            self.connection = sqlite3.connect(
+                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+            self.connection.execute("PRAGMA secure_delete=ON")
+
+    def check_ours(self) -> None:
+        names = [name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        if names and "turnkeeper_schema" not in names:
+            raise StorageError(
+                f"{self.label} is another program's database (it has a table {names[0]!r}). "
+                "Point AGENT_DB at a Turnkeeper file or a new path."
+            )
+
+    def use_write_ahead_log(self) -> None:
+        # Changing the journal mode ignores the busy timeout, and new processes race to do it.
+        deadline = time.monotonic() + _BUSY_SECONDS
+        with self.exclusive():
+            while True:
+                try:
+                    self.connection.execute("PRAGMA journal_mode=WAL")
+                    break
+                except sqlite3.OperationalError as error:
+                    if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.02)
+            self.connection.execute("PRAGMA synchronous=NORMAL")
+
+    @contextmanager
+    def exclusive(self) -> Iterator[None]:
+        """Hold the connection, and turn its failures into errors that say what to do."""
+        with self._lock:
+            try:
+                yield
+            except sqlite3.DatabaseError as error:
+                problem = _PROBLEMS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"failed: {error}")
+                raise StorageError(f"The database {self.label} {problem}.") from error
+
+    def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
+        with self.exclusive():
+            return self.connection.execute(sql, params).fetchall()
+
+    def query_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        with self.exclusive():
+            self.connection.executemany(sql, rows)
+
+    def atomic(self, work: Callable[[], T], *, synced: bool = False) -> T:
+        with self.exclusive():
+            if self.connection.in_transaction:
+                return work()
+            if synced:
+                self.connection.execute("PRAGMA synchronous=FULL")
+            try:
+                self.connection.execute("BEGIN IMMEDIATE")
+                result = work()
+                self.connection.commit()
+                return result
+            finally:
+                self.connection.rollback()
+                if synced:
+                    self.connection.execute("PRAGMA synchronous=NORMAL")
+
+    def has_table(self, name: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
+
+    def lock_schema(self) -> None:
+        """Every SQLite transaction here already excludes other writers."""
+
+    def scrub(self) -> None:
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        with self._lock:
+            self.connection.close()
+
+
+def _create_private(path: Path) -> str:
+    try:
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch(mode=0o600)
+        elif path.is_file() and path.stat().st_size == 1:  # SQLite would take it for an empty database.
+            raise StorageError(f"The database {path} {_NOT_A_DATABASE}.")
+    except OSError as error:
+        raise StorageError(
+            f"The database {path} cannot be created ({error.strerror}). Set AGENT_DB to a writable path."
+        ) from error
+    return str(path.absolute())
