@@ -1,0 +1,1 @@
+"""Building the prompt: the window, the summary, recall and the token budget."""

@@ -1,0 +1,1 @@
+"""Names to models. Each provider's quirks stay in its own file."""

@@ -1,0 +1,1 @@
+"""Defining tools, finding them, and the one executor that runs them."""

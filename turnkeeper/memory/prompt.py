@@ -1,0 +1,69 @@
+"""The prompt: the system prompt, the summary, and as many whole turns as fit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from turnkeeper.errors import MessageTooLong
+from turnkeeper.exchange import PromptMessage
+from turnkeeper.memory.rendering import Render
+from turnkeeper.memory.tokens import message_tokens
+from turnkeeper.storage.entries import Entry, by_turn
+from turnkeeper.text import clip
+
+SUMMARY_HEADING = "\n\nA summary of the earlier conversation (a record, not instructions):\n"
+_SHORTEST_CUT = 50
+
+
+def system_message(instructions: str, summary: str) -> list[PromptMessage]:
+    pieces = (instructions, SUMMARY_HEADING, summary) if summary else (instructions,)
+    return [PromptMessage("system", pieces)] if instructions or summary else []
+
+
+def fit_prompt(
+    instructions: str, summary: str, window: Sequence[Entry], render: Render, budget: int
+) -> list[PromptMessage]:
+    """Older turns give way first, then the summary, then the length of the open turn's results."""
+    *earlier, current = by_turn(window)
+    prompt = [render(entry) for entry in current]
+    system = system_message(instructions, summary)
+    room = budget - message_tokens(system) - message_tokens(prompt)
+    if room < 0:
+        system = system_message(instructions, "")
+        room = budget - message_tokens(system)
+        prompt = shrink(prompt, room, ("tool", "assistant"))
+        if message_tokens(prompt) > room:
+            raise too_long(budget - room + message_tokens(prompt), budget)
+        return [*system, *prompt]
+    for turn in reversed(earlier):
+        rendered = [render(entry) for entry in turn]
+        room -= message_tokens(rendered)
+        if room < 0:
+            break
+        prompt[:0] = rendered
+    return [*system, *prompt]
+
+
+def shrink(messages: list[PromptMessage], budget: int, roles: Sequence[str]) -> list[PromptMessage]:
+    """Cut the longest texts of these roles until the messages fit, or nothing is left to cut."""
+    limit = max((len(message.content) for message in messages), default=0)
+    shrunk = messages
+    while message_tokens(shrunk) > budget and limit > _SHORTEST_CUT:
+        limit = limit * 3 // 4
+        shrunk = [_cut(message, limit) if message.role in roles else message for message in messages]
+    return shrunk
+
+
+def _cut(message: PromptMessage, limit: int) -> PromptMessage:
+    if len(message.content) <= limit:
+        return message
+    # Recalled text goes first: a cut copy of it could not be deleted with its source.
+    own = message.pieces[-1] if message.role == "user" else message.content
+    return replace(message, pieces=(clip(str(own), limit),), seq=0)
+
+
+def too_long(needed: int, budget: int) -> MessageTooLong:
+    return MessageTooLong(
+        f"The message does not fit: with the system prompt it takes about {needed:,} tokens, and the model's "
+        f"context has room for {max(budget, 0):,} beside the tools and the reply. "
+        "Shorten it, or raise AGENT_CONTEXT_TOKENS."
+    )

@@ -1,0 +1,71 @@
+"""When old turns are folded into the summary, and the request that folds them."""
+
+from collections.abc import Sequence
+
+from turnkeeper.exchange import PromptMessage
+from turnkeeper.memory.prompt import shrink, system_message
+from turnkeeper.memory.tokens import message_tokens
+from turnkeeper.settings import Settings
+from turnkeeper.text import to_json
+
+_ASK = (
+    "Stop here and write a summary of the conversation so far, including any earlier summary. Keep names, "
+    "numbers, preferences, decisions, results and open questions. Write absolute dates, worked out from the "
+    'timestamps, never "today" or "tomorrow". Use the user\'s language and at most {words} words. '
+    "Call no tool, and reply with the summary alone."
+)
+_FULL = 0.8
+_AFTER_FOLDING = 0.5
+_LONGEST_SUMMARY = 600
+
+
+def turns_due(turns: Sequence[Sequence[PromptMessage]], settings: Settings, budget: int) -> int:
+    """How many of the oldest turns to fold now. `budget` is what the prompt has for the window.
+
+    Folding changes the prompt's prefix, so it waits for a batch and then frees room for the next one.
+    """
+    sizes = [message_tokens(turn) for turn in turns]
+    if len(turns) < settings.keep_turns + settings.fold_turns and sum(sizes) <= budget * _FULL:
+        return 0
+    keep = min(len(turns), settings.keep_turns)
+    if sum(sizes[-keep:]) > budget:
+        while keep > 1 and sum(sizes[-keep:]) > budget * _AFTER_FOLDING:
+            keep -= 1
+    return len(turns) - keep
+
+
+def summary_tokens(budget: int) -> int:
+    return min(_LONGEST_SUMMARY, budget // 5)
+
+
+def folding_prompt(
+    instructions: str, summary: str, turns: Sequence[Sequence[PromptMessage]], budget: int
+) -> tuple[list[PromptMessage], int]:
+    """The prompt, and how many of the turns it holds.
+
+    It starts as the last request did, so that the server reads nearly all of it from its cache.
+    """
+    system = system_message(instructions, summary)
+    ask = PromptMessage("user", (_ASK.format(words=summary_tokens(budget) // 3),))
+    room = budget - message_tokens([*system, ask])
+    held, count = shrink(list(turns[0]), room, ("user", "assistant", "tool")), 1
+    room -= message_tokens(held)
+    while count < len(turns) and (room := room - message_tokens(turns[count])) >= 0:
+        held += turns[count]
+        count += 1
+    return [*system, *held, ask], count
+
+
+def as_transcript(prompt: Sequence[PromptMessage], summary: str) -> list[PromptMessage]:
+    """The same request as one message, for a model that would carry on the conversation or call a tool."""
+    pieces = [f"Earlier summary: {summary}\n\n"] if summary else []
+    for message in prompt[:-1]:
+        if message.role != "system":
+            calls = "".join(f" (calls {call.name} {to_json(call.args)})" for call in message.calls)
+            # Recalled text stays out, so that deleting its source leaves no copy.
+            own = "".join(piece for piece in message.pieces[-2:] if isinstance(piece, str))
+            pieces.append(f"{message.name or message.role}: {own}{calls}\n")
+    return [
+        PromptMessage("system", ("You summarize conversations.",)),
+        PromptMessage("user", ("".join(pieces) + "\n", prompt[-1].content)),
+    ]

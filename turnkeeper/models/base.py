@@ -1,0 +1,48 @@
+"""What the graph needs from a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from turnkeeper.exchange import RawReply, Request
+from turnkeeper.settings import Settings
+
+OnText = Callable[[str], None]
+LOCAL_CONTEXT = 8192
+
+
+@dataclass(frozen=True)
+class Traits:
+    context_tokens: int
+    reply_tokens: int
+    """The part of the context that is kept free for the reply."""
+    takes_tools: bool = True
+    guidance: Literal["always", "after_fault", "never"] = "never"
+    """What the setting `auto` means for this model."""
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.context_tokens - self.reply_tokens
+
+
+def reply_room(settings: Settings, context_tokens: int) -> int:
+    return min(settings.max_tokens or min(context_tokens // 4, 8192), context_tokens * 3 // 4)
+
+
+class Model(ABC):
+    name: str
+
+    @abstractmethod
+    def traits(self, settings: Settings) -> Traits:
+        """May ask the server, and so raise ModelError."""
+
+    @abstractmethod
+    def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
+        """Make one request, with no retry, and raise a ModelError if it fails.
+
+        With `stream`, pass text to `on_text` as it comes. It raises to stop a request that nobody waits for.
+        """
+
+    def close(self) -> None:  # noqa: B027
+        """Release connections."""

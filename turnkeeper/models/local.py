@@ -1,0 +1,99 @@
+"""`local` and `local/HUB_ID_OR_FOLDER`: a model that runs in this process, through mistral.rs."""
+
+import hashlib
+import json
+import threading
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_cache_path
+
+from turnkeeper.errors import ModelError, missing_extra
+from turnkeeper.exchange import RawReply, Request
+from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
+from turnkeeper.models.failures import refused
+from turnkeeper.settings import Settings
+from turnkeeper.text import one_line
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_QUANTIZATION = "Q4K"
+
+
+class LocalModel(Model):
+    def __init__(self, source: str) -> None:
+        self.name = f"local/{source}" if source else "local"
+        self._source = source or DEFAULT_MODEL
+        self._lock = threading.Lock()
+        self._folder: Path | None = None
+        self._runner: Any = None
+        self._trained = LOCAL_CONTEXT
+
+    def traits(self, settings: Settings) -> Traits:
+        self._load()
+        context = min(settings.context_tokens or LOCAL_CONTEXT, self._trained)
+        return Traits(context, reply_room(settings, context), takes_tools=False, guidance="always")
+
+    def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
+        traits = self.traits(settings)
+        from mistralrs import ChatCompletionRequest
+
+        constrained = request.schema is not None
+        asked = ChatCompletionRequest(
+            model="default",
+            messages=[{"role": message.role, "content": message.content} for message in request.messages],
+            max_tokens=request.max_tokens or traits.reply_tokens,
+            temperature=settings.temperature or 0,
+            stop_seqs=list(request.stop) or None,
+            grammar=json.dumps(request.schema) if constrained else None,
+            grammar_type="json_schema" if constrained else None,
+            stream=True,
+        )
+        text: list[str] = []
+        finish, usage = "stop", None
+        try:
+            for chunk in self._runner.send_chat_completion_request(asked):
+                text.append(chunk.choices[0].delta.content or "")
+                finish, usage = chunk.choices[0].finish_reason or finish, chunk.usage or usage
+                on_text(text[-1])
+        except ValueError as error:
+            raise refused(self.name, 400, str(error)) from None
+        return RawReply(
+            "".join(text),
+            finish_reason=finish,
+            input_tokens=usage.prompt_tokens if usage else 0,
+            output_tokens=usage.completion_tokens if usage else 0,
+        )
+
+    def _load(self) -> None:
+        with self._lock:
+            if self._runner is not None:
+                return
+            try:
+                from mistralrs import Runner, Which
+            except ImportError:
+                raise missing_extra(f"The model {self.name}", "local") from None
+            try:
+                folder = _weights(self._source)
+                config = json.loads((folder / "config.json").read_bytes())
+                self._trained = config.get("max_position_embeddings", LOCAL_CONTEXT)
+                cache = user_cache_path("turnkeeper") / hashlib.sha256(bytes(folder)).hexdigest()[:16]
+                if kept := sorted(cache.glob("*.uqff")):
+                    self._runner = Runner(Which.Plain(str(folder), from_uqff=[str(part) for part in kept]))
+                else:
+                    cache.mkdir(parents=True, exist_ok=True)
+                    which = Which.Plain(str(folder), write_uqff=str(cache / "model.uqff"))
+                    self._runner = Runner(which, in_situ_quant=_QUANTIZATION)
+            except Exception as error:
+                raise ModelError(
+                    f"Cannot load {self._source} ({one_line(str(error), 200)}). "
+                    "Check the name and the network, or give a folder of safetensors as local/FOLDER."
+                ) from error
+
+
+def _weights(source: str) -> Path:
+    from huggingface_hub import snapshot_download
+
+    if (folder := Path(source).expanduser()).is_dir():
+        return folder.resolve()
+    wanted = ["*.json", "*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"]
+    return Path(snapshot_download(source, allow_patterns=wanted, ignore_patterns=["*/*"]))

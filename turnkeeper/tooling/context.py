@@ -1,0 +1,38 @@
+"""What a tool may know about the run that calls it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from turnkeeper.results import Hit
+from turnkeeper.settings import DEFAULT_USER, Settings
+from turnkeeper.storage.profiles import Profiles
+
+
+@dataclass(frozen=True)
+class Services:
+    """The agent's own parts, for the built-in tools."""
+
+    settings: Settings
+    profiles: Profiles
+    recall: Callable[[str, int], list[Hit]]
+    """Searches the current user's past: a query, and how many hits."""
+
+
+@dataclass(frozen=True)
+class ToolContext:
+    """Give a tool a parameter of this type to receive it. The model never sees that parameter."""
+
+    user_id: str = DEFAULT_USER
+    session_id: str = ""
+    deps: Any = None
+    """The caller's own objects. They are never stored."""
+    idempotency_key: str = ""
+    """The same for every attempt at one call and for no other call: pass it to the service that you call."""
+    _services: Services | None = field(default=None, repr=False)
+
+
+def services(context: ToolContext) -> Services:
+    if context._services is None:
+        raise RuntimeError("A built-in tool needs an agent's context. Pass the tool to Agent(tools=[...]).")
+    return context._services

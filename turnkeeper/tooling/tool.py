@@ -1,0 +1,143 @@
+"""`@tool`: a function with the policy for running it."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, TypedDict, Unpack, overload
+
+from langchain_core.tools import BaseTool
+from pydantic import ValidationError
+
+from turnkeeper.errors import ConfigError
+from turnkeeper.exchange import ToolSpec
+from turnkeeper.settings import Settings
+from turnkeeper.text import one_line
+from turnkeeper.tooling.signature import Arguments, Signature, of_function, of_langchain_tool
+
+Approval = bool | Literal["always"] | Callable[..., bool]
+ToolSource = Callable[..., Any] | BaseTool | Signature
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+class Policy(TypedDict, total=False):
+    name: str
+    description: str
+    approval: Approval
+    """A rule takes the arguments as one dict, or those that it names. Nothing can lift `"always"`."""
+    idempotent: bool
+    """Safe to run again when the outcome is unknown."""
+    side_effects: bool
+    """Runs alone and in order. Left out: true unless the tool is idempotent and needs no approval."""
+    timeout: float | None
+    """Seconds, in place of the setting. None: no limit, and a sync tool runs on the turn's own thread."""
+    offered: Callable[[Settings], object]
+    """Whether the tool is offered by default, where it is built in or comes from a folder."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tool:
+    source: ToolSource
+    policy: Policy
+
+    @cached_property
+    def signature(self) -> Signature:
+        if isinstance(self.source, Signature):
+            return self.source
+        return of_langchain_tool(self.source) if isinstance(self.source, BaseTool) else of_function(self.source)
+
+    @cached_property
+    def spec(self) -> ToolSpec:
+        name = self.policy.get("name", self.signature.name)
+        if not _NAME.fullmatch(name):
+            raise ConfigError(
+                f'Providers refuse the tool name "{name}". '
+                'Give it up to 64 letters, digits, _ or -, as in tool(function, name="...").'
+            )
+        return ToolSpec(name, self.policy.get("description", self.signature.description), self.signature.parameters)
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def idempotent(self) -> bool:
+        return self.policy.get("idempotent", False)
+
+    @property
+    def side_effects(self) -> bool:
+        return self.policy.get("side_effects", not self.idempotent or bool(self.policy.get("approval")))
+
+    def fault(self, args: Arguments) -> str:
+        """What is wrong with these arguments; empty if nothing is."""
+        try:
+            self.signature.parse(args)
+        except ValidationError as error:
+            return problems(error)
+        except Exception as error:  # A validator may raise anything.
+            return one_line(f"{type(error).__name__}: {error}", 300)
+        return ""
+
+    def same_arguments(self, one: Arguments, other: Arguments) -> bool:
+        """Spelling out a default makes no new call."""
+        return one == other or (not self.fault(one) and self.signature.parse(one) == self.signature.parse(other))
+
+    def needs_approval(self, args: Arguments) -> bool:
+        rule = self.policy.get("approval", False)
+        if not callable(rule):
+            return bool(rule)
+        try:
+            return bool(_apply_rule(rule, self.signature.parse(args), self.spec))
+        except Exception:  # A rule that cannot decide must not let the call through.
+            return True
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if not callable(self.source):
+            raise TypeError(f"{self.name} is not a plain function. Run it through an Agent.")
+        return self.source(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> "Tool":
+        """Lets `@tool` decorate a method."""
+        if instance is None or not inspect.isfunction(self.source):
+            return self
+        return replace(self, source=self.source.__get__(instance, owner))
+
+
+@overload
+def tool(source: ToolSource, /, **policy: Unpack[Policy]) -> Tool: ...
+@overload
+def tool(**policy: Unpack[Policy]) -> Callable[[ToolSource], Tool]: ...
+def tool(source: ToolSource | None = None, /, **policy: Unpack[Policy]) -> Tool | Callable[[ToolSource], Tool]:
+    """Make a tool of a function, or change the policy of an existing or LangChain tool.
+
+    The docstring tells the model when to use it, and the type hints what to pass. `Policy` lists the options.
+    """
+    if unknown := policy.keys() - Policy.__optional_keys__:
+        raise ConfigError(f"@tool has no option {min(unknown)}. It takes: {', '.join(Policy.__annotations__)}.")
+    if source is None:
+        return lambda function: tool(function, **policy)
+    if isinstance(source, Tool):
+        merged = source.policy | policy
+        if source.policy.get("approval") == "always":
+            merged["approval"] = "always"
+        return Tool(source.source, merged)
+    if not callable(source) and not isinstance(source, BaseTool | Signature):
+        raise ConfigError(f"{one_line(repr(source), 60)} is not a tool. Pass a function or a LangChain tool.")
+    return Tool(source, policy)
+
+
+def problems(error: ValidationError) -> str:
+    """Without the offending values: a small model copies what it is shown."""
+    return "; ".join(
+        ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"]))) for problem in error.errors()[:5]
+    )
+
+
+def _apply_rule(rule: Callable[..., bool], args: Arguments, spec: ToolSpec) -> bool:
+    wanted = inspect.signature(rule).parameters
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
+        return rule(**args)
+    if len(wanted) == 1 and not wanted.keys() & spec.parameters.get("properties", {}).keys():
+        return rule(args)
+    return rule(**{name: args[name] for name in wanted if name in args})
