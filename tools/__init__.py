@@ -1,0 +1,1 @@
+"""The built-in tools, one a file. A new file here is offered with no other change."""

@@ -1,0 +1,60 @@
+"""A multi-turn, tool-using agent on LangGraph."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from turnkeeper.errors import (
+    ConfigError,
+    InvalidDecision,
+    InvalidInput,
+    MessageTooLong,
+    ModelError,
+    OutcomeUnknown,
+    SessionBusy,
+    SessionNotFound,
+    StorageError,
+    TurnkeeperError,
+)
+from turnkeeper.events import CallFinished, CallStarted, TextDelta, TextWithdrawn
+from turnkeeper.results import Call, Pending, Turn
+
+if TYPE_CHECKING:
+    from turnkeeper.agent import Agent
+    from turnkeeper.tooling.context import ToolContext
+    from turnkeeper.tooling.tool import tool
+
+__all__ = [
+    "Agent",
+    "Call",
+    "CallFinished",
+    "CallStarted",
+    "ConfigError",
+    "InvalidDecision",
+    "InvalidInput",
+    "MessageTooLong",
+    "ModelError",
+    "OutcomeUnknown",
+    "Pending",
+    "SessionBusy",
+    "SessionNotFound",
+    "StorageError",
+    "TextDelta",
+    "TextWithdrawn",
+    "ToolContext",
+    "Turn",
+    "TurnkeeperError",
+    "tool",
+]
+
+# LangGraph takes a second to import, which commands such as `sessions list` should not pay.
+_ON_FIRST_USE = {"Agent": "agent", "ToolContext": "tooling.context", "tool": "tooling.tool"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module 'turnkeeper' has no attribute {name!r}")
+    return getattr(import_module(f"turnkeeper.{_ON_FIRST_USE[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

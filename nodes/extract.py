@@ -1,0 +1,59 @@
+"""Get the answer as the object that the caller asked for, with feedback until it is valid."""
+
+from dataclasses import asdict
+
+from pydantic import BaseModel, ValidationError
+
+from turnkeeper.calls import read_object
+from turnkeeper.errors import OutputError
+from turnkeeper.exchange import RawReply, Request, ToolSpec
+from turnkeeper.memory.plain import without_tool_roles
+from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.state import Update
+from turnkeeper.storage.entries import Entry, filled
+from turnkeeper.text import to_json
+from turnkeeper.tooling.signature import json_schema
+from turnkeeper.tooling.tool import problems
+
+_ASK = "Now give that answer as one JSON object that follows this schema, and nothing else:\n"
+
+
+def extract(run: Run) -> Update:
+    wanted = run.caller.output
+    if wanted is not None:
+        spec = ToolSpec(wanted.__name__, "", json_schema(wanted))
+        fault = _keep_if_valid(run, RawReply(run.window[-1].text), spec, wanted)
+        feedback = ""
+        for attempt in range(run.settings.max_rounds):
+            if not fault:
+                break
+            fault = _keep_if_valid(run, _ask(run, spec, feedback), spec, wanted)
+            feedback = f"\n{fault} (Attempt {attempt + 2}.)"
+        if fault:
+            raise OutputError(
+                f"The model gave no valid {spec.name} in {run.settings.max_rounds} attempts: {fault} "
+                "Its reply is saved. Resume with a simpler output, or use a stronger model."
+            )
+    run.advance(extracting=False)
+    return {}
+
+
+def _ask(run: Run, spec: ToolSpec, feedback: str) -> RawReply:
+    def request(budget: int) -> Request:
+        prompt = run.prompt(budget, _ASK + to_json(spec.parameters) + feedback)
+        return Request(tuple(without_tool_roles(prompt)), schema=spec.parameters)
+
+    return run.ask(request, "output")
+
+
+def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseModel]) -> str:
+    """Returns what is wrong; empty once the object is recorded."""
+    value, repairs, fault = read_object(reply, spec)
+    if fault:
+        return fault
+    try:
+        wanted.model_validate_json(to_json(value))
+    except ValidationError as error:
+        return f"The object is not valid ({problems(error)})."
+    run.journal.record(Entry("output", run.turn, to_json(value), filled({"repairs": [asdict(r) for r in repairs]})))
+    return ""

@@ -1,0 +1,69 @@
+"""Run the next batch of calls: several that are independent, or one with side effects."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+
+from langgraph.errors import GraphInterrupt
+from pydantic_core import to_jsonable_python
+
+from turnkeeper.events import CallStarted
+from turnkeeper.exchange import ToolCall
+from turnkeeper.results import Call, Pending
+from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
+from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.state import Update
+from turnkeeper.storage.ledger import Progress
+from turnkeeper.storage.messages import to_message
+from turnkeeper.text import to_json
+from turnkeeper.tooling.executor import Attempt, Executor
+from turnkeeper.tooling.planning import plan
+
+
+def tools(run: Run) -> Update:
+    calls = open_calls(run.open_turn)
+    progress = progress_of_calls(run, calls)
+    if batch := plan(calls, progress, run.tools).batch:
+        attempts = _start(run, batch, progress)
+        try:
+            Executor(run.ledger, run.settings, run.caller.loop, run.caller.check).run(attempts)
+        except GraphInterrupt as pause:
+            _wait_for_answer(run, batch, pause)
+            raise
+    return {"messages": [to_message(entry) for entry in collect(run, calls, run.turn)]}
+
+
+def _start(run: Run, batch: Sequence[ToolCall], progress: Mapping[str, Progress]) -> list[Attempt]:
+    attempts = [
+        Attempt(
+            run.tools[call.name],
+            call,
+            progress.get(call.id, Progress()).attempts + 1,
+            run.tool_context(_key(run, call)),
+        )
+        for call in batch
+    ]
+
+    def write() -> None:
+        for attempt in attempts:
+            run.ledger.start(attempt.call.id, attempt.number)
+        run.journal.set_pending([])
+
+    # On disk first: after a power cut too, it must be known that the effect may have happened.
+    run.journal.write(write, synced=any(attempt.tool.side_effects for attempt in attempts))
+    for call in batch:
+        run.caller.emit(CallStarted(Call(call.id, call.name, call.args)))
+    return attempts
+
+
+def _key(run: Run, call: ToolCall) -> str:
+    message = next(entry for entry in reversed(run.window) if entry.calls)
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, to_json([run.session_id, message.key, call.id, call.name, call.args])))
+
+
+def _wait_for_answer(run: Run, batch: Sequence[ToolCall], pause: GraphInterrupt) -> None:
+    progress = run.ledger.read()
+    call = next((call for call in batch if progress.get(call.id, Progress()).paused), batch[0])
+    question = to_jsonable_python(pause.args[0][0].value, fallback=str)
+    description = question if isinstance(question, str) else to_json(question)
+    pending = Pending(call.id, call.name, call.args, "question", description, question=question)
+    run.journal.write(lambda: run.journal.set_pending([pending]))

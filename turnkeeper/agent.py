@@ -1,0 +1,149 @@
+"""`Agent`: one call takes a user, a session and a message."""
+
+import os
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, Self, TypedDict, Unpack
+
+from langchain_core.language_models import BaseChatModel
+from pydantic import BaseModel
+
+from turnkeeper import streaming
+from turnkeeper.errors import InvalidInput
+from turnkeeper.events import Event
+from turnkeeper.graph import Context, build_graph
+from turnkeeper.models.base import Model
+from turnkeeper.results import Hit, Turn
+from turnkeeper.runtime.caller import Caller
+from turnkeeper.runtime.setup import Setup, SystemPrompt
+from turnkeeper.sessions import Sessions
+from turnkeeper.settings import DEFAULT_USER
+from turnkeeper.tooling.tool import Approval, ToolSource
+from turnkeeper.turns import Job, new_session_id
+
+
+class TurnOptions(TypedDict, total=False):
+    user_id: str
+    """Left out: `default`."""
+    deps: Any
+    model: str | None
+    system_prompt: str | None
+    """These three replace the agent's own for this call."""
+    output: type[BaseModel] | None
+    """A class for `turn.output`."""
+
+
+class SendOptions(TurnOptions, total=False):
+    session_id: str | None
+    """Left out: a new UUID."""
+    request_id: str | None
+    """Sending it again returns the same turn."""
+
+
+class ResumeOptions(TurnOptions, total=False):
+    decisions: Sequence[Mapping[str, Any]] | None
+    """One for each pending call."""
+    answer: Any
+    """For a tool that called `interrupt()`."""
+
+
+class Agent:
+    """A multi-turn agent with tools and storage. One instance serves many users, threads and tasks.
+
+    Args:
+        model: `provider/name`, `local`, or a LangChain chat model.
+        tools: Exactly the tools to offer. Left out: the built-in ones.
+        db: A SQLite file or a `postgresql://` URL.
+        system_prompt: Text, or a function of the `ToolContext`.
+        deps: Your own objects, for tools. Never stored.
+        approval: By tool name: True, False, or a rule on the arguments.
+        clock: Replaces the time, for tests.
+        settings: Any other setting in docs/settings.md.
+    """
+
+    def __init__(
+        self,
+        model: str | BaseChatModel | Model | None = None,
+        *,
+        tools: Iterable[ToolSource] | None = None,
+        db: str | os.PathLike[str] | None = None,
+        system_prompt: SystemPrompt | None = None,
+        deps: Any = None,
+        approval: Mapping[str, Approval] | None = None,
+        clock: Callable[[], datetime] | None = None,
+        **settings: Any,
+    ) -> None:
+        given = settings | {"model": model, "db": db, "system_prompt": system_prompt}
+        self.setup = Setup(given, tools, approval or {}, deps, clock)
+        self.sessions = Sessions(self.setup.store)
+        self.profiles = self.setup.store.profiles
+        compiled = build_graph(self.setup).compile(self.setup.checkpointer, name="agent")
+        # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
+        self.graph = compiled.with_config(configurable={"__pregel_durability": "sync"})
+
+    def send(self, message: str, **options: Unpack[SendOptions]) -> Turn:
+        """Take one turn. A pending approval in the session is declined."""
+        job, work = self._sending(message, options)
+        return work(job)
+
+    def resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Turn:
+        """Go on with the session's last turn: after an approval, an error or a crash."""
+        job, work = self._resuming(session_id, options)
+        return work(job)
+
+    async def asend(self, message: str, **options: Unpack[SendOptions]) -> Turn:
+        return await streaming.awaited(*self._sending(message, options))
+
+    async def aresume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Turn:
+        return await streaming.awaited(*self._resuming(session_id, options))
+
+    def stream(self, message: str, **options: Unpack[SendOptions]) -> Generator[Event | Turn, None, None]:
+        """`send` as events, with the `Turn` last. Closing the generator early cancels the turn."""
+        return streaming.stream(*self._sending(message, options))
+
+    def astream(self, message: str, **options: Unpack[SendOptions]) -> AsyncGenerator[Event | Turn, None]:
+        return streaming.astream(*self._sending(message, options))
+
+    def stream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Generator[Event | Turn, None, None]:
+        return streaming.stream(*self._resuming(session_id, options))
+
+    def astream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> AsyncGenerator[Event | Turn, None]:
+        return streaming.astream(*self._resuming(session_id, options))
+
+    def recall(self, query: str, *, user_id: str = DEFAULT_USER, k: int = 10) -> list[Hit]:
+        """Search all of a user's messages and tool results. Best first."""
+        return self.setup.recall.search(query, user_id, k)
+
+    def close(self) -> None:
+        self.setup.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _sending(self, message: str, options: SendOptions) -> tuple[Job, streaming.Work]:
+        _refuse_unknown(options, SendOptions.__optional_keys__)
+        session_id, request_id = options.get("session_id"), options.get("request_id")
+        if session_id is None:
+            session_id = new_session_id(options.get("user_id", DEFAULT_USER), request_id)
+        return self._job(session_id, options), lambda job: job.send(message, request_id)
+
+    def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, streaming.Work]:
+        _refuse_unknown(options, ResumeOptions.__optional_keys__)
+        return self._job(session_id, options), lambda job: job.resume(options.get("decisions"), options.get("answer"))
+
+    def _job(self, session_id: str, options: TurnOptions) -> Job:
+        context = Context(
+            options.get("user_id", DEFAULT_USER),
+            options.get("model") or "",
+            options.get("system_prompt") or "",
+            options.get("deps"),
+        )
+        return Job(self.setup, self.graph, session_id, context, Caller(output=options.get("output")))
+
+
+def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:
+    if unknown := options.keys() - known:
+        raise InvalidInput(f'There is no option "{min(unknown)}". The options are: {", ".join(sorted(known))}.')

@@ -1,0 +1,47 @@
+"""The line from a running turn to whoever waits for it. A graph invoked directly has an idle one."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from pydantic import BaseModel
+
+from turnkeeper.errors import Cancelled
+from turnkeeper.events import Event, TextDelta, TextWithdrawn
+
+CALLER_KEY = "__turnkeeper_caller"
+
+
+@dataclass
+class Caller:
+    listener: Callable[[Event], object] | None = None
+    loop: asyncio.AbstractEventLoop | None = None
+    """The caller's event loop, on which async tools run."""
+    output: type[BaseModel] | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    _shown: list[str] = field(default_factory=list)
+
+    def emit(self, event: Event) -> None:
+        if self.listener:
+            self.listener(event)
+
+    def show(self, text: str) -> None:
+        if text and self.listener:
+            self._shown.append(text)
+            self.emit(TextDelta(text))
+
+    def withdraw(self) -> None:
+        if self._shown:
+            self._shown.clear()
+            self.emit(TextWithdrawn())
+
+    def complete(self, reply: str) -> None:
+        """Make what has been streamed add up to exactly the reply."""
+        if not reply.startswith("".join(self._shown)):
+            self.withdraw()
+        self.show(reply[len("".join(self._shown)) :])
+
+    def check(self) -> None:
+        if self.cancelled.is_set():
+            raise Cancelled("The turn was cancelled. Resume it, or send a new message.")

@@ -1,0 +1,63 @@
+"""What the graph carries from step to step: only the window, the summary and the open turn."""
+
+from dataclasses import dataclass, field
+from typing import Any, NotRequired
+
+from langgraph.graph import MessagesState
+
+from turnkeeper.settings import DEFAULT_USER
+
+Update = dict[str, Any]
+
+
+class State(MessagesState):
+    summary: NotRequired[str]
+    summary_seq: NotRequired[int]
+    """The summary's place in the journal."""
+    instructions: NotRequired[str]
+    """System messages that came with the input. They join the system prompt."""
+    turn: NotRequired[int]
+    progress: NotRequired[dict[str, Any]]
+    """The open turn's `TurnProgress`. One channel costs each step less than one for each field."""
+
+
+@dataclass(frozen=True)
+class TurnProgress:
+    round: int = 0
+    """Attempts to act so far."""
+    reply: dict[str, Any] | None = None
+    """A raw reply that waits to be validated."""
+    feedback: str = ""
+    """Said to the model after a slip that left no call to answer."""
+    faulted: bool = False
+    """The model has slipped in this turn."""
+    fallback: int = 0
+    """How far down the list of models the turn has gone."""
+    asking: list[dict[str, Any]] = field(default_factory=list)
+    """The calls to put to the user."""
+    drafted: bool = False
+    """The work is done, and the answer model is to write the reply."""
+    extracting: bool = False
+    """A structured output is still owed."""
+    folding: int = 0
+    """Turns that are due to be folded into the summary."""
+
+
+def progress_of(state: State) -> TurnProgress:
+    return TurnProgress(**state.get("progress", {}))
+
+
+@dataclass
+class Context:
+    """What may differ from run to run. LangGraph Studio shows it as a form, and it is never stored."""
+
+    user_id: str = field(default=DEFAULT_USER, metadata={"description": "Whose session this is."})
+    model: str = field(default="", metadata={"description": "provider/name. Empty: the agent's model."})
+    system_prompt: str = field(
+        default="",
+        metadata={
+            "description": "Empty: the agent's own.",
+            "json_schema_extra": {"langgraph_type": "prompt"},
+        },
+    )
+    deps: Any = field(default=None, metadata={"description": "The caller's own objects, for tools."})
