@@ -53,6 +53,13 @@ def create_tables(db: Database) -> None:
     )""")
     db.query(f"CREATE TABLE profile (id {db.serial_key}, user_id TEXT NOT NULL, fact TEXT NOT NULL)")
     db.query("CREATE INDEX profile_by_user ON profile (user_id)")
+    db.query("""CREATE TABLE api_keys (
+        id TEXT PRIMARY KEY,
+        digest TEXT NOT NULL UNIQUE,
+        user_id TEXT,                              -- NULL: a back end's key, which may name any user
+        label TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL
+    )""")
 
 
 MIGRATIONS: list[Callable[[Database], None]] = [create_tables]
