@@ -1,0 +1,136 @@
+"""Deciding which proposed calls the user really asked for."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from turnkeeper.exchange import ToolCall, ToolSpec
+from turnkeeper.guidance import prompts, wording
+from turnkeeper.guidance.asking import Asker
+from turnkeeper.guidance.values import Origin, Sources, is_in
+
+_MOST_QUESTIONS = 3
+_TRANSLATION = {"type": "object", "properties": {"english": {"type": "string"}}, "required": ["english"]}
+
+
+@dataclass
+class Verdict:
+    calls: list[ToolCall] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    """In plain words, the required values that the user has still to give."""
+    composed: bool = False
+    """A call holds text that the model wrote itself."""
+
+
+class Vetting:
+    """One round's doubts. Each is settled from the conversation where it can be, and else by the model."""
+
+    def __init__(self, asker: Asker) -> None:
+        self._asker = asker
+        self._conversation = asker.conversation
+        self._fits: dict[str, bool] = {}
+        self._english: str | None = None
+
+    def judge(self, proposed: list[ToolCall]) -> Verdict:
+        verdict = Verdict()
+        tools = {tool.name: tool for tool in self._asker.tools}
+        for call in proposed:
+            tool = tools[call.name]
+            cause = self._repeat(call, tool, verdict.calls) or self.unasked(tool) or self._weigh(call, tool, verdict)
+            if cause:
+                self._asker.note(f"Dropped {call.name}: {cause}.", args=call.args)
+        return verdict
+
+    def unasked(self, tool: ToolSpec) -> str:
+        """Why the message is no request for this tool, where its form shows that."""
+        message = self._conversation.message
+        if wording.forbids(message, tool):
+            return "the user said not to"
+        if wording.records(tool) and wording.is_inquiry(message):
+            return "the user only asked a question"
+        if not wording.acts(tool):
+            return ""
+        if wording.is_inquiry(message) or (wording.is_remark(message) and not self._is_answer(tool)):
+            return "the user asked for nothing to be done"
+        return ""
+
+    def _is_answer(self, tool: ToolSpec) -> bool:
+        declined = wording.DECLINING.match(self._conversation.message)
+        return self._conversation.answers_question_about(tool) and not declined
+
+    def _repeat(self, call: ToolCall, tool: ToolSpec, accepted: list[ToolCall]) -> str:
+        conversation, message = self._conversation, self._conversation.message
+        if any(_same(call, other) for other in (*accepted, *(step.call for step in conversation.steps))):
+            return "it was already made in this turn"
+        earlier = (step for turn in conversation.earlier for step in turn.steps if step.status == "ok")
+        if not any(_same(call, step.call) for step in earlier) or wording.AFRESH.search(message):
+            return ""
+        spelled_out = is_in(call.args, message) and bool(call.args or wording.mentions(message, tool))
+        asked_before = any(turn.message == message for turn in conversation.earlier)
+        if asked_before or (spelled_out and not wording.LOOKING_BACK.search(message)):
+            return ""
+        return "its result is already in the conversation"
+
+    def _weigh(self, call: ToolCall, tool: ToolSpec, verdict: Verdict) -> str:
+        sources = Sources(self._conversation, tool, call.args)
+        origins = {name: sources.origin(name, value) for name, value in call.args.items()}
+        for name, origin in origins.items():
+            if origin is Origin.TRANSLATED and not self._translates_to(call.args[name], tool):
+                origins[name] = Origin.MISSING
+        invented = [name for name, origin in origins.items() if origin is Origin.MISSING]
+        missing = [name for name in invented if name in tool.parameters.get("required", ())]
+        if missing and wording.is_remark(self._conversation.message) and not self._is_answer(tool):
+            return "the user asked for nothing"
+        if not self.fits(tool, doubtful=bool(missing)):
+            return "it does not fit the message"
+        if missing:
+            verdict.missing += [name for name in (_label(m) for m in missing) if name not in verdict.missing]
+            return f"nobody gave {', '.join(missing)}"
+        if invented:
+            self._asker.note(f"Left {', '.join(invented)} out of {call.name}: nobody gave it.", args=call.args)
+        kept = {name: value for name, value in call.args.items() if name not in invented}
+        verdict.calls.append(ToolCall(call.id, call.name, kept))
+        verdict.composed |= Origin.COMPOSED in origins.values()
+        return ""
+
+    def fits(self, tool: ToolSpec, doubtful: bool = False) -> bool:
+        conversation, message = self._conversation, self._conversation.message
+        remark = wording.is_remark(message)
+        just_used = any(step.call.name == tool.name for step in conversation.previous.steps)
+        if self._is_answer(tool) and not (doubtful and wording.is_inquiry(message)):
+            return True
+        if not remark and (wording.mentions(message, tool) or (just_used and wording.FOLLOW_UP.search(message))):
+            return True
+        if tool.name not in self._fits:
+            if len(self._fits) == _MOST_QUESTIONS:
+                return not wording.acts(tool)
+            strict = (remark and not wording.records(tool)) or wording.acts(tool) or doubtful
+            reply = self._asker.about("check", prompts.checking(message, tool, strict), max_tokens=2)
+            self._fits[tool.name] = [word.lower() for word in wording.words(reply.text)[:1]] != ["no"]
+        return self._fits[tool.name]
+
+    def _translates_to(self, value: str, tool: ToolSpec) -> bool:
+        """True also where the model gives no translation: a doubt is no veto."""
+        if wording.NOT_LATIN.search(value):
+            return bool(wording.stems(value) & wording.stems(self._conversation.request_for(tool)))
+        if not value.istitle():  # A code or a common word need not appear in a translation.
+            return True
+        if self._english is None:
+            question = prompts.translating(self._conversation.request_for(tool))
+            reply = self._asker.about("translate", question, schema=_TRANSLATION, max_tokens=80)
+            self._english = ""
+            with suppress(ValueError, LookupError, TypeError):
+                self._english = str(json.loads(reply.text)["english"])
+        unusable = not self._english or wording.NOT_LATIN.search(self._english)
+        return bool(unusable or wording.stems(value) & wording.stems(self._english))
+
+
+def _same(one: ToolCall, other: ToolCall) -> bool:
+    def folded(call: ToolCall) -> str:
+        return json.dumps([call.name, call.args], sort_keys=True, ensure_ascii=False).casefold()
+
+    return folded(one) == folded(other)
+
+
+def _label(name: str) -> str:
+    return {"to": "recipient", "from": "origin", "when": "time"}.get(name, wording.name_words(name))
