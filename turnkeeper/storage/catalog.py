@@ -8,6 +8,7 @@ from typing import Any
 from turnkeeper.errors import SessionNotFound
 from turnkeeper.results import Pending
 from turnkeeper.storage.database import Database, marks
+from turnkeeper.storage.search import SearchIndex
 from turnkeeper.text import checked_id
 
 
@@ -96,6 +97,7 @@ class Catalog:
             self._db.query(f"DELETE FROM sessions WHERE n IN ({marks(numbers)})", numbers)
             for table in ("journal", "ledger"):
                 self._db.query(f"DELETE FROM {table} WHERE session IN ({marks(numbers)})", numbers)
+            SearchIndex(self._db).remove(numbers)
             for table in filter(self._db.has_table, self._db.checkpoint_tables):
                 self._db.query(f"DELETE FROM {table} WHERE thread_id IN ({marks(ids)})", ids)
 
@@ -103,6 +105,7 @@ class Catalog:
             self._db.atomic(delete)
 
     def scrub(self) -> None:
+        SearchIndex(self._db).scrub()
         self._db.scrub()
 
     def _select(self, where: str, values: Sequence[Any]) -> list[SessionRow]:

@@ -12,6 +12,7 @@ from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.database import Database, T, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, call_data
 from turnkeeper.storage.leases import fence, lost_race
+from turnkeeper.storage.search import SearchIndex
 from turnkeeper.text import one_line, storable, to_json
 
 TITLE_CHARS = 80
@@ -80,6 +81,7 @@ class Journal:
                 for e in entries
             ],
         )
+        SearchIndex(self.db).add(self.session.user_id, self.session.n, entries)
 
     def intern(self, text: str, turn: int) -> int:
         """Store a text that many requests share, once, and return its place."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.search import create_search_tables
 
 
 def create_tables(db: Database) -> None:
@@ -53,6 +54,7 @@ def create_tables(db: Database) -> None:
     )""")
     db.query(f"CREATE TABLE profile (id {db.serial_key}, user_id TEXT NOT NULL, fact TEXT NOT NULL)")
     db.query("CREATE INDEX profile_by_user ON profile (user_id)")
+    create_search_tables(db)
     db.query("""CREATE TABLE api_keys (
         id TEXT PRIMARY KEY,
         digest TEXT NOT NULL UNIQUE,

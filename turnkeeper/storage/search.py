@@ -1,0 +1,167 @@
+"""The search index: what is kept about each message so that it can be found. Ranking is in `memory`."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from turnkeeper.storage.database import Database, Row, marks
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
+from turnkeeper.storage.search_terms import PLACES, term_index, token_prefix
+from turnkeeper.words import words
+
+INDEXED_CHARS = 200_000
+_MOST_TERMS = 40_000  # A tsvector holds 1 MB.
+_BATCH = 500
+
+
+class Owner(NamedTuple):
+    """One user's part of the index."""
+
+    n: int
+    last: int
+    """The id of their newest message."""
+    messages: int
+    size: int
+
+
+class Indexed(NamedTuple):
+    id: int
+    session: int
+    place: int
+    """Counts the session's indexed messages, so that neighbours differ by one."""
+    size: int
+    """The number of different terms."""
+    asks: int
+    """Whether it has a question mark."""
+
+
+class Stored(NamedTuple):
+    id: int
+    session_id: str
+    turn: int
+    role: Literal["user", "assistant", "tool"]
+    key: str
+    at: float
+    text: str
+
+
+def create_search_tables(db: Database) -> None:
+    db.query(f"""CREATE TABLE search_users (
+        n {db.serial_key},
+        user_id TEXT NOT NULL UNIQUE,
+        added BIGINT NOT NULL,                     -- messages ever indexed
+        messages BIGINT NOT NULL,
+        size BIGINT NOT NULL
+    )""")
+    key, blob = ("INTEGER", "BLOB") if db.dialect == "sqlite" else ("BIGINT", "BYTEA")
+    db.query(f"""CREATE TABLE search_messages (
+        id {key} PRIMARY KEY,
+        session BIGINT NOT NULL,
+        seq INTEGER NOT NULL,
+        place INTEGER NOT NULL,
+        size INTEGER NOT NULL,
+        asks INTEGER NOT NULL
+    )""")
+    db.query("CREATE INDEX search_by_place ON search_messages (session, place)")
+    db.query(f"CREATE TABLE search_vectors (id {key} PRIMARY KEY, model TEXT NOT NULL, vector {blob} NOT NULL)")
+    term_index(db).create()
+
+
+class SearchIndex:
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._terms = term_index(db)
+
+    def add(self, user_id: str, session: int, entries: Sequence[Entry]) -> None:
+        """Call in the transaction that stores the entries."""
+        messages = [entry for entry in entries if _is_searchable(entry)]
+        for start in range(0, len(messages), _BATCH):
+            self._add(user_id, session, messages[start : start + _BATCH])
+
+    def remove(self, sessions: Sequence[int]) -> None:
+        """Call in the transaction that deletes the sessions."""
+        sql = f"DELETE FROM search_messages WHERE session IN ({marks(sessions)}) RETURNING id, size"
+        sizes: dict[int, dict[int, int]] = defaultdict(dict)
+        for message, size in self._db.query(sql, sessions):
+            sizes[message // PLACES][message] = size
+        for owner, removed in sorted(sizes.items()):
+            sql = "UPDATE search_users SET messages = messages - ?, size = size - ? WHERE n = ?"
+            self._db.query(sql, [len(removed), sum(removed.values()), owner])
+            self._db.query("DELETE FROM search_users WHERE n = ? AND messages = 0", [owner])
+            self._db.query_many("DELETE FROM search_vectors WHERE id = ?", [(message,) for message in removed])
+            self._terms.remove(owner, list(removed))
+
+    def scrub(self) -> None:
+        self._terms.scrub()
+
+    def owner(self, user_id: str) -> Owner | None:
+        rows = self._db.query("SELECT n, added, messages, size FROM search_users WHERE user_id = ?", [user_id])
+        return next((Owner(n, n * PLACES + added, messages, size) for n, added, messages, size in rows), None)
+
+    def holders(self, owner: Owner, terms: Sequence[str], limit: int = PLACES) -> dict[str, list[int]]:
+        """For each term, the ids of the user's newest messages that hold it, newest first."""
+        found = self._terms.holders(_tokens(owner.n, terms), owner.last, limit)
+        return dict(zip(terms, found, strict=True))
+
+    def around(self, ids: Sequence[int], reach: int) -> list[Indexed]:
+        """These messages and their neighbours in their sessions."""
+        sql = (
+            "SELECT near.id, near.session, near.place, near.size, near.asks FROM search_messages m "
+            "JOIN search_messages near ON near.session = m.session "
+            f"AND near.place BETWEEN m.place - {reach:d} AND m.place + {reach:d} WHERE m.id"
+        )
+        return [Indexed(*row) for row in set(self._among(sql, ids))]
+
+    def read(self, ids: Sequence[int], chars: int | None = None) -> dict[int, Stored]:
+        """The messages that still exist, whole or cut to `chars`."""
+        text = "j.text" if chars is None else f"substr(j.text, 1, {chars:d})"
+        sql = (
+            f"SELECT m.id, s.id, j.turn, j.kind, j.key, j.at, {text} FROM search_messages m "
+            "JOIN sessions s ON s.n = m.session JOIN journal j ON j.session = m.session AND j.seq = m.seq WHERE m.id"
+        )
+        return {row[0]: Stored(*row) for row in self._among(sql, ids)}
+
+    def _among(self, sql: str, ids: Sequence[int]) -> list[Row]:
+        batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
+        return [row for batch in batches for row in self._db.query(f"{sql} IN ({marks(batch)})", batch)]
+
+    def _add(self, user_id: str, session: int, messages: Sequence[Entry]) -> None:
+        terms = [list(dict.fromkeys(words(message.text[:INDEXED_CHARS])))[:_MOST_TERMS] for message in messages]
+        ((owner, added),) = self._db.query(
+            "INSERT INTO search_users AS u (user_id, added, messages, size) VALUES (?, ?, ?, ?) "
+            "ON CONFLICT (user_id) DO UPDATE SET added = u.added + excluded.added, "
+            "messages = u.messages + excluded.messages, size = u.size + excluded.size RETURNING n, added",
+            [user_id, len(messages), len(messages), sum(map(len, terms))],
+        )
+        first = owner * PLACES + added - len(messages) + 1
+        ((place,),) = self._db.query("SELECT coalesce(max(place), 0) FROM search_messages WHERE session = ?", [session])
+        self._db.query_many(
+            "INSERT INTO search_messages VALUES (?, ?, ?, ?, ?, ?)",
+            [
+                (first + n, session, message.seq, place + n + 1, len(terms[n]), int(asks(message.text)))
+                for n, message in enumerate(messages)
+            ],
+        )
+        self._terms.add([(first + n, " ".join(_tokens(owner, own))) for n, own in enumerate(terms)])
+
+
+def asks(text: str) -> bool:
+    return "?" in text or "？" in text
+
+
+def _is_searchable(entry: Entry) -> bool:
+    """What `search_history` returns are copies of other messages."""
+    return entry.kind in MESSAGE_KINDS and bool(entry.text.strip()) and entry.data.get("name") != "search_history"
+
+
+def _tokens(owner: int, terms: Iterable[str]) -> list[str]:
+    prefix = token_prefix(owner)
+    return [prefix + _digest(term) for term in terms]
+
+
+@lru_cache(maxsize=20_000)
+def _digest(term: str) -> str:
+    """A digest is never query syntax, and leaves no word in a page that the database has split or reused."""
+    return hashlib.blake2s(term.encode(), digest_size=5).hexdigest()
