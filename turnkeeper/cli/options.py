@@ -1,0 +1,115 @@
+"""The options that commands share, and opening what they name."""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from turnkeeper.errors import ConfigError, TurnkeeperError
+from turnkeeper.settings import DEFAULT_USER, load_settings
+
+if TYPE_CHECKING:
+    from turnkeeper.agent import Agent, TurnOptions
+    from turnkeeper.sessions import Sessions
+    from turnkeeper.storage.store import Store
+
+Option = Literal["user", "session", "model", "db", "agent"]
+
+_OPTIONS: dict[Option, tuple[tuple[str, ...], dict[str, Any]]] = {
+    "user": (("-u", "--user"), {"metavar": "ID", "default": DEFAULT_USER, "help": "act as this user"}),
+    "session": (("-s", "--session"), {"metavar": "ID", "help": "the session to continue or start"}),
+    "model": (("-m", "--model"), {"metavar": "NAME", "help": "provider/name or local, in place of AGENT_MODEL"}),
+    "db": (("--db",), {"metavar": "PATH", "help": "a SQLite file or postgresql:// URL, in place of AGENT_DB"}),
+    "agent": (("--agent",), {"metavar": "SPEC", "help": "your own Agent, as module:name or file.py:name"}),
+}
+
+
+def add_options(parser: argparse.ArgumentParser, *names: Option) -> None:
+    """Add the named common options; with none named, all of them."""
+    for name in names or _OPTIONS:
+        flags, details = _OPTIONS[name]
+        parser.add_argument(*flags, **details)
+
+
+def open_agent(args: argparse.Namespace) -> "Agent":
+    """The agent that the options name, for use in a `with` block. Pass `turn_options(args)` to its turns."""
+    from turnkeeper.agent import Agent
+
+    db = getattr(args, "db", None)
+    if spec := getattr(args, "agent", None):
+        if db:
+            raise ConfigError("--db cannot change the database of your own agent. Leave it out, or set db= there.")
+        return load_agent(spec)
+    return Agent(getattr(args, "model", None), db=db)
+
+
+def turn_options(args: argparse.Namespace) -> "TurnOptions":
+    """The user's own agent is already built, so there `--model` goes with each turn."""
+    return {"user_id": args.user, "model": args.model if args.agent else None}
+
+
+@contextmanager
+def open_store(args: argparse.Namespace) -> Iterator["Store"]:
+    """Without `--agent`, this loads neither LangGraph nor a model."""
+    from turnkeeper.storage.store import Store
+
+    if getattr(args, "agent", None):
+        with open_agent(args) as agent:
+            yield agent.setup.store
+    else:
+        with closing(Store(load_settings(db=args.db).db)) as store:
+            yield store
+
+
+@contextmanager
+def open_sessions(args: argparse.Namespace) -> Iterator["Sessions"]:
+    from turnkeeper.sessions import Sessions
+
+    if getattr(args, "agent", None):
+        with open_agent(args) as agent:
+            yield agent.sessions
+    else:
+        with open_store(args) as store:
+            yield Sessions(store)
+
+
+def load_agent(spec: str) -> "Agent":
+    """`module:name` or `file.py:name`, where the name is an Agent or a function that returns one."""
+    from turnkeeper.agent import Agent
+
+    source, _, name = spec.rpartition(":")
+    if not source or not name.isidentifier():
+        raise ConfigError(f'"{spec}" does not name an agent. Write module:name or file.py:name, such as app:agent.')
+    try:
+        found = getattr(_import(source), name, None)
+        if found is None:
+            raise ConfigError(f'{source} has no "{name}". Name the variable that holds your Agent.')
+        agent = found() if callable(found) and not isinstance(found, Agent) else found
+    except TurnkeeperError:
+        raise
+    except Exception as error:
+        raise ConfigError(f"Cannot load {spec}: {type(error).__name__}: {error}") from error
+    if not isinstance(agent, Agent):
+        raise ConfigError(f"{spec} is a {type(agent).__name__}. Name an Agent, or a function that returns one.")
+    return agent
+
+
+def _import(source: str) -> object:
+    """As `python file.py` would, a file finds the modules beside it."""
+    if not source.endswith(".py"):
+        sys.path.insert(0, str(Path.cwd()))
+        return importlib.import_module(source)
+    from importlib.util import module_from_spec, spec_from_file_location
+
+    path = Path(source).expanduser().resolve()
+    name = f"_agent_{path.stem}" if path.stem in sys.modules else path.stem
+    found = spec_from_file_location(name, path)
+    if not path.is_file() or found is None or found.loader is None:
+        raise ConfigError(f"There is no file {source}. Give its path from the current folder.")
+    sys.path[:0] = [str(path.parent), str(Path.cwd())]
+    module = sys.modules[name] = module_from_spec(found)
+    found.loader.exec_module(module)
+    return module

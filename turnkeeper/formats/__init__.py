@@ -1,0 +1,1 @@
+"""A session as a JSON document: the export, and the plain form that hand-rolled agents keep."""
