@@ -1,0 +1,76 @@
+// The modal dialogs. `state.dialog.kind` names the open one.
+import { plural } from "../format.js";
+import { Code, html } from "../ui.js";
+import { download, fork, remove } from "./actions.js";
+import { setKey } from "./api.js";
+import { loadAll } from "./loading.js";
+import { state, update } from "./state.js";
+
+const DIALOGS = {
+  fork: ({ turn }) => ({
+    title: `Fork at turn ${turn.number}`,
+    action: "Run the fork",
+    submit: ({ message, model }) => fork(turn.number, message.value, model.value.trim()),
+    body: html`
+      <p>A new session keeps the turns before this one, then takes this message. Its tools really run.</p>
+      <label>Message <textarea name="message" rows="4" required defaultValue=${turn.message} /></label>
+      <label>Model <input name="model" placeholder=${state.agent?.model} defaultValue=${state.route.model} /></label>
+    `,
+  }),
+
+  scenario: ({ text }) => ({
+    title: "Save as scenario",
+    action: "Download",
+    submit: () => download("scenario.yaml", text),
+    body: html`
+      <p>Check what it expects, then run it with <code>turnkeeper eval scenario.yaml</code>.</p>
+      <${Code}>${text}<//>
+    `,
+  }),
+
+  delete: ({ session }) => ({
+    title: "Delete this session?",
+    action: "Delete",
+    tone: "danger",
+    submit: () => remove(session.id),
+    body: html`<p>“${session.title}” and its ${plural(session.turns, "turn")} will be gone for good.</p>`,
+  }),
+
+  key: ({ refused }) => ({
+    title: "API key",
+    action: "Use key",
+    submit: ({ key }) => {
+      setKey(key.value.trim());
+      loadAll();
+    },
+    body: html`
+      <p class=${refused ? "fault" : ""}>
+        ${refused ? "The server did not accept that key." : "This server needs a key. It is kept until this tab closes."}
+      </p>
+      <label>Key <input name="key" type="password" required pattern="[ -~]+" autocomplete="off" /></label>
+    `,
+  }),
+};
+
+const show = (dialog) => dialog?.open === false && queueMicrotask(() => dialog.showModal());
+
+export function Dialog({ dialog }) {
+  const { title, body, action, tone = "primary", submit } = DIALOGS[dialog.kind](dialog);
+  const onClose = () => state.dialog === dialog && update({ dialog: null });
+  const onSubmit = (event) => {
+    event.preventDefault();
+    event.target.closest("dialog").close();
+    onClose();
+    submit(event.target.elements);
+  };
+  return html`<dialog ref=${show} aria-label=${title} onClose=${onClose}>
+    <form onSubmit=${onSubmit}>
+      <h2>${title}</h2>
+      ${body}
+      <div class="buttons">
+        <button type="button" onClick=${({ target }) => target.closest("dialog").close()}>Cancel</button>
+        <button class=${tone}>${action}</button>
+      </div>
+    </form>
+  </dialog>`;
+}

@@ -1,0 +1,55 @@
+// The page: three panes side by side or, in a narrow window, one at a time.
+import { Charts } from "../timeline/chart.js";
+import { Timeline, TurnPicker } from "../timeline/timeline.js";
+import { Choice, html, IconButton } from "../ui.js";
+import { Chat } from "./chat.js";
+import { Compare } from "./compare.js";
+import { Dialog } from "./dialogs.js";
+import { Sidebar } from "./sidebar.js";
+import { currentRun, go, state, update } from "./state.js";
+
+export function App() {
+  const { route, dialog } = state;
+  const comparing = route.session && route.versus;
+  const panes = comparing ? ["sessions", "chat"] : ["sessions", "chat", "timeline"];
+  const pane = panes.includes(route.pane) ? route.pane : "chat";
+  return html`<div class="app" data-pane=${pane}>
+    <${Notice} />
+    <${Sidebar} />
+    ${comparing ? html`<${Compare} />` : html`<${Chat} /><${Steps} />`}
+    <div class="panes"><${Choice} label="Pane" options=${panes} value=${pane} onChoose=${(pane) => go({ pane })} /></div>
+    ${dialog && html`<${Dialog} key=${dialog} dialog=${dialog} />`}
+  </div>`;
+}
+
+function Notice() {
+  if (state.offline) return html`<div class="notice warn" role="alert">The server cannot be reached. Trying again…</div>`;
+  return (
+    state.error &&
+    html`<div class="notice bad" role="alert">
+      <span>${state.error}</span>
+      <${IconButton} icon="close" label="Dismiss" onClick=${() => update({ error: "" })} />
+    </div>`
+  );
+}
+
+export function pickTurn(turn) {
+  if (turn >= 1 && turn <= state.open?.session.turns) go({ turn }, { replace: true });
+}
+
+function Steps() {
+  const { session, turns, number } = state.open ?? {};
+  const call = number === session?.turns && !currentRun() && session?.pending[0];
+  return html`<aside class="inspect" aria-label="Timeline">
+    <header class="bar-top">
+      <h2>Timeline</h2>
+      ${number > 0 && html`<${TurnPicker} number=${number} last=${session.turns} onPick=${pickTurn} />`}
+    </header>
+    <div class="scroller">
+      ${number > 0
+        ? html`<${Timeline} turns=${turns} number=${number} waiting=${call && (call.reason === "question" ? "tools" : "approve")} />`
+        : html`<p class="empty">Each step of a turn appears here, with what the model was sent and what it returned.</p>`}
+    </div>
+    <${Charts} points=${state.points} number=${number} onPick=${pickTurn} />
+  </aside>`;
+}

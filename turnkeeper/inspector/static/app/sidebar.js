@@ -1,0 +1,64 @@
+// The list of sessions.
+import { plural, when } from "../format.js";
+import { Choice, html, Icon, IconButton, Status } from "../ui.js";
+import { loadSessions } from "./loading.js";
+import { atSession, go, href, state } from "./state.js";
+import { toggleTheme } from "./theme.js";
+
+const TYPING_MS = 200;
+let typing;
+
+function search({ target }) {
+  clearTimeout(typing);
+  typing = setTimeout(() => go({ q: target.value.trim() }, { replace: true }), TYPING_MS);
+}
+
+export function newSession() {
+  go(atSession(null));
+  requestAnimationFrame(() => document.getElementById("message")?.focus());
+}
+
+export function Sidebar() {
+  const { route, sessions, agent } = state;
+  return html`<nav class="sidebar" aria-label="Sessions">
+    <header class="bar-top">
+      <img src="static/icon.svg" alt="" width="22" height="22" />
+      <b>Turnkeeper</b>
+      <${IconButton} icon="theme" label="Light or dark" onClick=${toggleTheme} />
+    </header>
+    <div class="finder">
+      <button onClick=${newSession}><${Icon} name="plus" /> New session</button>
+      <input id="search" type="search" aria-label="Search sessions" placeholder="Search" defaultValue=${route.q} onInput=${search} />
+      <${Choice}
+        label="Show" options=${["All", "Waiting"]} value=${route.waiting ? "Waiting" : "All"}
+        onChoose=${(option) => go({ waiting: option === "Waiting" }, { replace: true })}
+      />
+    </div>
+    <ul>
+      ${sessions?.map((session) => html`<${Row} key=${session.id} session=${session} />`)}
+      ${sessions?.length === 0 && html`<li class="empty">${route.q || route.waiting ? "None found." : "No sessions yet."}</li>`}
+      ${state.moreSessions && html`<li><button class="quiet" onClick=${() => loadSessions(sessions)}>Show more</button></li>`}
+    </ul>
+    ${agent &&
+    html`<label class="who">
+      <${Icon} name="user" />
+      <input
+        key=${route.user} aria-label="User" title="Whose sessions are shown" readonly=${!agent.users}
+        defaultValue=${route.user ?? agent.userId} onChange=${({ target }) => go({ ...atSession(null), user: target.value })}
+      />
+    </label>`}
+  </nav>`;
+}
+
+function Row({ session }) {
+  const running = state.runs.some((run) => run.sessionId === session.id);
+  return html`<li>
+    <a href=${href({ ...atSession(session.id), turn: session.match?.turn })} aria-current=${session.id === state.route.session}>
+      <span class="title">${session.title || "Empty session"}</span>
+      ${session.match && html`<span class="match">${session.match.text ?? session.match}</span>`}
+      <span class="facts">
+        ${plural(session.turns, "turn")} · ${when(session.usedAt)} <${Status} of=${running ? "running" : session.status} />
+      </span>
+    </a>
+  </li>`;
+}

@@ -1,0 +1,48 @@
+// What differs between two texts, and between two requests.
+import { diffArrays } from "../vendor/diff/diff/array.js";
+import { html } from "../ui.js";
+
+// The work grows with the number of edits. Past this many, the two sides are shown whole.
+const MAX_EDITS = 400;
+const WORD = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]|[\p{sc=Latin}\p{sc=Cyrillic}\p{sc=Greek}\p{N}]+|\s+|./gsu;
+
+/** Runs of `{value, added, removed}`. */
+export const runs = (before, after) =>
+  diffArrays(before, after, { maxEditLength: MAX_EDITS }) ?? [
+    { value: before, removed: true },
+    { value: after, added: true },
+  ];
+
+const wordRuns = (before, after) => runs(before.match(WORD) ?? [], after.match(WORD) ?? []);
+
+function marked({ value, added, removed }) {
+  const text = value.join("");
+  if (added) return html`<ins>${text}</ins>`;
+  return removed ? html`<del>${text}</del>` : text;
+}
+
+export const TextChanges = ({ before, after }) => html`<pre class="code">${wordRuns(before, after).map(marked)}</pre>`;
+
+export function BeforeAfter({ before, after, labels }) {
+  const words = wordRuns(before, after);
+  const side = (label, text, hidden) => html`<div>
+    <h5>${label}</h5>
+    <pre class="code">${text ? words.filter((run) => !run[hidden]).map(marked) : html`<i>nothing</i>`}</pre>
+  </div>`;
+  return html`<div class="before-after">${side(labels[0], before, "added")}${side(labels[1], after, "removed")}</div>`;
+}
+
+/** Each item is `{change, messages}`, with `before` when one message was rewritten. */
+export function messageChanges(previous, current) {
+  const keys = (messages) => messages.map((message) => JSON.stringify(message));
+  const items = [];
+  for (const run of runs(keys(previous), keys(current))) {
+    const messages = run.value.map((key) => JSON.parse(key));
+    const gone = items.at(-1)?.change === "removed" ? items.at(-1).messages : [];
+    if (run.added && gone.length && gone[0].role === messages[0]?.role) {
+      items.splice(-1, 0, { change: "changed", before: gone.shift(), messages: [messages.shift()] });
+    }
+    items.push({ change: run.added ? "added" : run.removed ? "removed" : "same", messages });
+  }
+  return items.filter((item) => item.messages.length);
+}
