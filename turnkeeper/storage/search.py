@@ -14,6 +14,7 @@ from turnkeeper.words import words
 INDEXED_CHARS = 200_000
 _MOST_TERMS = 40_000  # A tsvector holds 1 MB.
 _BATCH = 500
+_LONGEST_TURN = 20
 
 
 class Owner(NamedTuple):
@@ -45,6 +46,8 @@ class Stored(NamedTuple):
     key: str
     at: float
     text: str
+    calls: int
+    """Whether the message calls tools, so that its turn goes on."""
 
 
 def create_search_tables(db: Database) -> None:
@@ -76,7 +79,7 @@ class SearchIndex:
 
     def add(self, user_id: str, session: int, entries: Sequence[Entry]) -> None:
         """Call in the transaction that stores the entries."""
-        messages = [entry for entry in entries if _is_searchable(entry)]
+        messages = [entry for entry in entries if is_searchable(entry)]
         for start in range(0, len(messages), _BATCH):
             self._add(user_id, session, messages[start : start + _BATCH])
 
@@ -118,10 +121,24 @@ class SearchIndex:
         """The messages that still exist, whole or cut to `chars`."""
         text = "j.text" if chars is None else f"substr(j.text, 1, {chars:d})"
         sql = (
-            f"SELECT m.id, s.id, j.turn, j.kind, j.key, j.at, {text} FROM search_messages m "
+            f"SELECT m.id, s.id, j.turn, j.kind, j.key, j.at, {text}, j.data LIKE '%\"calls\":[{{%' "
+            "FROM search_messages m "
             "JOIN sessions s ON s.n = m.session JOIN journal j ON j.session = m.session AND j.seq = m.seq WHERE m.id"
         )
         return {row[0]: Stored(*row) for row in self._among(sql, ids)}
+
+    def latest(self, session: int, count: int) -> list[int]:
+        sql = "SELECT id FROM search_messages WHERE session = ? ORDER BY place DESC LIMIT ?"
+        return [message for (message,) in self._db.query(sql, [session, count])]
+
+    def end_of_turn(self, question: Indexed, turn: int, chars: int) -> Stored | None:
+        """The last message of the turn that `question` opens: its answer, past any tool results."""
+        rows = self._db.query(
+            "SELECT m.id FROM search_messages m JOIN journal j ON j.session = m.session AND j.seq = m.seq "
+            "WHERE m.session = ? AND m.place BETWEEN ? AND ? AND j.turn + 0 = ? ORDER BY m.place DESC LIMIT 1",
+            [question.session, question.place + 1, question.place + _LONGEST_TURN, turn],
+        )
+        return next(iter(self.read([message for (message,) in rows], chars).values()), None)
 
     def _among(self, sql: str, ids: Sequence[int]) -> list[Row]:
         batches = (ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH))
@@ -140,18 +157,18 @@ class SearchIndex:
         self._db.query_many(
             "INSERT INTO search_messages VALUES (?, ?, ?, ?, ?, ?)",
             [
-                (first + n, session, message.seq, place + n + 1, len(terms[n]), int(asks(message.text)))
+                (first + n, session, message.seq, place + n + 1, len(terms[n]), _asks(message.text))
                 for n, message in enumerate(messages)
             ],
         )
         self._terms.add([(first + n, " ".join(_tokens(owner, own))) for n, own in enumerate(terms)])
 
 
-def asks(text: str) -> bool:
-    return "?" in text or "？" in text
+def _asks(text: str) -> int:
+    return int("?" in text or "？" in text)
 
 
-def _is_searchable(entry: Entry) -> bool:
+def is_searchable(entry: Entry) -> bool:
     """What `search_history` returns are copies of other messages."""
     return entry.kind in MESSAGE_KINDS and bool(entry.text.strip()) and entry.data.get("name") != "search_history"
 

@@ -1,0 +1,97 @@
+"""Which old messages clearly bear on a new one. Every step reads a fixed amount, however long the history."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+
+from turnkeeper.memory.ranking import QUERY_CHARS, rarity
+from turnkeeper.storage.search import Owner, SearchIndex
+from turnkeeper.words import is_unspaced, keywords, words
+
+_MOST_TERMS = 12
+_NEWEST_HOLDERS = 40
+_COMMON = 0.2
+"""A word in more than this share of a user's messages tells nothing."""
+_UNSEEN_MESSAGES = 100
+"""Added to the count, since a short history cannot show that a word is common."""
+_UNKNOWN_WORD = 0.5
+_CLEAR_SHARE = 0.45
+_CLEAR_RARE_WORDS = 2.5
+_LONE_CHARACTER = 0.5
+# Greetings, thanks, and the words in which one asks for anything at all.
+_SMALL_TALK = """
+hello hi hey hiya morning afternoon evening night day today bye goodbye later soon thanks thank thx cheers welcome please
+sorry ok okay yes yeah yep nope sure fine good great nice cool awesome perfect wow oh ah hmm haha lol right alright well
+really lot much bit sounds sense see look go get let make like want need know think tell say ask give show write help
+try use remember remind recall mention note noted talk earlier ago last next one thing way still anyway maybe continue
+appreciate glad happy problem understood done
+"""
+_CHINESE_SMALL_TALK = """
+你好 您好 大家好 早上好 晚上好 下午好 早安 晚安 谢谢 多谢 感谢 再见 拜拜 好的 好吧 好啊 很好 太好了 不错 没问题 没关系 不客气 对不起
+可以 明白 知道 收到 记得 记住 告诉 帮我 帮忙 一下 一个 之前 以前 上次 今天 最近 怎么样 继续 辛苦 哈 嗯 哦 说
+"""
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the words of a new message point to."""
+
+    weights: dict[str, float]
+    scores: dict[int, float]
+    """By message id, for those that match clearly."""
+    enough: float
+
+    def shown_in(self, text: str) -> bool:
+        return sum(self.weights.get(term, 0) for term in set(words(text))) >= self.enough
+
+
+def subjects(text: str) -> list[str]:
+    """The terms that say what a message is about. Small talk has none."""
+    if len(text) > QUERY_CHARS:  # Around a pasted text, the request stands first or last.
+        text = f"{text[: QUERY_CHARS // 2]} {text[-QUERY_CHARS // 2 :]}"
+    if not text.isascii():
+        for phrase in _CHINESE_SMALL_TALK.split():
+            text = text.replace(phrase, " ")
+    small_talk = _small_talk()
+    return [term for term in dict.fromkeys(keywords(text)) if term not in small_talk]
+
+
+def find_clues(index: SearchIndex, owner: Owner, terms: list[str]) -> Clues:
+    """A message matches clearly if it holds about half of what was said, by rarity, or several rare words."""
+    messages = owner.messages + _UNSEEN_MESSAGES
+    rare = rarity(1, messages)
+    weights: dict[str, float] = {}
+    scores: dict[int, float] = defaultdict(float)
+    whole = 0.0
+    for term, ids in index.holders(owner, _likely_rare(terms), _NEWEST_HOLDERS).items():
+        count: float = len(ids)
+        if count == _NEWEST_HOLDERS:  # There may be more, at about the rate that these show.
+            count = max(count, owner.messages * count / (owner.last - ids[-1] + 1))
+        part = _LONE_CHARACTER if len(term) == 1 else 1
+        if not ids:
+            # Half of the pairs in Chinese text straddle two words, so an unknown pair says little.
+            whole += 0 if len(term) == 2 and is_unspaced(term) else part * rare * _UNKNOWN_WORD
+        elif count <= _COMMON * messages:
+            weights[term] = weight = part * rarity(count, messages)
+            whole += weight
+            for message in ids:
+                scores[message] += weight
+    enough = min(_CLEAR_SHARE * whole, _CLEAR_RARE_WORDS * rare)
+    return Clues(weights, {message: score for message, score in scores.items() if score >= enough}, enough)
+
+
+def _likely_rare(terms: list[str]) -> list[str]:
+    """Long words are the rarer ones, and a pair of characters is likelier a word if neither is a particle."""
+
+    def promise(term: str) -> int:
+        if term.isascii() or not is_unspaced(term):
+            return len(term) + 4 * any(map(str.isdigit, term))
+        return 1 if len(term) == 1 else 6 if set(term) <= known else 0
+
+    known = set(terms)
+    return sorted(terms, key=promise, reverse=True)[:_MOST_TERMS]
+
+
+@cache
+def _small_talk() -> frozenset[str]:
+    return frozenset(words(_SMALL_TALK + " 好 对 行"))
