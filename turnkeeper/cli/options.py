@@ -2,13 +2,15 @@
 
 import argparse
 import importlib
+import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from turnkeeper.errors import ConfigError, TurnkeeperError
+from turnkeeper.environment import redact
+from turnkeeper.errors import ConfigError, InvalidInput, TurnkeeperError
 from turnkeeper.settings import DEFAULT_USER, load_settings
 
 if TYPE_CHECKING:
@@ -34,6 +36,50 @@ def add_options(parser: argparse.ArgumentParser, *names: Option) -> None:
         parser.add_argument(*flags, **details)
 
 
+def add_session_choice(parser: argparse.ArgumentParser) -> None:
+    """For commands that start a session unless told otherwise. `chosen_session` reads it."""
+    one = parser.add_mutually_exclusive_group()
+    flags, details = _OPTIONS["session"]
+    one.add_argument(*flags, **details)
+    one.add_argument("-c", "--continue", action="store_true", dest="latest", help="continue the latest session")
+
+
+def add_session_argument(parser: argparse.ArgumentParser, purpose: str = "left out: the latest session") -> None:
+    """For commands that act on a session that exists. `named_or_latest` reads it."""
+    one = parser.add_mutually_exclusive_group()
+    one.add_argument("id", nargs="?", metavar="ID", help=purpose)
+    one.add_argument("-s", "--session", metavar="ID", help="the same as ID")
+
+
+def add_turn_choice(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--turn", type=whole_number, metavar="N", help="only this turn")
+    parser.add_argument("--last", type=whole_number, metavar="N", help="only the latest N turns")
+
+
+def whole_number(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0")
+    return int(text)
+
+
+def chosen_session(args: argparse.Namespace, sessions: "Sessions") -> str | None:
+    return _latest(args, sessions) if args.latest else args.session
+
+
+def named_or_latest(args: argparse.Namespace, sessions: "Sessions") -> str:
+    named: str | None = args.session if args.id is None else args.id
+    return _latest(args, sessions) if named is None else named
+
+
+def command_line(args: argparse.Namespace, command: str, *words: str) -> str:
+    """A command to paste into a shell, with the same user, database and agent, and no password."""
+    parts = ["turnkeeper", command, *words]
+    for name in ("user", "db", "agent") if command == "trace" else ("user", "model", "db", "agent"):
+        if (value := getattr(args, name)) != _OPTIONS[name][1].get("default"):  # type: ignore[index]
+            parts += [f"--{name}", redact(value, {})]
+    return shlex.join(parts)
+
+
 def open_agent(args: argparse.Namespace) -> "Agent":
     """The agent that the options name, for use in a `with` block. Pass `turn_options(args)` to its turns."""
     from turnkeeper.agent import Agent
@@ -43,7 +89,8 @@ def open_agent(args: argparse.Namespace) -> "Agent":
         if db:
             raise ConfigError("--db cannot change the database of your own agent. Leave it out, or set db= there.")
         return load_agent(spec)
-    return Agent(getattr(args, "model", None), db=db)
+    with redirect_stdout(sys.stderr):  # A file in the tools folder may print.
+        return Agent(getattr(args, "model", None), db=db)
 
 
 def turn_options(args: argparse.Namespace) -> "TurnOptions":
@@ -84,10 +131,11 @@ def load_agent(spec: str) -> "Agent":
     if not source or not name.isidentifier():
         raise ConfigError(f'"{spec}" does not name an agent. Write module:name or file.py:name, such as app:agent.')
     try:
-        found = getattr(_import(source), name, None)
-        if found is None:
-            raise ConfigError(f'{source} has no "{name}". Name the variable that holds your Agent.')
-        agent = found() if callable(found) and not isinstance(found, Agent) else found
+        with redirect_stdout(sys.stderr):
+            found = getattr(_import(source), name, None)
+            if found is None:
+                raise ConfigError(f'{source} has no "{name}". Name the variable that holds your Agent.')
+            agent = found() if callable(found) and not isinstance(found, Agent) else found
     except TurnkeeperError:
         raise
     except Exception as error:
@@ -95,6 +143,12 @@ def load_agent(spec: str) -> "Agent":
     if not isinstance(agent, Agent):
         raise ConfigError(f"{spec} is a {type(agent).__name__}. Name an Agent, or a function that returns one.")
     return agent
+
+
+def _latest(args: argparse.Namespace, sessions: "Sessions") -> str:
+    for info in sessions.list(user_id=args.user, limit=1):
+        return info.id
+    raise InvalidInput(f'User "{args.user}" has no sessions yet. Start one with "turnkeeper chat".')
 
 
 def _import(source: str) -> object:

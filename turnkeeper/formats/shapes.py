@@ -72,7 +72,9 @@ class ExportShape(Closed):
 
 
 class RepairShape(Shape):
-    kind: str = ""
+    kind: str
+    before: str
+    after: str
 
 
 class Data(Shape):

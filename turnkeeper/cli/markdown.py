@@ -1,0 +1,65 @@
+"""A reply as Markdown on a terminal, with nothing in it hidden and nothing active."""
+
+from collections.abc import Iterable
+from typing import ClassVar
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import CodeBlock, Heading, Markdown, MarkdownElement, TableElement
+from rich.syntax import Syntax
+from rich.table import Table
+
+from turnkeeper.cli.printing import inert
+
+
+class _Heading(Heading):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        self.text.justify = "left"
+        yield self.text
+
+
+class _Code(CodeBlock):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """In the terminal's own colours, which suit both light and dark."""
+        yield Syntax(str(self.text).rstrip(), self.lexer_name, theme="ansi_dark", word_wrap=True, padding=(0, 2))
+
+
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        """A cell that does not fit is folded, not cut."""
+        for table in super().__rich_console__(console, options):
+            if isinstance(table, Table):
+                table.show_edge = False
+                for column in table.columns:
+                    column.overflow = "fold"
+            yield table
+
+
+class Reply(Markdown):
+    elements: ClassVar[dict[str, type[MarkdownElement]]] = Markdown.elements | {
+        "heading_open": _Heading,
+        "fence": _Code,
+        "code_block": _Code,
+        "table_open": _Table,
+    }
+
+    def __init__(self, text: str) -> None:
+        # A link's address is printed beside its text, so the text cannot pass for another address.
+        super().__init__("", hyperlinks=False)
+        # Rich would drop HTML, link definitions and what is nested too deeply, so those stay text.
+        parser = MarkdownIt("js-default").disable(["image", "reference"])
+        self.parsed = parser.parse(inert(text))
+        _tidy(self.parsed)
+
+
+def _tidy(tokens: Iterable[Token], in_table: bool = False) -> None:
+    for token in tokens:
+        in_table = token.type == "table_open" or (in_table and token.type != "table_close")
+        # Parsing turns an entity such as &#x202e; into its character.
+        token.content = inert(token.content)
+        if token.type == "softbreak":
+            token.type = "hardbreak"
+        elif token.type == "text" and in_table:
+            token.content = token.content.replace("<br>", "\n")
+        _tidy(token.children or (), in_table)

@@ -1,0 +1,70 @@
+"""`turnkeeper resume`."""
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from turnkeeper.cli.answering import add_output_options, take_turn
+from turnkeeper.cli.exits import UsageError
+from turnkeeper.cli.files import parse_json
+from turnkeeper.cli.options import add_options, add_session_argument, open_agent, turn_options
+from turnkeeper.errors import InvalidDecision
+from turnkeeper.results import Pending
+
+if TYPE_CHECKING:
+    from turnkeeper.agent import ResumeOptions
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_session_argument(parser, "the session to go on with")
+    one = parser.add_argument_group(
+        "decision (none: finish the turn, or show what waits)"
+    ).add_mutually_exclusive_group()
+    one.add_argument("--approve", action="store_true", help="run every waiting call")
+    one.add_argument("--reject", nargs="?", const="", metavar="REASON", help="run none of them")
+    one.add_argument("--edit", metavar="JSON", help="run the one waiting call with these arguments")
+    one.add_argument("--decisions", metavar="JSON", help="a list with one decision for each waiting call")
+    one.add_argument("--answer", metavar="TEXT", help="answer a tool's question")
+    one.add_argument("--answer-json", metavar="JSON", help="answer it with a value other than text")
+    add_output_options(parser)
+    add_options(parser, "user", "model", "db", "agent")
+
+
+def run(args: argparse.Namespace) -> int:
+    session_id = args.id or args.session
+    if not session_id:
+        raise UsageError('Name the session first, as in turnkeeper resume ID --approve. "sessions list" shows the ids.')
+    with open_agent(args) as agent:
+        pending = agent.sessions.get(session_id, user_id=args.user, last=0).pending
+        options: ResumeOptions = {
+            **turn_options(args),
+            "decisions": _decisions(args, pending),
+            "answer": args.answer if args.answer_json is None else parse_json(args.answer_json, "--answer-json"),
+        }
+        return take_turn(
+            args,
+            session_id,
+            lambda: agent.resume(session_id, **options),
+            lambda: agent.stream_resume(session_id, **options),
+        )
+
+
+def _decisions(args: argparse.Namespace, pending: list[Pending]) -> list[dict[str, Any]] | None:
+    if args.decisions is not None:
+        given = parse_json(args.decisions, "--decisions")
+        listed = given.get("decisions") if isinstance(given, dict) else given
+        if not isinstance(listed, list):
+            raise InvalidDecision('--decisions is not a list. Give one such as [{"type": "approve"}].')
+        return listed
+    if not args.approve and args.reject is None and args.edit is None:
+        return None
+    if any(call.reason == "question" for call in pending):
+        raise InvalidDecision(f"{pending[0].name} waits for an answer, not a decision. Use --answer TEXT.")
+    if args.edit is not None and pending:
+        from turnkeeper.cli.deciding import edit_of
+
+        if len(pending) > 1:
+            raise InvalidDecision(f"{len(pending)} calls are waiting, and --edit changes one. Use --decisions.")
+        decision = edit_of(pending[0], args.edit, "--edit")
+    else:
+        decision = {"type": "approve"} if args.approve else {"type": "reject", "message": args.reject or None}
+    return [decision | {"call_id": call.id} for call in pending]

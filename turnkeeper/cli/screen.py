@@ -1,0 +1,153 @@
+"""Turns and transcripts, drawn for a person."""
+
+import sys
+import time
+from collections.abc import Generator, Sequence
+from contextlib import closing, nullcontext
+
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.live import Live
+from rich.segment import Segment
+from rich.spinner import Spinner
+from rich.text import Text
+
+from turnkeeper.cli.markdown import Reply
+from turnkeeper.cli.printing import call_text, inert, line, spelled_out
+from turnkeeper.events import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn
+from turnkeeper.results import Call, Message, Pending, Turn
+
+PROMPT = "› "
+_MARKS = {
+    "ok": ("✓", "green"),
+    "error": ("✗", "red"),
+    "invalid": ("✗", "yellow"),
+    "rejected": ("–", "yellow"),
+    "unknown": ("?", "yellow"),
+    "pending": ("…", "yellow"),
+}
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
+class Screen:
+    """On a terminal everything is drawn in place. In a pipe, replies are plain and remarks go to stderr."""
+
+    def __init__(self) -> None:
+        self.console = _Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
+        self.on_terminal = sys.stdout.isatty()
+        self._aside = self.console if self.on_terminal else _Console(file=sys.stderr)
+
+    def show(self, text: str, style: str = "") -> None:
+        self.console.print(Text(inert(text), style), soft_wrap=True)
+
+    def remark(self, text: str = "", style: str = "dim") -> None:
+        self._aside.print(Text(inert(text), style), soft_wrap=True)
+
+    def gap(self) -> None:
+        if self.on_terminal:
+            self.console.print()
+
+    def reply(self, text: str) -> None:
+        if self.on_terminal:
+            self.console.print(Reply(text))
+        else:
+            print(inert(text), file=self.console.file, flush=True)
+
+    def follow(self, events: Generator[Event | Turn, None, None]) -> Turn:
+        """Show a turn as it runs. Streamed text stays erasable until the turn has ended."""
+        working, called = _Working(), False
+        live = Live(working, console=self.console, transient=True, refresh_per_second=8, redirect_stderr=False)
+        with closing(events), live if self.on_terminal else nullcontext():
+            for event in events:
+                if isinstance(event, TextDelta):
+                    working.text += event.text
+                elif isinstance(event, TextWithdrawn):
+                    working.text = ""
+                elif isinstance(event, CallStarted):
+                    working.calls = working.calls | {event.call.id: event.call}
+                elif isinstance(event, CallFinished):
+                    working.calls = {key: call for key, call in working.calls.items() if key != event.call.id}
+                    self._aside.print(_finished(event.call, self._aside.width), soft_wrap=True)
+                    called = True
+                else:
+                    turn = event
+            working.done = True
+        if called:
+            self.gap()
+        if turn.reply:
+            self.reply(turn.reply)
+        return turn
+
+    def request(self, call: Pending, count: str = "") -> None:
+        """Every argument in full: what is approved must be what was seen."""
+        asks = call.reason == "question"
+        heading = f"{line(call.name)} asks:" if asks else line(call.description)
+        self.remark(f"{count}{heading}", "bold yellow")
+        rows = [f"{line(name)}: {spelled_out(value)}" for name, value in call.args.items()] or ["(no arguments)"]
+        for row in call.description.split("\n") if asks else rows:
+            self.remark(f"  {row}", "")
+
+    def transcript(self, messages: Sequence[Message], *, whole: bool = False) -> None:
+        """`whole` adds turn numbers, and each call's arguments and result in full."""
+        for message in messages:
+            if message.role == "user":
+                self.console.print()
+                if whole:
+                    self.show(f"Turn {message.turn} · {message.at.astimezone():%Y-%m-%d %H:%M}", "dim")
+                self.show(PROMPT + message.content.replace("\n", "\n  "), "bold")
+                self.gap()
+            elif message.role == "assistant":
+                if message.content:
+                    self.reply(message.content)
+                for call in message.calls:
+                    self.console.print(_finished(call, None if whole else self.console.width), soft_wrap=True)
+                if message.calls:
+                    self.gap()
+
+
+def _finished(call: Call, width: int | None) -> Text:
+    mark, colour = _MARKS[call.status]
+    named, result = call_text(call.name, call.args), inert(call.result).replace("\n", "\n    ")
+    if width is not None:
+        named, result = line(named, max(width - 22, 20)), line(call.result, max(width - 5, 20))
+    facts = [call.status] * (call.status != "ok") + [f"{call.seconds:.1f}s"] * (call.seconds >= 0.1)
+    return Text.assemble(
+        (f"{mark} ", colour),
+        named,
+        ("".join(f" · {fact}" for fact in facts), "dim"),
+        (f"\n    {result}" if result else "", "dim"),
+    )
+
+
+class _Working:
+    """The part of the screen that changes: the end of the reply so far, and what is running."""
+
+    def __init__(self) -> None:
+        self.text = ""
+        self.calls: dict[str, Call] = {}
+        self.done = False
+        self._started = time.monotonic()
+        self._spinner = Spinner("dots", style="cyan")
+        self._drawn: tuple[tuple[str, int], list[list[Segment]]] = (("", 0), [])
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        if self.done:
+            return
+        text, width = self.text, options.max_width
+        if self._drawn[0] != (text, width):
+            lines = console.render_lines(Reply(text), options.update(height=None), pad=False) if text else []
+            self._drawn = ((text, width), lines)
+        # What has scrolled off the screen could not be erased.
+        room = max(console.height - 3, 2)
+        running = list(self.calls.values())[: room - 1]
+        for segments in self._drawn[1][-(room - len(running)) :]:
+            yield from (*segments, Segment.line())
+        frame = self._spinner.render(time.monotonic())
+        assert isinstance(frame, Text)
+        for call in running:
+            yield Text.assemble(frame, " ", line(call_text(call.name, call.args), max(width - 3, 10)))
+        waited = f" {time.monotonic() - self._started:.0f}s · Ctrl-C cancels"
+        yield Text.assemble(" " if running else frame, (waited, "dim"))

@@ -1,0 +1,112 @@
+"""A trace as text. Whatever a user, model or tool wrote stands behind a bar, so it cannot pass for a step."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from turnkeeper.cli.printing import as_json, call_text, counted, line, local_time
+from turnkeeper.cli.screen import Screen
+from turnkeeper.results import Step, TurnTrace
+
+_Part = tuple[str, str]
+"""A label, and the text under it."""
+_COLOURS = {"user": "cyan", "model": "magenta", "assistant": "green", "tool": "blue", "approval": "yellow"}
+
+
+def show_trace(screen: Screen, turns: Sequence[TurnTrace], *, brief: bool) -> None:
+    for turn in turns:
+        usage, seconds = turn.usage, sum(step.seconds for step in turn.steps)
+        screen.show(
+            f"Turn {turn.number} · {local_time(turn.steps[0].at)} · {counted(usage.requests, 'request')} · "
+            f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out · {seconds:.2f}s",
+            "bold",
+        )
+        offered = None
+        for step in turn.steps:
+            heading = f"{step.kind:<9} {line(_facts(step))}".rstrip()
+            if brief:
+                room = screen.console.width - len(heading) - 4
+                text = line(step.text, room) if room > 10 and step.kind != "model" else ""
+                screen.show(f"  {heading:<9} {text}".rstrip(), _COLOURS.get(step.kind, ""))
+                continue
+            screen.show(f"\n  {heading}", f"bold {_COLOURS.get(step.kind, '')}")
+            for label, text in _parts(step, offered):
+                if label:
+                    screen.show(f"    {line(label)}", "dim")
+                if text:
+                    screen.show("    │ " + text.replace("\n", "\n    │ "))
+            if step.kind == "model":
+                offered = step.details["request"]["tools"] or offered
+        if turn is not turns[-1]:
+            screen.show("")
+
+
+def _facts(step: Step) -> str:
+    details, facts = step.details, []
+    if step.kind == "model":
+        tokens = f"{details['input_tokens']:,} in, {details['output_tokens']:,} out"
+        finish = details["finish_reason"] not in ("stop", "tool_calls") and f"finish: {details['finish_reason']}"
+        facts = [details["model"], details.get("purpose"), tokens, finish, "error" in details and "failed"]
+    elif step.kind == "tool":
+        facts = [details["name"], details["status"], "attempts" in details and f"{details['attempts']} attempts"]
+    elif step.kind == "assistant":
+        names = ", ".join(call["name"] for call in details.get("calls", ()))
+        facts = [names and f"calls {names}", details.get("status")]
+    elif step.kind == "approval":
+        facts = [details["call"]["name"], details["decision"]["type"]]
+    elif step.kind == "summary" and details["through"]:
+        facts = [f"through turn {details['through']}"]
+    if repairs := details.get("repairs"):
+        facts.append(counted(len(repairs), "repair"))
+    if step.kind in ("model", "tool"):
+        facts.append(f"{step.seconds:.2f}s")
+    return " · ".join(filter(None, facts))
+
+
+def _parts(step: Step, offered: object) -> Iterator[_Part]:
+    details = step.details
+    if step.kind == "model":
+        yield from _request(details["request"], offered)
+        for name in ("reasoning", "parse_error", "error", "extra"):
+            if value := details.get(name):
+                yield f"← {name.replace('_', ' ')}", value if isinstance(value, str) else as_json(value, None)
+        if step.text:
+            yield "← text", step.text
+        for call in details["calls"]:
+            yield f"← call {call['name']} {call['id']}", call["arguments"]
+    elif step.kind == "tool":
+        yield "arguments", as_json(details["args"], None)
+        yield "result" + (f" (the model saw {details['cap']:,} characters)" if "cap" in details else ""), step.text
+    elif step.kind == "approval":
+        yield details["call"]["description"], call_text(details["call"]["name"], details["call"]["args"])
+        yield "decision", as_json(details["decision"], None)
+    elif step.kind == "summary" and details["before"]:
+        yield from (("before", details["before"]), ("after", step.text))
+    else:
+        yield "", step.text
+    if step.kind == "assistant":
+        yield from (("", call_text(call["name"], call["args"])) for call in details.get("calls", ()))
+    if step.kind == "user":
+        yield from ((f"recalled: {found['label']}", found["text"]) for found in details.get("recalled", ()))
+    for repair in details.get("repairs", ()):
+        yield f"repair ({repair['kind']}): raw", repair["before"]
+        yield "mended", repair["after"]
+
+
+def _request(request: dict[str, Any], offered: object) -> Iterator[_Part]:
+    if tools := request["tools"]:
+        if tools == offered:
+            yield "→ the same tools", ""
+        else:
+            yield "→ tools", "\n".join(as_json(tool, None) for tool in tools)
+    for message in request["messages"]:
+        calls = [
+            f"call {call['id']}: {call['function']['name']} {call['function']['arguments']}"
+            for call in message.get("tool_calls", ())
+        ]
+        if "reasoning_content" in message:
+            yield "→ reasoning", message["reasoning_content"]
+        label = f"→ {message['role']} {message.get('tool_call_id', '')}"
+        yield label, "\n".join(filter(None, (message["content"], *calls)))
+    for name, value in request.items():
+        if name not in ("messages", "tools"):
+            yield f"→ {name}", as_json(value, None)
