@@ -3,7 +3,7 @@
 from langchain_core.messages import RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from turnkeeper.runtime.history import load_past, new_messages, record_messages, system_text
+from turnkeeper.runtime.history import load_past, new_messages, progress_so_far, record_messages, system_text
 from turnkeeper.runtime.open_calls import collect, open_calls
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import TurnProgress, Update
@@ -17,8 +17,8 @@ def begin(run: Run) -> Update:
     window = record_messages(run, past.window, arrived) if arrived else past.window
     turn = window[-1].turn if window else 0
 
-    attempts = [entry for entry in window if entry.turn == turn and entry.kind == "assistant"]
-    run.progress = TurnProgress(round=len(attempts), extracting=bool(run.caller.output))
+    run.progress = TurnProgress() if arrived else progress_so_far(run, turn)
+    run.advance(extracting=bool(run.caller.output))
     if calls := open_calls(window):
         window = window + collect(run, calls, turn)
 

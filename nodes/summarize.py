@@ -3,7 +3,8 @@
 from langchain_core.messages import RemoveMessage
 
 from turnkeeper.calls import read_reply
-from turnkeeper.errors import ConfigError, ModelError
+from turnkeeper.environment import redact
+from turnkeeper.errors import Cancelled, SessionBusy
 from turnkeeper.exchange import Request
 from turnkeeper.memory.summary import as_transcript, folding_prompt, summary_tokens
 from turnkeeper.runtime.run import Run
@@ -20,8 +21,10 @@ def summarize(run: Run) -> Update:
         if not text:
             text, count = _fold(run, due, alone=True)
         cause = "the model's reply was empty or a call."
-    except (ModelError, ConfigError) as error:
-        text, cause = "", str(error)
+    except (Cancelled, SessionBusy, AssertionError):  # The last is a scripted model that has run out.
+        raise
+    except Exception as error:
+        text, cause = "", redact(str(error), run.settings.environment)
     if not text:
         run.note(f"The summary was not written, and will be tried after the next turn: {cause}")
         return {}

@@ -81,6 +81,12 @@ class Turn:
     steps: list[Step] = field(default_factory=list, repr=False, compare=False)
     """What happened, in order. `sessions.trace` adds each request's full prompt."""
 
+    def _repr_html_(self) -> str:
+        """In a notebook, a turn shows its steps."""
+        from turnkeeper.inspector import turn_html
+
+        return turn_html(self)
+
     def to_dict(self) -> dict[str, Any]:
         """JSON values, without the steps."""
         values = asdict(replace(self, steps=[], output=None))

@@ -16,6 +16,7 @@ class Reply:
     delay: float = 0
     status: int = 200  # any other: `text` is the error
     stream_error: str = ""
+    sources: list = field(default_factory=list)  # cited by the Responses API's web search
     headers: dict = field(default_factory=dict)
 
 
@@ -79,6 +80,8 @@ class _Handler(BaseHTTPRequestHandler):
             )
         if ollama:
             return self.stream("application/x-ndjson", (f"{dumps(line)}\n" for line in _ollama_lines(reply)))
+        if self.path.endswith("/responses"):
+            return self.answer(_response(reply))
         if body.get("stream"):
             events = (f"data: {dumps(chunk)}\n\n" for chunk in _openai_chunks(reply))
             return self.stream("text/event-stream", [*events, "data: [DONE]\n\n"])
@@ -142,6 +145,14 @@ def _openai_chunks(reply):
     elif reply.finish:
         yield _ENVELOPE | {"choices": [{"index": 0, "delta": {}, "finish_reason": reply.finish}]}
         yield _ENVELOPE | {"choices": [], "usage": _USAGE}
+
+
+def _response(reply):
+    span = {"start_index": 0, "end_index": len(reply.text)}
+    notes = [{"type": "url_citation", "url": url, "title": "A page", **span} for url in reply.sources]
+    content = [{"type": "output_text", "text": reply.text, "annotations": notes}]
+    message = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": content}
+    return {"id": "resp_1", "object": "response", "created_at": 0, "model": "mock", "output": [message]}
 
 
 def _ollama_lines(reply):

@@ -14,7 +14,6 @@ _ASK = (
     'timestamps, never "today" or "tomorrow". Use the user\'s language and at most {words} words. '
     "Call no tool, and reply with the summary alone."
 )
-_FULL = 0.8
 _AFTER_FOLDING = 0.5
 _LONGEST_SUMMARY = 600
 
@@ -25,7 +24,8 @@ def turns_due(turns: Sequence[Sequence[PromptMessage]], settings: Settings, budg
     Folding changes the prompt's prefix, so it waits for a batch and then frees room for the next one.
     """
     sizes = [message_tokens(turn) for turn in turns]
-    if len(turns) < settings.keep_turns + settings.fold_turns and sum(sizes) <= budget * _FULL:
+    budget -= sum(sizes) // len(sizes)  # The next turn needs room too.
+    if len(turns) < settings.keep_turns + settings.fold_turns and sum(sizes) <= budget:
         return 0
     keep = min(len(turns), settings.keep_turns)
     if sum(sizes[-keep:]) > budget:

@@ -1,11 +1,11 @@
 """Any LangChain chat model: one that the user built, or `provider/name` for a provider that LangChain knows."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 from langchain_core import exceptions
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, AIMessageChunk, convert_to_messages
+from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import ValidationError
 
@@ -62,15 +62,13 @@ class LangChainModel(Model):
         )
         config: RunnableConfig = {"tags": ["nostream"]}  # Raw text may hold call markup.
         options: dict[str, Any] = {"stop": list(request.stop)} if request.stop else {}
-        reply: AIMessage = AIMessageChunk("")
         if not stream:
-            reply = chat.invoke(messages, config, **options)
-            return reply
+            return cast(AIMessage, chat.invoke(messages, config, **options))
         chunks = []
         for chunk in chat.stream(messages, config, **options):
             chunks.append(chunk)
             on_text(str(chunk.text))
-        return chunks[0] + chunks[1:] if len(chunks) > 1 else next(iter(chunks), reply)
+        return cast(AIMessage, chunks[0] + chunks[1:] if len(chunks) > 1 else chunks[0])
 
     def _failure(self, error: Exception) -> ModelError:
         detail = f"{type(error).__name__}: {error}"

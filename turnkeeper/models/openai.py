@@ -106,7 +106,8 @@ class OpenAIModel(Model):
         text: list[str] = []
         reasoning: list[str] = []
         calls = _Calls()
-        finish, usage = "", {}
+        usage: dict[str, Any] = {}
+        finish = ""
         for chunk in chunks:
             if chunk.get("error"):
                 raise refused(self.name, 500, to_json(chunk["error"]))

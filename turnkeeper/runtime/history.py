@@ -10,6 +10,7 @@ from turnkeeper.memory.rendering import stamp
 from turnkeeper.runtime.open_calls import close_calls, progress_of_calls, result_entry
 from turnkeeper.runtime.replies import new_key
 from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.state import TurnProgress
 from turnkeeper.storage.entries import Entry, filled, unanswered
 from turnkeeper.storage.ledger import Progress
 from turnkeeper.storage.messages import is_recorded, newest_place, to_entry
@@ -80,6 +81,14 @@ def record_messages(run: Run, window: Sequence[Entry], arrived: Sequence[Entry])
         return sorted(history, key=lambda entry: entry.turn)
 
     return run.journal.write(write)
+
+
+def progress_so_far(run: Run, turn: int) -> TurnProgress:
+    """A resumed turn has used up the rounds that the journal shows, slips included."""
+    entries = run.journal.turns(turn, turn)
+    slips = sum(entry.kind == "note" and entry.data.get("node") == "validate" for entry in entries)
+    invalid = any(entry.kind == "tool" and entry.data["status"] == "invalid" for entry in entries)
+    return TurnProgress(round=slips + sum(entry.kind == "assistant" for entry in entries), faulted=invalid or slips > 0)
 
 
 def system_text(messages: Sequence[BaseMessage]) -> str:

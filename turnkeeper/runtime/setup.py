@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import UTC, datetime, tzinfo
+from typing import Any
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tzlocal import get_localzone
@@ -37,7 +38,7 @@ class Setup:
         """`given` holds the settings, where models and the system prompt may also be objects."""
         objects = {name: value for name, value in given.items() if _is_object(name, value)}
         self.settings = load_settings(**{name: given[name] for name in given.keys() - objects.keys()})
-        values = vars(self.settings) | objects
+        values: dict[str, Any] = vars(self.settings) | objects
         self.system_prompt: SystemPrompt = values["system_prompt"]
         self.models: list[object] = [values["model"], *values["fallback_models"]]
         self.summary_model: object = values["summary_model"]
@@ -69,7 +70,8 @@ class Setup:
         key = (spec if isinstance(spec, str) else id(spec), web_search)
         with self._loading:
             # Callers may name any model, so only the most recently used are kept.
-            model = self._loaded[key] = self._loaded.pop(key, None) or load_model(spec, self.settings, web_search)
+            model = self._loaded.pop(key) if key in self._loaded else load_model(spec, self.settings, web_search)
+            self._loaded[key] = model
             if len(self._loaded) > _MODELS_KEPT:
                 del self._loaded[next(iter(self._loaded))]
             return model

@@ -2,7 +2,6 @@
 
 import hashlib
 import importlib
-import importlib.util
 import inspect
 import pkgutil
 import sys
@@ -14,7 +13,7 @@ from langchain_core.tools import BaseTool
 
 from turnkeeper.errors import ConfigError
 from turnkeeper.text import one_line
-from turnkeeper.tooling.tool import Tool, tool
+from turnkeeper.tooling.tool import Tool, ToolSource, tool
 
 
 def package_tools(package: str) -> Iterator[Tool]:
@@ -46,6 +45,6 @@ def folder_tools(folder: str) -> Iterator[Tool]:
 def _tools_of(module: ModuleType) -> list[Tool]:
     """The tools that a file defines; where it marks none, its public functions that have a docstring."""
     values = [value for name, value in vars(module).items() if not name.startswith("_")]
-    marked = [value for value in values if isinstance(value, Tool | BaseTool)]
-    own = [value for value in values if inspect.isfunction(value) and value.__module__ == module.__name__]
+    marked: list[ToolSource] = [value for value in values if isinstance(value, Tool | BaseTool)]
+    own: list[ToolSource] = [value for value in values if inspect.isfunction(value) and value.__module__ == module.__name__]
     return [tool(value) for value in marked or [function for function in own if function.__doc__]]

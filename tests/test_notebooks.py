@@ -1,0 +1,60 @@
+"""Each notebook runs in a real kernel, against a scripted model server."""
+
+import json
+from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
+
+from support.model_server import calls
+
+NOTEBOOKS = Path(__file__).parent.parent / "notebooks"
+
+
+def run(name):
+    """Every cell's output, as one text."""
+    notebook = nbformat.read(NOTEBOOKS / f"{name}.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=180).execute()
+    return json.dumps([cell.get("outputs", []) for cell in notebook.cells], ensure_ascii=False)
+
+
+def table(*rows):
+    return calls("render_markdown_table", headers=["Item", "Detail"], rows=list(rows))
+
+
+def last_result(body):
+    return body["messages"][-1]["content"]
+
+
+def test_the_tour_draws_the_graph_and_forms_a_summary(model_server):
+    plan = [calls("get_user_profile"), table(["Wednesday", "Meeting"]), last_result]
+    model_server.script = [*plan, table(["Wednesday", "Reading"]), last_result, "Sleep.", "Short.", "A weekly plan."]
+    shown = run("tour")
+    for expected in (
+        "validate -.-> approve",
+        "text/html",
+        "Reading",
+        "3. Summary: (none",
+        "4. Summary: A weekly plan.",
+    ):
+        assert expected in shown
+
+
+def test_the_approval_notebook_runs_the_edited_call(model_server):
+    model_server.script = [calls("send_invoice", customer="the bakery", amount=250), "Sent."]
+    shown = run("approval")
+    assert "needs_approval" in shown and "[('the bakery', 225.0)]" in shown
+
+
+def test_the_research_notebook_ends_in_an_approved_email(model_server):
+    mail = {"to": "purchasing@example.org", "subject": "Lamps", "body": "Lumaworks: 25 euros"}
+    model_server.script = [
+        *(calls("search_documents", query="desk lamp suppliers"), last_result),
+        *(table(["Northlight", "32"], ["Lumaworks", "27"]), last_result),
+        *(table(["Northlight", "32"], ["Lumaworks", "25"]), last_result),
+        *(calls("draft_email", **mail), "Drafted.", calls("send_email", **mail), "Sent."),
+    ]
+    shown = run("research")
+    assert "suppliers.md" in shown and "Received for purchasing@example.org - Lamps" in shown
+    recalled = model_server.requests[-1]["messages"][-1]["content"]
+    assert "<records>" in recalled and "Lumaworks" in recalled.partition("</records>")[0]
