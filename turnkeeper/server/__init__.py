@@ -1,0 +1,12 @@
+"""An agent as an HTTP service. It needs the `server` extra."""
+
+from importlib.util import find_spec
+
+from turnkeeper.errors import missing_extra
+
+if not (find_spec("fastapi") and find_spec("uvicorn")):
+    raise missing_extra("Serving over HTTP", "server")
+
+from turnkeeper.server.app import create_app
+
+__all__ = ["create_app"]

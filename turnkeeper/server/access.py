@@ -1,0 +1,136 @@
+"""Who is asking, and whether they may."""
+
+import inspect
+import ipaddress
+from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import dataclass
+
+from fastapi import Request
+from starlette.concurrency import run_in_threadpool
+
+from turnkeeper.errors import ConfigError, SessionNotFound
+from turnkeeper.server.failures import Refusal
+from turnkeeper.settings import DEFAULT_USER
+from turnkeeper.storage.keys import PREFIX, Key, Keys, digest
+from turnkeeper.text import checked_id
+
+UserOf = Callable[[Request], str | Awaitable[str | None] | None]
+_SHORTEST_KEY = 16
+_PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
+_SEND_A_KEY = 'Send "Authorization: Bearer KEY" with a key from "turnkeeper keys create".'
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    """What limits are counted against."""
+    own_user: str | None = None
+    """None: a back end or a local program, which may name any user and any model."""
+
+    def user(self, named: str | None, session_id: str | None = None) -> str:
+        if self.own_user is None:
+            return DEFAULT_USER if named is None else checked_id(named, "userId")
+        if named in (None, self.own_user):
+            return self.own_user
+        if session_id is not None:
+            raise SessionNotFound(session_id)
+        raise Refusal(403, "forbidden", "You cannot act for another user. Leave userId out.")
+
+    def model(self, named: str | None) -> str | None:
+        if named and self.own_user is not None:
+            raise Refusal(403, "forbidden", "Only a back end's key may choose the model. Leave model out.")
+        return named
+
+
+class Access:
+    def __init__(
+        self,
+        keys: Keys,
+        environment: Mapping[str, str],
+        user_of: UserOf | None,
+        require_key: bool | None,
+        origins: Collection[str],
+    ) -> None:
+        self.keys = keys
+        self._given = _given_keys(environment.get("AGENT_API_KEYS", ""))
+        self._user_of = user_of
+        self._require_key = require_key
+        self._origins = origins
+
+    def has_keys(self) -> bool:
+        return bool(self._given) or self.keys.any()
+
+    def check_site(self, request: Request) -> None:
+        """A browser lends any page its cookies and its place on loopback. It never lends a key."""
+        keyless = self._takes_keyless(request)
+        if keyless and not _is_loopback(_host_name(request.headers.get("host", ""))):
+            raise Refusal(
+                403,
+                "forbidden_host",
+                "The Host header is not localhost or a loopback address. To serve other names, "
+                "use --require-key (create_app's require_key=True) and API keys.",
+            )
+        origin = request.headers.get("origin")
+        if origin is None or origin in self._origins or not (keyless or self._user_of):
+            return
+        own = origin.partition("://")[2] == request.headers.get("host")
+        if not own and request.headers.get("sec-fetch-site") != "same-origin":
+            message = "A page from another origin may not use this server. To let it, use --allow-origin."
+            raise Refusal(403, "forbidden_origin", message)
+
+    async def identify(self, request: Request) -> Client:
+        if self._user_of:
+            return await _signed_in(self._user_of, request)
+        secret = (request.headers.get("authorization", "").split() or [""])[-1]
+        if secret:
+            if key := self._given.get(digest(secret)) or await run_in_threadpool(self.keys.find, secret):
+                return Client(f"key {key.id}" if key.user_id is None else f"user {key.user_id}", key.user_id)
+            # OpenAI clients must send some key, so a placeholder passes while there are no real ones.
+            if secret.startswith(PREFIX) or await run_in_threadpool(self.has_keys):
+                raise _unauthorized(f"This key is unknown or revoked. {_SEND_A_KEY}")
+        direct = not any(name in request.headers for name in _PROXY_HEADERS)
+        if self._takes_keyless(request) and direct and request.client and _is_loopback(request.client.host):
+            return Client("local")
+        raise _unauthorized(f"This request needs an API key. {_SEND_A_KEY}")
+
+    def _takes_keyless(self, request: Request) -> bool:
+        # Where another application listens is unknown here, and behind a proxy everyone looks local.
+        mounted = "app_root_path" in request.scope
+        return not self._user_of and not (mounted if self._require_key is None else self._require_key)
+
+
+async def _signed_in(user_of: UserOf, request: Request) -> Client:
+    found = await run_in_threadpool(user_of, request)
+    user_id = await found if inspect.isawaitable(found) else found
+    if user_id is None:
+        raise _unauthorized("You are not signed in. Sign in, then try again.")
+    return Client(f"user {user_id}", checked_id(user_id, "The signed-in user's id"))
+
+
+def _given_keys(listed: str) -> dict[str, Key]:
+    keys: dict[str, Key] = {}
+    for place, item in enumerate(listed.replace(",", " ").split(), 1):
+        user_id, colon, secret = item.rpartition(":")
+        if len(secret) < _SHORTEST_KEY or not secret.isascii() or (colon and not user_id) or digest(secret) in keys:
+            raise ConfigError(
+                f"Entry {place} of AGENT_API_KEYS is not usable. Each is KEY or USER:KEY, "
+                f"with a key of its own that has at least {_SHORTEST_KEY} random ASCII characters."
+            )
+        keys[digest(secret)] = Key(f"given {place}", user_id or None)
+    return keys
+
+
+def _host_name(header: str) -> str:
+    name, _, port = header.rpartition(":")
+    return (name if port.isdecimal() else header).strip("[]").lower()
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
+    except ValueError:
+        return False
+
+
+def _unauthorized(message: str) -> Refusal:
+    return Refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})

@@ -1,0 +1,165 @@
+"""The ASGI application: its routes, the inspector's files, and what wraps them all."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import FileResponse
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import MutableHeaders
+from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from turnkeeper.agent import Agent
+from turnkeeper.errors import ConfigError
+from turnkeeper.inspector import STATIC
+from turnkeeper.server import bodies, chat_routes, session_routes, turn_routes
+from turnkeeper.server.access import Access, UserOf
+from turnkeeper.server.failures import log, refusal_for
+from turnkeeper.server.limits import RateLimit, read_limits
+from turnkeeper.server.running import RunningTurns
+from turnkeeper.server.service import Service
+from turnkeeper.storage.keys import Keys
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "private, no-cache",
+}
+_DAY = 86_400
+
+
+def create_app(
+    agent: Agent,
+    *,
+    user: UserOf | None = None,
+    require_key: bool | None = None,
+    allow_origins: Sequence[str] | None = None,
+    inspector: bool = True,
+    **limits: int | None,
+) -> FastAPI:
+    """The service for an agent, to run or to mount under any prefix. Closing the agent is left to you.
+
+    Args:
+        user: Your own sign-in, in place of API keys: a function from the request to a user's id, or None to refuse.
+        require_key: False serves loopback clients that send no key. Left out: False, but True when mounted.
+        allow_origins: Other sites whose pages may call the service, each like `https://chat.example.com`.
+        inspector: Whether `/` serves the inspector.
+        limits: Any limit in docs/serving.md.
+    """
+    environment, store = agent.setup.settings.environment, agent.setup.store
+    origins = _origins(environment.get("AGENT_ALLOW_ORIGINS", "") if allow_origins is None else allow_origins)
+    bounds = read_limits(limits, environment)
+    access = Access(Keys(store.db, store.now), environment, user, require_key, origins)
+    service = Service(agent, bounds, access, RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment))
+    expiry = _Expiry(agent)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        service.turns.reopen()
+        expiry.start()
+        yield
+        expiry.stop()
+        await service.turns.drain()
+
+    async def refuse(_: Request, error: Exception) -> Response:
+        return refusal_for(error, environment).response()
+
+    # FastAPI's documentation pages load their scripts from the internet.
+    app = FastAPI(title="Turnkeeper", version=version("turnkeeper"), docs_url=None, redoc_url=None, lifespan=lifespan)
+    app.state.service = service
+    for kind in (HTTPException, RequestValidationError):
+        app.add_exception_handler(kind, refuse)
+    app.add_middleware(_Gate, service=service, expiry=expiry)
+    if origins:
+        exposed = ["X-Session-Id", "Retry-After"]
+        app.add_middleware(
+            CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
+        )
+    for routes in (turn_routes, session_routes, chat_routes):
+        app.include_router(routes.router)
+
+    @app.get("/health", operation_id="health", responses={503: {"model": bodies.ErrorBody}})
+    def health() -> bodies.Health:
+        """Answers while the database does. It needs no key."""
+        access.keys.any()
+        return bodies.Health(status="ok")
+
+    if inspector:
+        app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
+        app.mount("/static", StaticFiles(directory=STATIC))
+    return app
+
+
+def _origins(given: str | Sequence[str]) -> list[str]:
+    listed = given.replace(",", " ").split() if isinstance(given, str) else given
+    origins = [origin.rstrip("/").lower() for origin in listed]
+    for origin in origins:
+        host = origin.partition("://")[2]
+        if not host or "/" in host or "*" in host:
+            raise ConfigError(f'"{origin}" is not an origin. Name each one in full, like https://chat.example.com.')
+    return origins
+
+
+class _Expiry:
+    """Deletes sessions that have outlived AGENT_SESSION_TTL_DAYS."""
+
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._task: asyncio.Task[None] | None = None
+
+    def start(self) -> None:
+        days = self._agent.setup.settings.session_ttl_days
+        if days and (self._task is None or self._task.done()):
+            self._task = asyncio.create_task(self._sweep(days))
+
+    def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+
+    async def _sweep(self, days: float) -> None:
+        while True:
+            try:
+                if expired := await run_in_threadpool(self._agent.sessions.expire, days):
+                    log.info("Expired %d sessions.", len(expired))
+            except Exception as error:  # It is logged, and the next sweep tries again.
+                refusal_for(error, self._agent.setup.settings.environment)
+            await asyncio.sleep(min(max(days * _DAY / 10, 0.1), 600))
+
+
+class _Gate:
+    """Around every route: the Host and Origin checks, protective headers, and errors in one shape."""
+
+    def __init__(self, app: ASGIApp, service: Service, expiry: _Expiry) -> None:
+        self._app = app
+        self._service = service
+        self._expiry = expiry
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        self._expiry.start()  # A mounted application gets no start-up event.
+        begun = False
+
+        async def send_protected(message: Message) -> None:
+            nonlocal begun
+            if message["type"] == "http.response.start":
+                begun, headers = True, MutableHeaders(scope=message)
+                for name, value in _HEADERS.items():
+                    headers.setdefault(name, value)
+            await send(message)
+
+        try:
+            self._service.access.check_site(Request(scope))
+            await self._app(scope, receive, send_protected)
+        except Exception as error:
+            refusal = refusal_for(error, self._service.agent.setup.settings.environment)
+            if not begun:
+                await refusal.response()(scope, receive, send_protected)
+        return None

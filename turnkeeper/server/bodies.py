@@ -1,0 +1,160 @@
+"""What the native routes take and give. The answers mirror `turnkeeper.results`, in camelCase."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+
+from turnkeeper.results import CallStatus, Status
+from turnkeeper.tooling.decisions import Decision
+
+
+class Given(BaseModel):
+    # Ignoring a misspelt userId or sessionId would put the message in the wrong place.
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="forbid")
+
+    user_id: str | None = None
+
+
+class TurnOptions(Given):
+    model: str | None = Field(None, description="Another model for this turn. Not for a user's own key.")
+    stream: bool = False
+
+
+class NewTurn(TurnOptions):
+    message: str
+    session_id: str | None = Field(None, description="Left out: a new session.")
+
+
+class Resumption(TurnOptions):
+    decisions: list[Decision] | None = Field(None, description="One for each pending call.")
+    answer: Any = Field(None, description="For a tool that asked a question.")
+
+
+class ForkOptions(Given):
+    turn: int | None = Field(None, description="The last turn to keep. Left out: all. 0: none.")
+    new_id: str | None = None
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, from_attributes=True)
+
+
+class Call(Answer):
+    id: str
+    name: str
+    args: dict[str, Any]
+    status: CallStatus
+    result: str
+    seconds: float
+
+
+class Pending(Answer):
+    id: str
+    name: str
+    args: dict[str, Any]
+    reason: Literal["approval", "unknown_outcome", "question"]
+    description: str
+    attempts: int
+    question: Any
+
+
+class Usage(Answer):
+    input_tokens: int
+    output_tokens: int
+    requests: int
+
+
+class Turn(Answer):
+    session_id: str
+    number: int
+    status: Status
+    reply: str
+    calls: list[Call]
+    pending: list[Pending]
+    usage: Usage
+
+
+class SessionInfo(Answer):
+    id: str
+    user_id: str
+    title: str
+    created_at: datetime
+    used_at: datetime
+    turns: int
+    status: Literal["answered", "needs_approval", "max_rounds", "unfinished"]
+    pending: list[Pending]
+
+
+class ListedSession(SessionInfo):
+    match: str | None = Field(None, description="With `q`: the passage that matched.")
+
+
+class SessionList(Answer):
+    sessions: list[ListedSession]
+
+
+class Message(Answer):
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    turn: int
+    at: datetime
+    calls: list[Call]
+    call_id: str
+    name: str
+
+
+class Session(SessionInfo):
+    summary: str
+    messages: list[Message]
+
+
+class Step(Answer):
+    kind: str
+    node: str
+    at: datetime
+    text: str
+    seconds: float
+    details: dict[str, Any]
+
+
+class TurnTrace(Answer):
+    number: int
+    steps: list[Step]
+    usage: Usage
+
+
+class Trace(Answer):
+    turns: list[TurnTrace]
+
+
+class Stats(Answer):
+    points: list[dict[str, Any]]
+
+
+class Tool(Answer):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class AgentInfo(Answer):
+    model: str
+    tools: list[Tool]
+    user_id: str | None = Field(description="The key's own user.")
+    users: list[str] = Field(description="For callers who may name any user: the most recent ones.")
+
+
+class Health(Answer):
+    status: Literal["ok"]
+
+
+class Error(Answer):
+    code: str
+    message: str
+    session_id: str | None = None
+
+
+class ErrorBody(Answer):
+    error: Error

@@ -1,0 +1,84 @@
+"""The part of OpenAI's Chat Completions format that the service reads and writes."""
+
+from typing import Any, Literal
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from turnkeeper.errors import InvalidInput
+from turnkeeper.server import bodies
+from turnkeeper.tooling.decisions import Decision
+
+
+class Part(BaseModel):
+    type: str
+    text: str = ""
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: str | list[Part] | None = None
+
+    def text(self) -> str:
+        if not isinstance(self.content, list):
+            return self.content or ""
+        if any(part.type not in ("text", "refusal") for part in self.content):
+            raise InvalidInput("A message holds an image, audio or a file. This agent reads only text: leave it out.")
+        return "\n".join(part.text for part in self.content)
+
+
+class StreamOptions(BaseModel):
+    include_usage: bool = False
+
+
+class ChatRequest(BaseModel):
+    """Other fields are ignored: the agent's own model, tools and settings apply."""
+
+    messages: list[ChatMessage] = Field(min_length=1)
+    model: str = "turnkeeper"
+    stream: bool | None = False
+    stream_options: StreamOptions | None = None
+    n: Literal[1] | None = None
+    user: str | None = Field(None, description="The user, unless the key has its own.")
+    metadata: dict[str, Any] | None = Field(None, description="`session_id` here names the session.")
+    user_id: str | None = Field(None, validation_alias=AliasChoices("userId", "user_id"))
+    session_id: str | None = Field(None, validation_alias=AliasChoices("sessionId", "session_id"))
+    decisions: list[Decision] | None = Field(None, description="Resumes the named session; `messages` is not read.")
+
+
+class Reply(BaseModel):
+    role: Literal["assistant"]
+    content: str
+
+
+class Choice(BaseModel):
+    index: int
+    message: Reply
+    finish_reason: Literal["stop"]
+
+
+class ChatUsage(BaseModel):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class Completion(BaseModel):
+    id: str
+    object: Literal["chat.completion"]
+    created: int
+    model: str
+    choices: list[Choice]
+    usage: ChatUsage
+    turnkeeper: bodies.Turn
+
+
+class ModelCard(BaseModel):
+    id: str
+    object: Literal["model"] = "model"
+    created: int = 0
+    owned_by: str = "turnkeeper"
+
+
+class ModelList(BaseModel):
+    object: Literal["list"] = "list"
+    data: list[ModelCard]

@@ -1,0 +1,174 @@
+"""The agent as an OpenAI-compatible model, for chat clients."""
+
+import json
+import time
+import uuid
+from collections.abc import AsyncIterator
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+from fastapi import Header, Response
+from starlette.concurrency import run_in_threadpool
+
+from turnkeeper.agent import Agent
+from turnkeeper.errors import InvalidInput
+from turnkeeper.events import TextDelta, TextWithdrawn
+from turnkeeper.results import Turn
+from turnkeeper.server import bodies, histories
+from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
+from turnkeeper.server.failures import Refusal
+from turnkeeper.server.running import KEEP_ALIVE, Item, RunningTurn, event_stream
+from turnkeeper.server.service import Visit, Visiting, guarded_router
+from turnkeeper.server.turn_routes import IdempotencyKey, resuming, sending, start
+from turnkeeper.text import storable
+from turnkeeper.tooling.context import ToolContext
+
+# This protocol cannot take text back, and what precedes a call is usually shorter than this.
+_HELD_CHARS = 160
+_CHUNKS = {"schema": {"type": "string", "description": "`chat.completion.chunk` objects, then `[DONE]`."}}
+
+router = guarded_router("OpenAI-compatible")
+
+
+@router.get("/models")
+async def list_models() -> ModelList:
+    return ModelList(data=[ModelCard(id="turnkeeper")])
+
+
+@router.get("/models/{model:path}")
+async def get_model(model: str) -> ModelCard:
+    """Every name means the agent."""
+    return ModelCard(id=model)
+
+
+@router.post(
+    "/chat/completions", response_model=Completion, responses={200: {"content": {"text/event-stream": _CHUNKS}}}
+)
+async def complete_chat(
+    body: ChatRequest,
+    visit: Visiting,
+    response: Response,
+    key: IdempotencyKey = None,
+    in_header: Annotated[str | None, Header(alias="X-Session-Id", description="Percent-encoded.")] = None,
+) -> dict[str, Any] | Response:
+    """Take a turn with the last message. With no session named, the earlier messages choose it."""
+    named = body.session_id or (body.metadata or {}).get("session_id") or (in_header and unquote(in_header)) or None
+    # Clients fill `user` with ids of their own, which mean nothing beside a user's key.
+    user_id = visit.user(named, body.user_id or (body.user if visit.client.own_user is None else None) or None)
+    session_id, running = await _begin(visit, body, user_id, named, key)
+    headers = {"X-Session-Id": quote(session_id)}
+    envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": storable(body.model)}
+    try:
+        # Waiting for the first event lets an early failure have its own status.
+        first = await (running.next() if body.stream else running.outcome())
+        if isinstance(first, Refusal):
+            raise first
+    except Refusal as refusal:
+        # A tool may have run, and a client's automatic retry might not find this session again.
+        refusal.headers |= headers | {"X-Should-Retry": "false"}
+        raise
+    if body.stream:
+        held = _HELD_CHARS if visit.agent.setup.toolbox.specs else 0
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return event_stream(_chunks(first, running, envelope, held, with_usage), headers)
+    assert isinstance(first, Turn)
+    response.headers.update(headers)
+    message = {"role": "assistant", "content": histories.shown_reply(first)}
+    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    return envelope | {"object": "chat.completion", "choices": [choice], "usage": _usage(first), "turnkeeper": first}
+
+
+async def _begin(
+    visit: Visit, body: ChatRequest, user_id: str, named: str | None, key: str | None
+) -> tuple[str, RunningTurn]:
+    agent, turns, streamed = visit.agent, visit.service.turns, bool(body.stream)
+    turns.check_room(visit.client.name)
+    instructions = [each.text() for each in body.messages if each.role in ("system", "developer")]
+    if body.decisions is not None:
+        if named is None:
+            raise InvalidInput("Decisions belong to a session. Name it with sessionId.")
+        prompt = await run_in_threadpool(_system_prompt, agent, user_id, named, instructions)
+        decisions = [decision.model_dump() for decision in body.decisions]
+        events = resuming(agent, named, streamed, user_id=user_id, decisions=decisions, system_prompt=prompt)
+        return named, start(visit, named, events, key is not None)
+    history, message = _split(body)
+    if named:
+        place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
+    else:
+        place = await run_in_threadpool(histories.recognised_place, agent, user_id, history, message, key)
+    prompt = await run_in_threadpool(_system_prompt, agent, user_id, place.session_id, instructions)
+    if place.after_turn is not None and turns.busy(place.session_id) and key is None:
+        place = await run_in_threadpool(histories.forked, agent, user_id, place)
+    events = sending(
+        agent,
+        message,
+        streamed,
+        user_id=user_id,
+        session_id=place.session_id,
+        request_id=place.request_id,
+        system_prompt=prompt,
+    )
+    return place.session_id, start(visit, place.session_id, events, key is not None)
+
+
+def _split(body: ChatRequest) -> tuple[histories.History, str]:
+    said = [
+        ("tool" if each.role == "function" else each.role, each.text())
+        for each in body.messages
+        if each.role not in ("system", "developer")
+    ]
+    if not said or said[-1][0] != "user" or not said[-1][1].strip():
+        raise InvalidInput('The last message must have the role "user" and some text. Add one.')
+    return [(role, text) for role, text in said[:-1] if text.strip()], said[-1][1]
+
+
+def _system_prompt(agent: Agent, user_id: str, session_id: str, instructions: list[str]) -> str | None:
+    """A client's instructions follow the agent's own, and never replace them."""
+    if not any(instructions):
+        return None
+    own = agent.setup.system_prompt
+    first = own(ToolContext(user_id, session_id, agent.setup.deps)) if callable(own) else own
+    return storable("\n\n".join(filter(None, [first, *instructions])))
+
+
+async def _chunks(
+    item: Item, running: RunningTurn, envelope: dict[str, Any], held: int, with_usage: bool
+) -> AsyncIterator[str]:
+    envelope = envelope | {"object": "chat.completion.chunk"}
+
+    def chunk(delta: dict[str, str], finish: str | None = None, **more: object) -> str:
+        return _data(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
+
+    yield chunk({"role": "assistant", "content": ""})
+    unsent, released = "", False
+    while not isinstance(item, Turn):
+        if item is None:
+            yield KEEP_ALIVE
+        elif isinstance(item, Refusal):
+            yield _data(item.body())
+            return
+        elif isinstance(item, TextDelta):
+            unsent += item.text
+            if released or len(unsent) > held:
+                yield chunk({"content": unsent})
+                unsent, released = "", True
+        elif isinstance(item, TextWithdrawn):
+            if released:
+                yield chunk({"content": histories.BREAK})
+            unsent, released = "", False
+        item = await running.next()
+    if rest := histories.shown_reply(item) if item.pending else unsent:
+        yield chunk({"content": rest})
+    yield chunk({}, "stop", turnkeeper=bodies.Turn.model_validate(item).model_dump(mode="json", by_alias=True))
+    if with_usage:
+        yield _data(envelope | {"choices": [], "usage": _usage(item)})
+    yield "data: [DONE]\n\n"
+
+
+def _usage(turn: Turn) -> dict[str, int]:
+    sent, received = turn.usage.input_tokens, turn.usage.output_tokens
+    return {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}
+
+
+def _data(value: dict[str, Any]) -> str:
+    return f"data: {json.dumps(value)}\n\n"

@@ -1,0 +1,145 @@
+"""Choosing a session for a client that names none, and instead sends its whole history each time."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from turnkeeper.agent import Agent
+from turnkeeper.errors import SessionNotFound
+from turnkeeper.formats.plain import OPENING
+from turnkeeper.results import Turn
+from turnkeeper.storage.entries import Entry, by_turn, request_key
+from turnkeeper.storage.journal import TITLE_CHARS
+from turnkeeper.text import one_line, storable, to_json
+from turnkeeper.turns import new_session_id
+
+History = Sequence[tuple[str, str]]
+"""Each message's role and text."""
+BREAK = "\n\n"
+"""Parts streamed text that was withdrawn from the reply that follows it."""
+_WAITING = "This needs your decision before it can go on:"
+_SEARCHED = 1000
+_COMPARED = 50
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a client's new message goes."""
+
+    session_id: str
+    request_id: str | None
+    after_turn: int | None = None
+    """Set when the history was recognised, and nothing has followed it in the session."""
+
+
+@dataclass
+class _Said:
+    """One turn as the client remembers it."""
+
+    message: str
+    replies: list[str] = field(default_factory=list)
+
+
+def shown_reply(turn: Turn) -> str:
+    """A chat client has no approval card, so it is told in words."""
+    if not turn.pending:
+        return turn.reply
+    # Indented, so that Markdown in an argument stays text.
+    calls = "\n".join(
+        f"    {call.name} {to_json(call.question if call.reason == 'question' else call.args)}"
+        + (" (cut off earlier: it may have run)" if call.reason == "unknown_outcome" else "")
+        for call in turn.pending
+    )
+    return (
+        f"{_WAITING}\n\n{calls}\n\nDecide in the inspector, or through the resume route of session "
+        f"{turn.session_id}. Any message sent here declines it, even a yes."
+    )
+
+
+def named_place(agent: Agent, user_id: str, session_id: str, history: History, key: str | None) -> Place:
+    """A session that exists already has its history. A new one starts from the client's."""
+    row = agent.setup.store.catalog.find(session_id)
+    if row is None:
+        _load(agent, user_id, session_id, history)
+    elif row.user_id != user_id:
+        raise SessionNotFound(session_id)
+    return Place(session_id, key)
+
+
+def recognised_place(agent: Agent, user_id: str, history: History, message: str, key: str | None) -> Place:
+    """The session that holds exactly this history, else a fork of one that began with it, else a new one."""
+    said, fresh = _turns_said(history), new_session_id(user_id, key)
+    # Without the client's key, the turn's number makes a retry find its turn, and two rivals for it clash.
+    request_id = key or f"chat-turn-{len(said) + 1}"
+    if key and agent.setup.store.catalog.find(fresh):
+        return Place(fresh, key)
+    ended, longer = None, None
+    for session_id in _candidates(agent, user_id, said):
+        try:
+            journal = agent.setup.store.journal(session_id, user_id)
+        except SessionNotFound:
+            continue
+        turns = by_turn(journal.turns(1, len(said), messages_only=True))
+        if len(turns) != len(said) or not all(map(_agrees, said, turns)):
+            continue
+        if earlier := journal.find(request_key(request_id)):
+            cut_off = journal.session.status == "unfinished" and earlier.turn == journal.session.turns
+            if key or (cut_off and earlier.text == storable(message)):
+                return Place(session_id, request_id)
+        if journal.session.turns == len(said):
+            ended = ended or session_id
+        longer = longer or session_id
+        if (ended and not key) or any(session_id in reply for turn in said for reply in turn.replies):
+            longer = session_id
+            break
+    if ended:
+        return Place(ended, request_id, len(said))
+    if longer:
+        agent.sessions.fork(longer, user_id=user_id, turn=len(said), new_id=fresh)
+    else:
+        _load(agent, user_id, fresh, history)
+    return Place(fresh, request_id)
+
+
+def forked(agent: Agent, user_id: str, place: Place) -> Place:
+    """For a second message after the same history, while the first is still starting."""
+    copy = agent.sessions.fork(place.session_id, user_id=user_id, turn=place.after_turn, new_id=str(uuid.uuid4()))
+    return Place(copy.id, place.request_id)
+
+
+def _turns_said(history: History) -> list[_Said]:
+    said: list[_Said] = []
+    for role, text in history:
+        if role == "user":
+            said.append(_Said(storable(text).strip()))
+        elif not said:
+            said.append(_Said(OPENING))
+        if role == "assistant":
+            said[-1].replies.append(storable(text).strip())
+    return said
+
+
+def _candidates(agent: Agent, user_id: str, said: list[_Said]) -> list[str]:
+    title = next((one_line(turn.message, TITLE_CHARS) for turn in said if turn.message != OPENING), None)
+    if title is None:
+        return []
+    rows = agent.setup.store.catalog.recent(user_id, _SEARCHED, 0, False)
+    ids = [row.id for row in rows if row.title == title and row.turns >= len(said)]
+    notices = "\n".join(reply for turn in said for reply in turn.replies if _WAITING in reply)
+    return sorted(ids, key=lambda session_id: session_id not in notices)[:_COMPARED]
+
+
+def _agrees(said: _Said, entries: list[Entry]) -> bool:
+    if entries[0].text.strip() != said.message:
+        return False
+    seen = said.replies[-1] if said.replies else ""
+    if _WAITING in seen and any(entry.calls for entry in entries):
+        return True
+    reply = next((entry.text.strip() for entry in reversed(entries) if entry.is_answer), "")
+    return seen == reply or seen.endswith(BREAK + reply)
+
+
+def _load(agent: Agent, user_id: str, session_id: str, history: History) -> None:
+    if history:
+        data = {"history": [{"role": role, "content": text} for role, text in history]}
+        agent.sessions.load(data, user_id=user_id, session_id=session_id)

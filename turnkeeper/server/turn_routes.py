@@ -1,0 +1,118 @@
+"""Taking and resuming turns, whole or as server-sent events."""
+
+import json
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Annotated, Any, Unpack
+
+from fastapi import Header, Response
+from starlette.concurrency import run_in_threadpool
+
+from turnkeeper.agent import Agent, ResumeOptions, SendOptions
+from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.events import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn
+from turnkeeper.results import Turn
+from turnkeeper.server import bodies
+from turnkeeper.server.failures import Refusal
+from turnkeeper.server.running import KEEP_ALIVE, RunningTurn, event_stream
+from turnkeeper.server.service import Visit, Visiting, guarded_router
+from turnkeeper.turns import new_session_id
+
+Events = AsyncGenerator[Event | Turn, None]
+IdempotencyKey = Annotated[
+    str | None, Header(alias="Idempotency-Key", description="Sending it again returns the same turn.")
+]
+_EVENTS = "Events: `session`, then `text`, `withdraw`, `call` and `result`, and last `turn` or `error`."
+_STREAMABLE: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/event-stream": {"schema": {"type": "string", "description": _EVENTS}}}}
+}
+
+router = guarded_router("turns")
+
+
+@router.post("/turns", response_model=bodies.Turn, responses=_STREAMABLE)
+async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey = None) -> Turn | Response:
+    """Send a message. It declines any call that is pending in the session."""
+    user_id, model = visit.user(body.session_id, body.user_id), visit.client.model(body.model)
+    session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
+    if streamed := _wants_stream(visit, body):
+        # Once a stream has begun, its status cannot change.
+        row = await run_in_threadpool(visit.agent.setup.store.catalog.find, session_id)
+        if row and row.user_id != user_id:
+            raise SessionNotFound(session_id)
+        if not body.message.strip():
+            raise InvalidInput("The message is empty. Send a string with something in it.")
+    events = sending(
+        visit.agent, body.message, streamed, user_id=user_id, session_id=session_id, request_id=key, model=model
+    )
+    return await _answer(start(visit, session_id, events, key is not None), session_id, streamed)
+
+
+@router.post("/sessions/{session_id:path}/resume", response_model=bodies.Turn, responses=_STREAMABLE)
+async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption | None = None) -> Turn | Response:
+    """Decide on the pending calls, or with no decisions go on after an error or a crash."""
+    body = body or bodies.Resumption.model_validate({})
+    user_id, model = visit.user(session_id, body.user_id), visit.client.model(body.model)
+    if streamed := _wants_stream(visit, body):
+        await run_in_threadpool(visit.agent.setup.store.catalog.owned, session_id, user_id)
+    decisions = None if body.decisions is None else [decision.model_dump() for decision in body.decisions]
+    events = resuming(
+        visit.agent, session_id, streamed, user_id=user_id, decisions=decisions, answer=body.answer, model=model
+    )
+    return await _answer(
+        start(visit, session_id, events, "idempotency-key" in visit.request.headers), session_id, streamed
+    )
+
+
+def sending(agent: Agent, message: str, streamed: bool, **options: Unpack[SendOptions]) -> Events:
+    async def whole() -> Events:
+        yield await agent.asend(message, **options)
+
+    return agent.astream(message, **options) if streamed else whole()
+
+
+def resuming(agent: Agent, session_id: str, streamed: bool, **options: Unpack[ResumeOptions]) -> Events:
+    async def whole() -> Events:
+        yield await agent.aresume(session_id, **options)
+
+    return agent.astream_resume(session_id, **options) if streamed else whole()
+
+
+def start(visit: Visit, session_id: str, events: Events, repeatable: bool) -> RunningTurn:
+    return visit.service.turns.start(visit.request, visit.client.name, session_id, events, repeatable)
+
+
+def _wants_stream(visit: Visit, body: bodies.TurnOptions) -> bool:
+    if "stream" in body.model_fields_set:
+        return body.stream
+    return "text/event-stream" in visit.request.headers.get("accept", "")
+
+
+async def _answer(running: RunningTurn, session_id: str, streamed: bool) -> Turn | Response:
+    return event_stream(_events(running, session_id)) if streamed else await running.outcome()
+
+
+async def _events(running: RunningTurn, session_id: str) -> AsyncIterator[str]:
+    yield _event("session", {"sessionId": session_id})
+    while True:
+        match item := await running.next():
+            case None:
+                yield KEEP_ALIVE
+            case TextDelta(text):
+                yield _event("text", {"text": text})
+            case TextWithdrawn():
+                yield _event("withdraw", {})
+            case CallStarted(call):
+                yield _event("call", {"id": call.id, "name": call.name, "args": call.args})
+            case CallFinished(call):
+                yield _event("result", bodies.Call.model_validate(call).model_dump(mode="json", by_alias=True))
+            case Turn():
+                yield _event("turn", bodies.Turn.model_validate(item).model_dump(mode="json", by_alias=True))
+                return
+            case Refusal():
+                yield _event("error", item.body())
+                return
+
+
+def _event(name: str, data: dict[str, Any]) -> str:
+    # As ASCII, because some clients also split lines at U+2028 and its like.
+    return f"event: {name}\ndata: {json.dumps(data)}\n\n"
