@@ -1,13 +1,9 @@
 """Open a turn for the new message or, with none, pick up the turn that was left open."""
 
-from langchain_core.messages import RemoveMessage
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
-
-from turnkeeper.runtime.history import load_past, new_messages, progress_so_far, record_messages, system_text
+from turnkeeper.runtime.history import load_past, messages_update, new_messages, progress_so_far, record_messages, system_text
 from turnkeeper.runtime.open_calls import collect, open_calls
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import TurnProgress, Update
-from turnkeeper.storage.messages import is_recorded, to_message
 
 
 def begin(run: Run) -> Update:
@@ -22,11 +18,7 @@ def begin(run: Run) -> Update:
     if calls := open_calls(window):
         window = window + collect(run, calls, turn)
 
-    kept = {} if past.restored else {m.id: m for m in run.state["messages"] if is_recorded(m)}
-    update: Update = {
-        "messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *(kept.get(e.key) or to_message(e) for e in window)],
-        "turn": turn,
-    }
+    update: Update = {"messages": messages_update(run, past, window), "turn": turn}
     if past.restored:
         update |= {"summary": past.summary, "summary_seq": past.summary_seq}
     if instructions := system_text(run.state["messages"]):

@@ -133,3 +133,16 @@ def test_a_replay_branches_and_runs_no_finished_tool_again(make_agent):
     assert runs == [1]
     assert "Abandoned" not in text_of(agent.script.requests[-1])
     assert_valid(agent.script.requests[-1].messages)
+
+
+def test_the_model_is_told_of_an_attachment_that_it_cannot_see(make_agent):
+    agent = make_agent("I cannot see it.")
+    blocks = [{"type": "text", "text": "What is this?"}, {"type": "image", "base64": "AAAA", "mime_type": "image/png"}]
+    agent.graph.invoke({"messages": [HumanMessage(blocks)]}, THREAD)
+    assert "What is this?\n[An attachment was left out" in text_of(agent.script.requests[0])
+
+
+def test_the_messages_stream_holds_each_new_message_once(make_agent):
+    agent = make_agent("One.", "Two.")
+    agent.graph.invoke(said("1"), THREAD)
+    assert [message.content for message, _ in agent.graph.stream(said("2"), THREAD, stream_mode="messages")] == ["Two."]

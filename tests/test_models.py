@@ -196,3 +196,8 @@ def test_a_name_without_a_provider_is_refused(make_agent, name):
 )
 def test_ollama_host_is_read_as_ollama_reads_it(host, url):
     assert str(server_url(host)) == url
+
+
+def test_a_proxy_is_not_used_for_ollama_on_this_machine(make_agent, model_server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
+    assert make_agent(model="ollama/mock").send("Hi").reply == "All right."

@@ -41,7 +41,11 @@ class OllamaModel(Model):
         self._options = dict(options or {})
         self._fields = dict(fields or {})
         self._shown: dict[str, Any] | None = None
-        self._http = httpx.Client(base_url=server_url(host), headers=headers, limits=httpx.Limits(max_connections=None))
+        url = server_url(host)
+        # A proxy set for the internet cannot reach this machine's own server.
+        remote = url.scheme == "https" or url.host not in ("127.0.0.1", "localhost", "::1")
+        limits = httpx.Limits(max_connections=None)
+        self._http = httpx.Client(base_url=url, headers=headers, limits=limits, trust_env=remote)
 
     def traits(self, settings: Settings) -> Traits:
         if self._shown is None:

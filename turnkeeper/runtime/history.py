@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, RemoveMessage
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.rendering import stamp
@@ -13,7 +14,7 @@ from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import TurnProgress
 from turnkeeper.storage.entries import Entry, filled, unanswered
 from turnkeeper.storage.ledger import Progress
-from turnkeeper.storage.messages import is_recorded, newest_place, to_entry
+from turnkeeper.storage.messages import is_recorded, newest_place, to_entry, to_message
 from turnkeeper.text import storable
 from turnkeeper.tooling.planning import superseded
 
@@ -47,7 +48,7 @@ def load_past(run: Run) -> Past:
 
 def new_messages(run: Run, past: Past) -> list[Entry]:
     """What the input adds. A message too long to fit is refused, and is dropped when it turns up again."""
-    arrived = [to_entry(message) for message in run.state["messages"] if _is_new(message)]
+    arrived = [_as_text(message) for message in run.state["messages"] if _is_new(message)]
     if past.restored:
         arrived = [entry for entry in arrived if not run.journal.find(entry.key or "")]
     if arrived and arrived[-1].kind == "user" and run.token is None:
@@ -83,6 +84,13 @@ def record_messages(run: Run, window: Sequence[Entry], arrived: Sequence[Entry])
     return run.journal.write(write)
 
 
+def messages_update(run: Run, past: Past, window: Sequence[Entry]) -> list[BaseMessage]:
+    """The change that makes the state's messages this window. Usually it only marks the new message as recorded."""
+    if not past.restored and [message.id for message in run.state["messages"]] == [entry.key for entry in window]:
+        return [to_message(entry) for entry, held in zip(window, run.window, strict=True) if not held.seq]
+    return [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_message, window)]
+
+
 def progress_so_far(run: Run, turn: int) -> TurnProgress:
     """A resumed turn has used up the rounds that the journal shows, slips included."""
     entries = run.journal.turns(turn, turn)
@@ -93,6 +101,13 @@ def progress_so_far(run: Run, turn: int) -> TurnProgress:
 
 def system_text(messages: Sequence[BaseMessage]) -> str:
     return storable("\n\n".join(str(message.text) for message in messages if message.type == "system"))
+
+
+def _as_text(message: BaseMessage) -> Entry:
+    entry = to_entry(message)
+    if entry.kind == "user" and any(block["type"] != "text" for block in message.content_blocks):
+        return replace(entry, text=f"{entry.text}\n[An attachment was left out: only text can be read.]")
+    return entry
 
 
 def _is_new(message: BaseMessage) -> bool:
