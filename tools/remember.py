@@ -6,4 +6,4 @@ from turnkeeper.tooling.tool import tool
 def remember(fact: str, ctx: ToolContext) -> str:
     """Save one fact about the user for later conversations. Use it when they ask you to remember something."""
     services(ctx).profiles.add(fact, user_id=ctx.user_id)
-    return f"Saved: {fact.strip()}"
+    return "Saved."

@@ -1,6 +1,7 @@
 """The tools that an agent offers."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
 
 from turnkeeper.errors import ConfigError
 from turnkeeper.memory.tokens import tool_tokens
@@ -14,7 +15,22 @@ class Toolbox:
         self, given: Iterable[ToolSource] | None, approval: Mapping[str, Approval], settings: Settings
     ) -> None:
         self.tools = _default_tools(settings) if given is None else _by_name(map(tool, given))
-        rules: dict[str, Approval] = dict.fromkeys(settings.approve_tools, True) | dict(approval)
+        with ExitStack() as held:
+            if settings.mcp_config:
+                from turnkeeper.tooling.mcp_tools import McpTools
+
+                servers = held.enter_context(closing(McpTools(settings.mcp_config, settings)))
+                self.tools |= _by_name(servers.start(self.tools))
+            self._set_approval(dict.fromkeys(settings.approve_tools, True) | dict(approval))
+            self.specs = tuple(each.spec for each in self.tools.values())
+            self.tokens = tool_tokens(self.specs)
+            self._held = held.pop_all()
+
+    def close(self) -> None:
+        """Release what the tools hold."""
+        self._held.close()
+
+    def _set_approval(self, rules: Mapping[str, Approval]) -> None:
         for name, rule in rules.items():
             if name not in self.tools:
                 raise ConfigError(
@@ -22,11 +38,6 @@ class Toolbox:
                     f"The tools are: {', '.join(self.tools) or 'none'}."
                 )
             self.tools[name] = tool(self.tools[name], approval=rule)
-        self.specs = tuple(each.spec for each in self.tools.values())
-        self.tokens = tool_tokens(self.specs)
-
-    def close(self) -> None:
-        """Release what the tools hold."""
 
 
 def _default_tools(settings: Settings) -> dict[str, Tool]:

@@ -18,14 +18,13 @@ class ServiceError(TurnkeeperError):
         self.status = status
 
 
-def get_json(service: str, base: str, path: str, query: Mapping[str, str | float], contact: str = "") -> dict[str, Any]:
+def get_json(service: str, base: str, path: str, query: Mapping[str, str | float]) -> dict[str, Any]:
     """Errors name `service` and never the address, which may hold a password."""
-    agent = f"Turnkeeper/{version('turnkeeper')}" + (f" ({contact})" if contact else "")
     try:
         reply = httpx.get(
             base.rstrip("/") + path,
             params=query,
-            headers={"User-Agent": agent},
+            headers={"User-Agent": f"Turnkeeper/{version('turnkeeper')} (an assistant run by its user)"},
             timeout=_TIMEOUT_SECONDS,
             follow_redirects=True,
         )

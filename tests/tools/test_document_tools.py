@@ -1,0 +1,157 @@
+import io
+import os
+import re
+
+import pytest
+from pypdf import PdfWriter
+from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+
+from turnkeeper.tools import read_document, search_documents
+
+
+def pdf(*pages, password=None):
+    def named(**values):
+        return DictionaryObject({NameObject(f"/{key}"): value for key, value in values.items()})
+
+    writer, file = PdfWriter(), io.BytesIO()
+    font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
+    for text in pages:
+        page, content = writer.add_blank_page(300, 300), DecodedStreamObject()
+        page[NameObject("/Resources")] = named(Font=named(F1=font))
+        content.set_data(f"BT /F1 12 Tf 10 100 Td ({text}) Tj ET".encode())
+        page.replace_contents(content)
+    if password:
+        writer.encrypt(password)
+    writer.write(file)
+    return file.getvalue()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    path = tmp_path / "notes"
+    (path / "2026").mkdir(parents=True)
+    (path / "2026" / "plan.md").write_text("# Plan\n\nWe launched the rocket in May.")
+    (path / "会议.txt").write_text("下周讨论预算问题，还要喂猫。", encoding="utf-8")
+    (path / "天气.txt").write_text("天气预报说明天下雨。", encoding="utf-8")
+    return path
+
+
+@pytest.fixture
+def search(run_tool, folder):
+    return lambda query: run_tool(search_documents, {"query": query}, documents_dir=folder).result
+
+
+@pytest.fixture
+def read(run_tool, folder):
+    return lambda path, part=1, **more: run_tool(
+        read_document, {"path": path, "part": part}, documents_dir=folder, **more
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "name"),
+    [
+        ("when was the launch?", "2026/plan.md"),
+        ('"rocket" AND (NEAR* -', "2026/plan.md"),
+        ("预算", "会议.txt"),
+        ("猫", "会议.txt"),
+        ("会议", "会议.txt"),
+    ],
+)
+def test_the_best_passage_comes_first_with_its_file(search, query, name):
+    assert search(query).startswith(f"From {name} (part 1):")
+
+
+@pytest.mark.parametrize("query", ["zebra", "", "?!"])
+def test_a_miss_lists_the_documents(search, query):
+    assert re.match(r"No document matches.*2026/plan\.md", search(query))
+
+
+def test_the_index_follows_the_folder(search, folder):
+    file = folder / "new.md"
+    assert "From" not in search("otter")
+    file.write_text("An otter.")
+    assert "From new.md" in search("otter")
+    before = file.stat()
+    file.write_text("An eagle.")
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "From" not in search("otter") and "From new.md" in search("eagle")
+    file.unlink()
+    assert "new.md" not in search("eagle")
+
+
+def test_html_gives_what_a_reader_sees(read, folder):
+    (folder / "page.HTML").write_bytes(
+        "<meta charset=gbk><style>p{}</style><script>secret()</script><!-- no --><h1>预算</h1>Fi<b>sh</b>\n&amp; chips"
+        "<p>One<p>Two<table><tr><td>a<td>b</table><pre>x\ny</pre>".encode("gbk")
+    )
+    assert read("page.HTML").result.splitlines()[1:] == ["预算", "Fish & chips", "One", "Two", "| a | b", "x", "y"]
+
+
+def test_a_pdf_is_cited_by_page(search, read, folder):
+    (folder / "report.pdf").write_bytes(pdf("Opening", "", "The walrus budget"))
+    assert search("walrus") == "From report.pdf, page 3 (part 2):\nThe walrus budget"
+    assert read("report.pdf", 2).result == "From report.pdf, page 3 (part 2 of 2):\nThe walrus budget"
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(read, folder, encoding):
+    (folder / "a.txt").write_bytes("Café\r\n预算\r\n".encode(encoding))
+    assert read("a.txt").result == "From a.txt (part 1 of 1):\nCafé\n预算"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("old.txt", "预算".encode("gbk"), "is not UTF-8"),
+        ("broken.pdf", b"%PDF-1.4 nothing", "cannot be read"),
+        ("scan.pdf", pdf(""), "holds no text"),
+        ("locked.pdf", pdf("Text", password="x"), "needs a password"),
+    ],
+    ids=["encoding", "damaged", "scan", "locked"],
+)
+def test_an_unreadable_file_is_named_and_the_rest_work(search, read, folder, name, content, cause):
+    (folder / name).write_bytes(content)
+    for result in (search("rocket"), search("rocket in May")):
+        assert "From 2026/plan.md" in result and f"{name} {cause}" in result
+    assert f"{name} {cause}" in read(name).result
+
+
+def test_huge_files_and_pipes_are_refused_unread(search, folder):
+    with (folder / "huge.txt").open("wb") as file:
+        file.truncate(26 * 2**20)
+    os.mkfifo(folder / "pipe.txt")
+    result = search("rocket")
+    assert "huge.txt is larger than 25 MB" in result and "pipe.txt is not a regular file" in result
+
+
+def test_no_path_or_link_leads_outside_or_to_hidden_files(search, read, folder, tmp_path):
+    outside = tmp_path / "notes-private"
+    outside.mkdir()
+    for file in (outside / "diary.txt", folder / ".hidden.txt"):
+        file.write_text("classified")
+    (folder / "link.txt").symlink_to(outside / "diary.txt")
+    (folder / "peek.txt").symlink_to(folder / ".hidden.txt")
+    (folder / "loop.txt").symlink_to(folder / "loop.txt")
+    (folder / "door").symlink_to(outside)
+    assert "classified" not in search("classified")
+    paths = ["../notes-private/diary.txt", str(outside / "diary.txt"), "link.txt", "door/diary.txt"]
+    for path in [*paths, ".hidden.txt", "peek.txt", "loop.txt"]:
+        result = read(path)
+        assert result.status == "error" and "classified" not in result.result
+
+
+def test_a_name_without_its_folder_works_unless_it_is_ambiguous(read, folder):
+    assert "rocket" in read("Plan.md").result
+    (folder / "2025").mkdir()
+    (folder / "2025" / "plan.md").write_text("Old")
+    assert "Give one of these: 2025/plan.md, 2026/plan.md" in read("plan.md").result
+
+
+def test_parts_fit_a_result_and_lose_nothing(search, read, folder):
+    lines = [f"Line {number} of the long note." for number in range(100)]
+    (folder / "long.md").write_text("\n".join(lines))
+    results = [read("long.md", part, max_result_chars=1400).result for part in (1, 2, 3, 4)]
+    assert [line for result in results for line in result.splitlines() if line.startswith("Line")] == lines
+    assert max(map(len, results)) <= 1400
+    assert results[0].endswith("[For more, read part 2.]") and "from 1 to 3" in results[3]

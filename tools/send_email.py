@@ -1,0 +1,20 @@
+from turnkeeper.tooling.context import ToolContext, services
+from turnkeeper.tooling.tool import tool
+
+
+@tool(approval="always", offered=lambda settings: settings.smtp_url)
+def send_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
+    """Send an email. Use it only when the user asks to send one.
+
+    Args:
+        to: Email addresses, with commas between them.
+    """
+    from turnkeeper.tooling.mail import compose
+    from turnkeeper.tooling.smtp import read_account, send
+
+    settings = services(ctx).settings
+    account = read_account(settings.smtp_url)
+    sender = settings.email_from or (account.user if "@" in account.user else None)
+    mail = compose(sender, to, subject, body, ctx.idempotency_key)
+    send(mail, account)
+    return f"The email was sent to {', '.join(recipient.address for recipient in mail.recipients)}."
