@@ -66,8 +66,9 @@ def load_session(
     visit: Visiting,
     session_id: Annotated[str | None, Query(alias="sessionId", description="Left out: the export's own.")] = None,
 ) -> results.SessionInfo:
+    session_id = _text(data.get("sessionId")) if session_id is None else session_id
     user_id = visit.user(session_id, None if visit.queried_user else _text(data.get("userId")))
-    return visit.agent.sessions.load(data, user_id=user_id, session_id=session_id or _text(data.get("sessionId")))
+    return visit.agent.sessions.load(data, user_id=user_id, session_id=session_id)
 
 
 @router.get(f"{_ONE}/trace")
