@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 STATIC = Path(__file__).with_name("static")
 
 _ENTRY = "saved.js"
-_STYLES = ("base.css", "timeline.css")
+_STYLES = ("base.css", "timeline.css", "chart.css", "saved.css")
 _IMPORT = re.compile(r"""^((?:import |\} ).*?from )["'](\.[^"']+)["']""", re.MULTILINE)
 
 

@@ -78,6 +78,8 @@ export const Choice = ({ label, options, value, onChoose }) =>
   html`<div class="choice" role="group" aria-label=${label}>
     ${options.map(
       (option) =>
-        html`<button type="button" aria-pressed=${option === value} onClick=${() => onChoose(option)}>${option}</button>`,
+        html`<button type="button" aria-pressed=${option === value} onClick=${() => onChoose(option)}>
+          ${option}
+        </button>`,
     )}
   </div>`;

@@ -1,5 +1,5 @@
 // What the user can do to a session.
-import { ApiError, events, get, post, request, sessionPath } from "./api.js";
+import { ApiError, events, post, request, sessionPath } from "./api.js";
 import { loadAll, loadOpen, loadSessions, report } from "./loading.js";
 import { atSession, go, state, update } from "./state.js";
 
@@ -37,7 +37,8 @@ export const remove = reporting(async (id) => {
 });
 
 export const exportSession = reporting(async (id) => {
-  download(`${id}.json`, JSON.stringify(await get(sessionPath(id, "/export")), null, 2));
+  const response = await request("GET", sessionPath(id, "/export"));
+  download(`${id}.json`, await response.text());
 });
 
 export const showScenario = reporting(async (id) => {
@@ -67,20 +68,21 @@ const EVENTS = {
   result: (run, call) => run.calls.set(call.id, call),
   turn: (run) => (run.finished = true),
   error(run, { error }) {
-    throw new ApiError(error.message ?? error, 500);
+    throw new ApiError(error.message, 500);
   },
 };
 
 async function stream(path, values, facts) {
   const stopper = new AbortController();
   const run = { ...facts, sessionId: state.route.session, text: "", calls: new Map(), stop: () => stopper.abort() };
-  const timer = setInterval(() => run.sessionId === state.route.session && loadOpen(), REFRESH_MS);
+  const refresh = () => run.sessionId === state.route.session && loadOpen();
+  const timer = setInterval(refresh, REFRESH_MS);
   let failure;
   update({ runs: [...state.runs, run], error: "" });
   try {
     for await (const [name, data] of events(path, values, stopper.signal)) {
       EVENTS[name]?.(run, data);
-      if (name === "call") loadOpen();
+      if (name === "call") refresh();
       update();
     }
   } catch (error) {

@@ -42,9 +42,11 @@ class Cards extends Component {
           ${type && html`<${Badge} tone="info">${DECIDED[type]}<//>`}
         </header>
         <p>${call.description}</p>
-        ${call.reason === "question"
-          ? html`<${Question} />`
-          : html`<${Decision} call=${call} onDecide=${(decision) => this.decide(call, decision)} />`}
+        ${
+          call.reason === "question"
+            ? html`<${Question} />`
+            : html`<${Decision} call=${call} onDecide=${(decision) => this.decide(call, decision)} />`
+        }
       </fieldset>`;
     };
     const left = plural(pending.length - chosen.length, "more decision");
@@ -89,12 +91,18 @@ class Decision extends Component {
     }
     const rows = Math.min(args.split("\n").length + 1, 14);
     return html`<form onSubmit=${this.submit}>
-      ${mode === "edit"
-        ? html`<textarea name="text" class="mono" aria-label="Arguments" rows=${rows} spellcheck=${false} defaultValue=${args} />`
-        : [table, html`<input name="text" aria-label="Reason" placeholder="Tell the model why (optional)" />`]}
+      ${
+        mode === "edit"
+          ? html`<textarea
+              name="text" class="mono" aria-label="Arguments" rows=${rows} spellcheck=${false} defaultValue=${args}
+            />`
+          : [table, html`<input name="text" aria-label="Reason" placeholder="Tell the model why (optional)" />`]
+      }
       ${fault && html`<p class="fault" role="alert">${fault}</p>`}
       <div class="buttons">
-        <button class=${mode === "edit" ? "primary" : "danger"}>${mode === "edit" ? "Run as edited" : "Reject call"}</button>
+        <button class=${mode === "edit" ? "primary" : "danger"}>
+          ${mode === "edit" ? "Run as edited" : "Reject call"}
+        </button>
         ${button("Back", null)}
       </div>
     </form>`;

@@ -16,9 +16,11 @@ export function Chat() {
       <h1>${session?.title || (state.route.session ? "" : "New session")}</h1>
       ${session && html`<${SessionActions} session=${session} />`}
     </header>
-    ${state.route.session || run
-      ? html`<${Turns} session=${session} number=${state.open?.number} run=${run} />`
-      : html`<${Welcome} agent=${state.agent} />`}
+    ${
+      state.route.session || run
+        ? html`<${Turns} session=${session} number=${state.open?.number} run=${run} />`
+        : html`<${Welcome} agent=${state.agent} />`
+    }
     <${Composer} run=${run} />
   </main>`;
 }
@@ -33,9 +35,11 @@ const SessionActions = ({ session }) => html`
 const Welcome = ({ agent }) => html`<div class="welcome">
   <img src="static/icon.svg" alt="" width="44" height="44" />
   <h2>Talk to your agent</h2>
-  ${agent &&
-  html`<p>It runs on <b>${agent.model}</b> with ${plural(agent.tools.length, "tool")}.</p>
-    <ul>${agent.tools.map((tool) => html`<li title=${tool.description}><code>${tool.name ?? tool}</code></li>`)}</ul>`}
+  ${
+    agent &&
+    html`<p>It runs on <b>${agent.model}</b> with ${plural(agent.tools.length, "tool")}.</p>
+    <ul>${agent.tools.map((tool) => html`<li title=${tool.description}><code>${tool.name}</code></li>`)}</ul>`
+  }
 </div>`;
 
 /** Follows the end while the reader is there, and brings a newly picked turn into view. */
@@ -63,14 +67,15 @@ class Turns extends Component {
     const latest = last >= (session?.turns ?? 0);
     const turns = turnsOf(session?.messages ?? [], latest && run);
     const first = turns[0]?.number;
+    const more = (turn, label) => html`<a class="more" href=${href({ turn })}>${label}</a>`;
     return html`<div class="turns" ref=${(box) => (this.box = box)} onScroll=${this.onScroll}>
-      ${first > 1 && html`<a class="more" href=${href({ turn: first - 1 })}>${plural(first - 1, "earlier turn")}</a>`}
+      ${first > 1 && more(first - 1, plural(first - 1, "earlier turn"))}
       ${turns.map(
         (turn) => html`<${Turn} key=${turn.number} turn=${turn} picked=${turn.number === number}>
           ${turn.number === session?.turns && html`<${Waiting} session=${session} busy=${Boolean(run)} />`}
         <//>`,
       )}
-      ${!latest && html`<a class="more" href=${href({ turn: last + 1 })}>${plural(session.turns - last, "later turn")}</a>`}
+      ${!latest && more(last + 1, plural(session.turns - last, "later turn"))}
     </div>`;
   }
 }
@@ -82,11 +87,15 @@ function Turn({ turn, picked, children }) {
   return html`<article class="turn ${picked ? "picked" : ""}" aria-label="Turn ${turn.number}" onClick=${onClick}>
     <${Exchange} turn=${turn} />
     ${children}
-    ${!turn.running &&
-    html`<footer>
+    ${
+      !turn.running &&
+      html`<footer>
       <a href=${href({ turn: turn.number, pane: "timeline" })}><${Icon} name="summary" /> Turn ${turn.number}</a>
-      <button class="quiet" onClick=${() => update({ dialog: { kind: "fork", turn } })}><${Icon} name="fork" /> Fork</button>
-    </footer>`}
+      <button class="quiet" onClick=${() => update({ dialog: { kind: "fork", turn } })}>
+        <${Icon} name="fork" /> Fork
+      </button>
+    </footer>`
+    }
   </article>`;
 }
 
@@ -102,15 +111,22 @@ function Composer({ run }) {
   // Enter also ends a composition in a Chinese or Japanese input method, which Safari reports only as code 229.
   const onKeyDown = (event) =>
     event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 ? onSubmit(event) : null;
-  const hint = state.open?.session.pending.length ? "Decide above. A new message leaves the call unrun." : "Send a message";
+  const hint = state.open?.session.pending.length ? "Decide above, or decline with a new message" : "Send a message";
   return html`<form class="composer" onSubmit=${onSubmit}>
-    <textarea id="message" aria-label="Message" placeholder=${hint} value=${draft} onInput=${onInput} onKeyDown=${onKeyDown} />
+    <textarea
+      id="message" aria-label="Message" placeholder=${hint} value=${draft} onInput=${onInput} onKeyDown=${onKeyDown}
+    />
     <input
       aria-label="Model" title="The model for the next turn" placeholder=${state.agent?.model} spellcheck=${false}
-      value=${model} onInput=${({ target }) => go({ model: target.value.trim() }, { replace: true })}
+      readonly=${Boolean(state.agent?.userId)} value=${model}
+      onInput=${({ target }) => go({ model: target.value.trim() }, { replace: true })}
     />
-    ${run
-      ? html`<${IconButton} key="stop" class="square" icon="stop" label="Stop" onClick=${run.stop} />`
-      : html`<${IconButton} key="send" class="primary square" type="submit" icon="send" label="Send" disabled=${!ready} />`}
+    ${
+      run
+        ? html`<${IconButton} key="stop" class="square" icon="stop" label="Stop" onClick=${run.stop} />`
+        : html`<${IconButton}
+            key="send" class="primary square" type="submit" icon="send" label="Send" disabled=${!ready}
+          />`
+    }
   </form>`;
 }

@@ -9,6 +9,7 @@ export function Compare() {
   const { route, open, versus } = state;
   const number = Number(route.turn) || open?.number;
   const run = currentRun();
+  const original = href({ ...atSession(route.versus), turn: number });
   return html`<main class="compare" aria-label="Comparison">
     <header class="bar-top">
       <h1>Turn ${number}, side by side</h1>
@@ -16,7 +17,7 @@ export function Compare() {
       <${IconButton} icon="close" label="Close comparison" onClick=${() => go({ versus: null })} />
     </header>
     <div class="sides">
-      <${Side} name="Original" loaded=${versus} number=${number} link=${href({ ...atSession(route.versus), turn: number })} />
+      <${Side} name="Original" loaded=${versus} number=${number} link=${original} />
       <${Side} name="Fork" loaded=${open} number=${number} run=${run} link=${href({ versus: null, turn: null })}>
         ${open?.session.turns === number && html`<${Waiting} session=${open.session} busy=${Boolean(run)} />`}
       <//>
@@ -29,7 +30,11 @@ function Side({ name, loaded, number, run, link, children }) {
   const steps = loaded?.turns.find((turn) => turn.number === number)?.steps ?? [];
   const models = new Set(steps.map((step) => step.details.model).filter(Boolean));
   return html`<section class="side" aria-label=${name}>
-    <header><h2>${name}</h2><code class="faint">${[...models].join(", ")}</code><a href=${link}>Continue here</a></header>
+    <header>
+      <h2>${name}</h2>
+      <code class="faint">${[...models].join(", ")}</code>
+      <a href=${link}>Continue here</a>
+    </header>
     <div class="turn">${turn && html`<${Exchange} turn=${turn} />`}${children}</div>
     <${Timeline} turns=${loaded?.turns ?? []} number=${number} />
   </section>`;

@@ -14,7 +14,13 @@ const DIALOGS = {
     body: html`
       <p>A new session keeps the turns before this one, then takes this message. Its tools really run.</p>
       <label>Message <textarea name="message" rows="4" required defaultValue=${turn.message} /></label>
-      <label>Model <input name="model" placeholder=${state.agent?.model} defaultValue=${state.route.model} /></label>
+      <label>
+        Model
+        <input
+          name="model" readonly=${Boolean(state.agent?.userId)}
+          placeholder=${state.agent?.model} defaultValue=${state.route.model}
+        />
+      </label>
     `,
   }),
 
@@ -45,7 +51,7 @@ const DIALOGS = {
     },
     body: html`
       <p class=${refused ? "fault" : ""}>
-        ${refused ? "The server did not accept that key." : "This server needs a key. It is kept until this tab closes."}
+        ${refused ? "The server did not accept that key." : "This server needs a key. Only this tab keeps it."}
       </p>
       <label>Key <input name="key" type="password" required pattern="[ -~]+" autocomplete="off" /></label>
     `,

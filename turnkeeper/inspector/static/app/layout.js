@@ -17,13 +17,16 @@ export function App() {
     <${Notice} />
     <${Sidebar} />
     ${comparing ? html`<${Compare} />` : html`<${Chat} /><${Steps} />`}
-    <div class="panes"><${Choice} label="Pane" options=${panes} value=${pane} onChoose=${(pane) => go({ pane })} /></div>
+    <div class="panes">
+      <${Choice} label="Pane" options=${panes} value=${pane} onChoose=${(pane) => go({ pane })} />
+    </div>
     ${dialog && html`<${Dialog} key=${dialog} dialog=${dialog} />`}
   </div>`;
 }
 
 function Notice() {
-  if (state.offline) return html`<div class="notice warn" role="alert">The server cannot be reached. Trying again…</div>`;
+  if (state.offline)
+    return html`<div class="notice warn" role="alert">The server cannot be reached. Trying again…</div>`;
   return (
     state.error &&
     html`<div class="notice bad" role="alert">
@@ -40,15 +43,18 @@ export function pickTurn(turn) {
 function Steps() {
   const { session, turns, number } = state.open ?? {};
   const call = number === session?.turns && !currentRun() && session?.pending[0];
+  const waiting = call && (call.reason === "question" ? "tools" : "approve");
   return html`<aside class="inspect" aria-label="Timeline">
     <header class="bar-top">
       <h2>Timeline</h2>
       ${number > 0 && html`<${TurnPicker} number=${number} last=${session.turns} onPick=${pickTurn} />`}
     </header>
     <div class="scroller">
-      ${number > 0
-        ? html`<${Timeline} turns=${turns} number=${number} waiting=${call && (call.reason === "question" ? "tools" : "approve")} />`
-        : html`<p class="empty">Each step of a turn appears here, with what the model was sent and what it returned.</p>`}
+      ${
+        number > 0
+          ? html`<${Timeline} turns=${turns} number=${number} waiting=${waiting} />`
+          : html`<p class="empty">A turn's steps appear here, with all that the model was sent and returned.</p>`
+      }
     </div>
     <${Charts} points=${state.points} number=${number} onPick=${pickTurn} />
   </aside>`;

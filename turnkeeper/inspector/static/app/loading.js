@@ -6,6 +6,13 @@ const SESSIONS_PAGE = 50;
 const TURNS_PAGE = 20;
 const RETRY_MS = 1000;
 
+// The parts of the route that each thing is loaded from.
+const LIST = ["user", "q", "waiting"];
+const SESSION = ["user", "session"];
+const TURN = [...SESSION, "turn", "versus"];
+
+const changed = (before, names) => names.some((name) => before[name] !== state.route[name]);
+
 export function report(error) {
   if (error.status === 401) {
     update({ dialog: state.dialog?.kind === "key" ? state.dialog : { kind: "key", refused: hasKey() } });
@@ -19,45 +26,62 @@ export function report(error) {
 
 async function reconnect() {
   do await new Promise((wake) => setTimeout(wake, RETRY_MS));
-  while (await get("agent").then(() => false, (error) => error.status === 0));
+  while (
+    await get("agent").then(
+      () => false,
+      (error) => error.status === 0,
+    )
+  );
   update({ offline: false });
   loadAll();
 }
 
-/** Of overlapping calls only the latest changes the state, whichever is answered first. */
-function loader(load) {
-  let latest = 0;
+/** An answer is dropped if a later one has arrived, or if the route has changed in any of `names` meanwhile. */
+function loader(names, load) {
+  let started = 0;
+  let shown = 0;
   return async (...args) => {
-    const mine = ++latest;
+    const mine = ++started;
+    const route = state.route;
+    const wanted = () => mine > shown && !changed(route, names);
     try {
       const values = await load(...args);
-      if (mine === latest) update(values);
+      if (!wanted()) return;
+      shown = mine;
+      update(values);
     } catch (error) {
       // A new session is named a moment before it is stored.
-      if (mine === latest && !(error.status === 404 && currentRun())) report(error);
+      if (wanted() && !(error.status === 404 && currentRun())) report(error);
     }
   };
 }
 
-const loadAgent = loader(async () => ({ agent: await get("agent") }));
+const loadAgent = loader([], async () => ({ agent: await get("agent") }));
 
-export const loadSessions = loader(async (kept = []) => {
+export const loadSessions = loader(LIST, async (kept = []) => {
   const { q, waiting } = state.route;
   const { sessions } = await get("sessions", { q, waiting, limit: SESSIONS_PAGE, offset: kept.length });
   const fresh = sessions.filter((session) => !kept.some(({ id }) => id === session.id));
   return { sessions: [...kept, ...fresh], moreSessions: sessions.length === SESSIONS_PAGE };
 });
 
-export const loadOpen = loader(async () => {
+export const loadOpen = loader(TURN, async () => {
   const { session, versus, turn } = state.route;
   const [open, other] = await Promise.all([session, versus].map((id) => (id ? read(id, Number(turn)) : null)));
   return { open, versus: other };
 });
 
-export const loadPoints = loader(async () => {
+export const loadPoints = loader(SESSION, async () => {
   const id = state.route.session;
   // Whatever fails here fails in `loadOpen` too, which reports it.
-  return { points: id ? await get(sessionPath(id, "/stats")).then(({ points }) => points, () => []) : [] };
+  return {
+    points: id
+      ? await get(sessionPath(id, "/stats")).then(
+          ({ points }) => points,
+          () => [],
+        )
+      : [],
+  };
 });
 
 export const loadAll = () => Promise.all([loadAgent(), loadSessions(), loadOpen(), loadPoints()]);
@@ -73,11 +97,10 @@ async function read(id, wanted) {
 }
 
 export function followRoute(before) {
-  const changed = (...names) => names.some((name) => before[name] !== state.route[name]);
-  if (changed("session", "user")) {
+  if (changed(before, SESSION)) {
     update({ open: null, versus: null, points: [], error: "" });
     loadPoints();
   }
-  if (changed("session", "user", "turn", "versus")) loadOpen();
-  if (changed("user", "q", "waiting")) loadSessions();
+  if (changed(before, TURN)) loadOpen();
+  if (changed(before, LIST)) loadSessions();
 }

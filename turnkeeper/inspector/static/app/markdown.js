@@ -7,14 +7,24 @@ const MAX_CHARS = 30_000;
 const LINKABLE = /^(https?:\/\/|mailto:)/i;
 
 const decoded = (text) =>
-  text.replace(/&#?\w{1,32};/g, (entity) => new DOMParser().parseFromString(`<body>${entity}`, "text/html").body.textContent);
+  text.replace(
+    /&#?\w{1,32};/g,
+    (entity) => new DOMParser().parseFromString(`<body>${entity}`, "text/html").body.textContent,
+  );
 
 const wrap = (tag) => (token) => h(tag, null, elements(token.tokens));
 
 const link = (href, label) =>
-  LINKABLE.test(href) ? html`<a href=${href} title=${href} target="_blank" rel="noopener noreferrer">${label}</a>` : label;
+  LINKABLE.test(href)
+    ? html`<a href=${href} title=${href} target="_blank" rel="noopener noreferrer">${label}</a>`
+    : label;
 
-const row = (tag, cells) => h("tr", null, cells.map((cell) => h(tag, { class: cell.align }, elements(cell.tokens))));
+const row = (tag, cells) =>
+  h(
+    "tr",
+    null,
+    cells.map((cell) => h(tag, { class: cell.align }, elements(cell.tokens))),
+  );
 
 const TOKENS = {
   space: () => null,

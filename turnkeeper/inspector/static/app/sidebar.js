@@ -20,6 +20,8 @@ export function newSession() {
 
 export function Sidebar() {
   const { route, sessions, agent } = state;
+  const none = route.q || route.waiting ? "None found." : "No sessions yet.";
+  const showMore = () => loadSessions(sessions);
   return html`<nav class="sidebar" aria-label="Sessions">
     <header class="bar-top">
       <img src="static/icon.svg" alt="" width="22" height="22" />
@@ -28,7 +30,10 @@ export function Sidebar() {
     </header>
     <div class="finder">
       <button onClick=${newSession}><${Icon} name="plus" /> New session</button>
-      <input id="search" type="search" aria-label="Search sessions" placeholder="Search" defaultValue=${route.q} onInput=${search} />
+      <input
+        id="search" type="search" aria-label="Search sessions" placeholder="Search"
+        defaultValue=${route.q} onInput=${search}
+      />
       <${Choice}
         label="Show" options=${["All", "Waiting"]} value=${route.waiting ? "Waiting" : "All"}
         onChoose=${(option) => go({ waiting: option === "Waiting" }, { replace: true })}
@@ -36,28 +41,33 @@ export function Sidebar() {
     </div>
     <ul>
       ${sessions?.map((session) => html`<${Row} key=${session.id} session=${session} />`)}
-      ${sessions?.length === 0 && html`<li class="empty">${route.q || route.waiting ? "None found." : "No sessions yet."}</li>`}
-      ${state.moreSessions && html`<li><button class="quiet" onClick=${() => loadSessions(sessions)}>Show more</button></li>`}
+      ${sessions?.length === 0 && html`<li class="empty">${none}</li>`}
+      ${state.moreSessions && html`<li><button class="quiet" onClick=${showMore}>Show more</button></li>`}
     </ul>
-    ${agent &&
-    html`<label class="who">
+    ${
+      agent &&
+      html`<label class="who">
       <${Icon} name="user" />
       <input
-        key=${route.user} aria-label="User" title="Whose sessions are shown" readonly=${!agent.users}
-        defaultValue=${route.user ?? agent.userId} onChange=${({ target }) => go({ ...atSession(null), user: target.value })}
+        key=${route.user} aria-label="User" title="Whose sessions are shown" list="users"
+        readonly=${Boolean(agent.userId)} placeholder=${agent.userId ?? "default"} defaultValue=${route.user}
+        onChange=${({ target }) => go({ ...atSession(null), user: target.value, pane: "sessions" })}
       />
-    </label>`}
+      <datalist id="users">${agent.users.map((user) => html`<option value=${user} />`)}</datalist>
+    </label>`
+    }
   </nav>`;
 }
 
 function Row({ session }) {
   const running = state.runs.some((run) => run.sessionId === session.id);
   return html`<li>
-    <a href=${href({ ...atSession(session.id), turn: session.match?.turn })} aria-current=${session.id === state.route.session}>
+    <a href=${href(atSession(session.id))} aria-current=${session.id === state.route.session}>
       <span class="title">${session.title || "Empty session"}</span>
-      ${session.match && html`<span class="match">${session.match.text ?? session.match}</span>`}
+      ${session.match && html`<span class="match">${session.match}</span>`}
       <span class="facts">
-        ${plural(session.turns, "turn")} · ${when(session.usedAt)} <${Status} of=${running ? "running" : session.status} />
+        ${plural(session.turns, "turn")} · ${when(session.usedAt)}
+        <${Status} of=${running ? "running" : session.status} />
       </span>
     </a>
   </li>`;

@@ -4,7 +4,7 @@ import { html } from "../ui.js";
 
 // The work grows with the number of edits. Past this many, the two sides are shown whole.
 const MAX_EDITS = 400;
-const WORD = /[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]|[\p{sc=Latin}\p{sc=Cyrillic}\p{sc=Greek}\p{N}]+|\s+|./gsu;
+const WORD = /[\w\p{sc=Latin}\p{sc=Cyrillic}\p{sc=Greek}]+|\s+|./gsu;
 
 /** Runs of `{value, added, removed}`. */
 export const runs = (before, after) =>
@@ -23,13 +23,21 @@ function marked({ value, added, removed }) {
 
 export const TextChanges = ({ before, after }) => html`<pre class="code">${wordRuns(before, after).map(marked)}</pre>`;
 
-export function BeforeAfter({ before, after, labels }) {
-  const words = wordRuns(before, after);
-  const side = (label, text, hidden) => html`<div>
-    <h5>${label}</h5>
-    <pre class="code">${text ? words.filter((run) => !run[hidden]).map(marked) : html`<i>nothing</i>`}</pre>
+/** Each of `pairs` is `{before, after}`, and may have a `name`. */
+export const BeforeAfter = ({ labels, pairs }) =>
+  html`<div class="before-after">
+    <h5>${labels[0]}</h5>
+    <h5>${labels[1]}</h5>
+    ${pairs.map((pair) => html`<${Pair} ...${pair} />`)}
   </div>`;
-  return html`<div class="before-after">${side(labels[0], before, "added")}${side(labels[1], after, "removed")}</div>`;
+
+function Pair({ name, before, after }) {
+  const words = wordRuns(before, after);
+  const side = (text, hidden) => (text ? words.filter((run) => !run[hidden]).map(marked) : html`<i>nothing</i>`);
+  return html`
+    <pre class="code">${name && html`<span class="name">${name}</span>`}${side(before, "added")}</pre>
+    <pre class="code">${side(after, "removed")}</pre>
+  `;
 }
 
 /** Each item is `{change, messages}`, with `before` when one message was rewritten. */

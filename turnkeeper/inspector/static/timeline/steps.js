@@ -7,6 +7,7 @@ import { Request } from "./request.js";
 const DECISIONS = { approve: "Approved", edit: "Edited", reject: "Rejected" };
 
 const part = (title, text) => text && html`<${Part} title=${title}><${Code}>${text}<//><//>`;
+const compared = (labels, ...pairs) => html`<${BeforeAfter} labels=${labels} pairs=${pairs} />`;
 const badge = (shown, tone, text) => Boolean(shown) && html`<${Badge} tone=${tone}>${text}<//>`;
 
 /** What a model step returned, before anything was read from it. */
@@ -18,8 +19,12 @@ const KINDS = {
     title: "Message",
     line: text,
     badges: badge(recalled.length, "info", `${recalled.length} recalled`),
-    notable: recalled.length > 0,
-    body: [part("Message", text), recalled.map((record) => part(`Recalled: ${record.label}`, record.text))],
+    body: [
+      part("Message", text),
+      recalled.map(({ label, session_id, text }) =>
+        part(`Recalled: ${label}, session ${session_id.slice(0, 8)}`, text),
+      ),
+    ],
   }),
 
   model: (step, asked) => {
@@ -53,8 +58,7 @@ const KINDS = {
     notable: decision.type === "edit",
     body: [
       decision.edited_action
-        ? html`<${BeforeAfter}
-            labels=${["Asked", "Edited"]} before=${callText(call)} after=${callText(decision.edited_action)} />`
+        ? compared(["Asked", "Edited"], { before: callText(call), after: callText(decision.edited_action) })
         : part(call.description, callText(call)),
       part("Reason", decision.message),
     ],
@@ -74,7 +78,7 @@ const KINDS = {
     title: "Summary",
     line: `Now covers the turns up to ${through}`,
     notable: true,
-    body: html`<${BeforeAfter} labels=${["Before", "After"]} before=${before} after=${text} />`,
+    body: compared(["Before", "After"], { before, after: text }),
   }),
 
   output: ({ text }) => ({ title: "Output", line: text, body: part("Object", text) }),
@@ -91,19 +95,18 @@ export function describe(step, asked) {
   const view = { icon: step.kind, ...KINDS[step.kind](step, asked) };
   const { repairs = [], calls } = step.details;
   if (!repairs.length) return view;
-  const mended = (repair) => html`<${Part} title=${`Repair: ${repair.kind}`}>
-    <${BeforeAfter} labels=${["Raw", "Mended"]} ...${sides(repair, asked, calls)} />
-  <//>`;
+  const pairs = repairs.map((repair) => ({ name: repair.kind, ...sides(repair, asked, calls) }));
   return {
     ...view,
     badges: [view.badges, badge(true, "warn", plural(repairs.length, "repair"))],
     notable: true,
-    body: [repairs.map(mended), step.kind === "assistant" && calls ? part("Text", step.text) : view.body],
+    body: [compared(["Raw", "Mended"], ...pairs), part("Text", step.text)],
   };
 }
 
 /** A dialect repair names only the dialect, so the reply itself stands for its raw side. */
-const sides = ({ kind, before, after }, asked, calls) =>
-  kind === "dialect" && asked && calls
-    ? { before: rawReply(asked), after: calls.map((call) => `${call.name} ${toJson(call.args, 0)}`).join("\n") }
-    : { before, after };
+function sides({ kind, before, after }, asked, calls) {
+  if (kind !== "dialect" || !asked) return { before, after };
+  const read = calls?.map(callText).join("\n");
+  return { before: rawReply(asked), after: read ?? after };
+}

@@ -1,13 +1,24 @@
 // One turn: its totals, its path through the graph, and its steps.
 import { count, duration, preview } from "../format.js";
-import { Fold, html, Icon, IconButton } from "../ui.js";
+import { Component, Fold, html, Icon, IconButton } from "../ui.js";
 import { describe } from "./steps.js";
 
 const sum = (steps, value) => steps.reduce((total, step) => total + (value(step) ?? 0), 0);
 const lastRequest = (steps) => steps.findLast((step) => step.kind === "model");
 
 /** `turns` may hold the turn before `number` too, for its last request. `waiting` names a node that is not done. */
-export function Timeline({ turns, number, waiting }) {
+export class Timeline extends Component {
+  // The page is drawn again for each streamed word, and an open step may hold a diff.
+  shouldComponentUpdate(next) {
+    return Object.keys(next).some((name) => next[name] !== this.props[name]);
+  }
+
+  render(props) {
+    return html`<${Turn} ...${props} />`;
+  }
+}
+
+function Turn({ turns, number, waiting }) {
   const steps = turns.find((turn) => turn.number === number)?.steps;
   if (!steps) return null;
   const earlier = turns.find((turn) => turn.number === number - 1)?.steps ?? [];
