@@ -21,7 +21,7 @@ not now of off on once only or other our ours out over shall she should so some 
 their theirs them themselves then there these they this those through to too under until up us very was we were what
 when where which while who whom whose why will with wo would you your yours yourself
 """
-_FUNCTION_CHARACTERS = frozenset("的了是在我你您他她它们吗呢吧啊呀嘛和与或也都就还又很这那哪什么怎谁个些把被给有不没请")
+FUNCTION_CHARACTERS = frozenset("的了是在我你您他她它们吗呢吧啊呀嘛和与或也都就还又很这那哪什么怎谁个些把被给有不没请")
 # The forms that no suffix rule reaches. Those with a second common meaning, such as "left", are not listed.
 _IRREGULAR = """
 ate:eat eaten:eat became:become began:begin begun:begin bought:buy broke:break broken:break brought:bring built:build
@@ -49,7 +49,7 @@ def keywords(text: str) -> list[str]:
     terms: list[str] = []
     for unspaced, word in _runs(text):
         if unspaced:
-            terms += [piece for piece in _pieces(unspaced) if not _FUNCTION_CHARACTERS.issuperset(piece)]
+            terms += [piece for piece in _pieces(unspaced) if not FUNCTION_CHARACTERS.issuperset(piece)]
         elif word not in _function_words():
             terms.append(_stem(word[:_LONGEST_WORD]))
     return terms

@@ -1,5 +1,6 @@
 """From the messages that match a new one to the few records that go into its prompt."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -20,6 +21,7 @@ _QUESTION = 0.8
 """A question about a fact repeats the new message's words more often than the fact does."""
 _CHARS_IN_A_TOKEN = 4
 _SHORTEST_CUT = 20
+_LEAST_SHARE = 100
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ class Records:
         self._texts.update(self._plain(m.text) for m in pair if (m.session_id, m.key) in self._keys)
         new = [message for message in pair if self._is_new(message)]
         # The best match leaves room for another.
-        room = self._room if self._scores else self._room * 3 // 4
+        room = self._room if self._scores else min(self._room, max(self._room * 3 // 4, _LEAST_SHARE))
         fitted = []
         for place, message in enumerate(sorted(new, key=lambda message: len(message.text))):
             if shown := self._cut(message, room // (len(new) - place)):
@@ -106,12 +108,11 @@ class Records:
         return " ".join(text[: self._longest].casefold().split())
 
     def _cut(self, message: Stored, room: int) -> str:
-        shown = message.text
-        while (cost := self._cost(message, shown)) > room:
-            shown = shown[: len(shown) * max(room, 0) * 9 // (cost * 10)]
-            if len(shown) < _SHORTEST_CUT:
-                return ""
-        return shown
+        text = message.text
+        if self._cost(message, text) <= room:
+            return text
+        length = bisect_right(range(len(text)), room, key=lambda end: self._cost(message, text[:end])) - 1
+        return text[:length] if length >= _SHORTEST_CUT else ""
 
     def _cost(self, message: Stored, shown: str) -> int:
         return count_tokens(f"- {self._label(message, shown)}: {shown}\n")

@@ -6,7 +6,7 @@ from functools import cache
 
 from turnkeeper.memory.ranking import QUERY_CHARS, rarity
 from turnkeeper.storage.search import Owner, SearchIndex
-from turnkeeper.words import is_unspaced, keywords, words
+from turnkeeper.words import FUNCTION_CHARACTERS, is_unspaced, keywords, words
 
 _MOST_TERMS = 12
 _NEWEST_HOLDERS = 40
@@ -15,21 +15,27 @@ _COMMON = 0.2
 _UNSEEN_MESSAGES = 100
 """Added to the count, since a short history cannot show that a word is common."""
 _UNKNOWN_WORD = 0.5
-_CLEAR_SHARE = 0.45
+_CLEAR_SHARE = 0.4
 _CLEAR_RARE_WORDS = 2.5
 _LONE_CHARACTER = 0.5
 # Greetings, thanks, and the words in which one asks for anything at all.
 _SMALL_TALK = """
-hello hi hey hiya morning afternoon evening night day today bye goodbye later soon thanks thank thx cheers welcome please
-sorry ok okay yes yeah yep nope sure fine good great nice cool awesome perfect wow oh ah hmm haha lol right alright well
-really lot much bit sounds sense see look go get let make like want need know think tell say ask give show write help
-try use remember remind recall mention note noted talk earlier ago last next one thing way still anyway maybe continue
-appreciate glad happy problem understood done
+hello hi hey hiya morning afternoon evening night day today bye goodbye later soon thanks thank thx cheers welcome
+please sorry ok okay yes yeah yep nope sure fine good great nice cool awesome perfect wow oh ah hmm haha lol right
+alright well really lot much bit sounds sense see look go get let make like want need know think tell say ask give
+show write help try use remember remind recall mention note noted talk earlier ago last next one thing way still
+anyway maybe continue appreciate glad happy problem understood done
 """
 _CHINESE_SMALL_TALK = """
-你好 您好 大家好 早上好 晚上好 下午好 早安 晚安 谢谢 多谢 感谢 再见 拜拜 好的 好吧 好啊 很好 太好了 不错 没问题 没关系 不客气 对不起
-可以 明白 知道 收到 记得 记住 告诉 帮我 帮忙 一下 一个 之前 以前 上次 今天 最近 怎么样 继续 辛苦 哈 嗯 哦 说
+你好 您好 大家好 早上好 晚上好 下午好 早安 晚安 谢谢 多谢 感谢 再见 拜拜 好的 好吧 好啊 很好 太好了 不错 没问题
+没关系 不客气 对不起 可以 明白 知道 收到 记得 记住 告诉 帮我 帮忙 一下 一个 之前 以前 上次 今天 最近 怎么样
+继续 辛苦 哈 嗯 哦 说
 """
+# Each is part of so many words that it means little alone.
+_BUSY_CHARACTERS = (
+    "一二三两人大小中上下来去到过生学子时年月日天地得着为以要会能可想做看用好对行多少出进开关发成作工事"
+    "方面前后里外家国公文分点心意理力动自同现今明新老长高最然如果因所但而从于之其当经起只等问题样无没"
+)
 
 
 @dataclass(frozen=True)
@@ -86,12 +92,11 @@ def _likely_rare(terms: list[str]) -> list[str]:
     def promise(term: str) -> int:
         if term.isascii() or not is_unspaced(term):
             return len(term) + 4 * any(map(str.isdigit, term))
-        return 1 if len(term) == 1 else 6 if set(term) <= known else 0
+        return 1 if len(term) == 1 else 6 if FUNCTION_CHARACTERS.isdisjoint(term) else 0
 
-    known = set(terms)
     return sorted(terms, key=promise, reverse=True)[:_MOST_TERMS]
 
 
 @cache
 def _small_talk() -> frozenset[str]:
-    return frozenset(words(_SMALL_TALK + " 好 对 行"))
+    return frozenset(words(_SMALL_TALK)) | set(_BUSY_CHARACTERS)

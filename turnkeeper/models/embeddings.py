@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
 _LONGEST_INPUT = 256
-_MOST_UNKNOWN = 0.2
+_MOST_FOREIGN = 0.3
 _TIMEOUT_SECONDS = 30
 
 
@@ -56,25 +56,25 @@ class _Onnx:
 
     def __init__(self, source: str) -> None:
         import onnxruntime  # type: ignore[import-untyped]
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer, Truncation
 
-        self._tokenizer = Tokenizer.from_file(_file(source, "tokenizer.json"))
-        self._tokenizer.no_padding()
-        self._tokenizer.enable_truncation(_LONGEST_INPUT)
-        self._unknown = {self._tokenizer.token_to_id(token) for token in ("[UNK]", "<unk>")}
+        tokenizer = Tokenizer.from_file(_file(source, "tokenizer.json"))
+        tokenizer.padding, tokenizer.truncation = None, Truncation(max_length=_LONGEST_INPUT)
+        self._tokenizer = tokenizer.compile()
+        self._english_only = source == DEFAULT_MODEL
         options = onnxruntime.SessionOptions()
         # Waiting threads would spin, on cores that a local chat model needs.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(_file(source, *_WEIGHTS), options, ["CPUExecutionProvider"])
 
     def embed_query(self, text: str) -> list[float]:
-        """Empty for a language that the model cannot read: all such texts would seem alike."""
+        """Empty for a script that the model cannot read: all such texts would seem alike."""
         import numpy as np
 
-        tokens = self._tokenizer.encode(text).ids
-        if sum(token in self._unknown for token in tokens) > _MOST_UNKNOWN * len(tokens):
+        letters = [character for character in text if character.isalpha()]
+        if self._english_only and sum(not letter.isascii() for letter in letters) > _MOST_FOREIGN * len(letters):
             return []
-        ids = np.array([tokens], np.int64)
+        ids = np.array([self._tokenizer.encode(text).ids], np.int64)
         given = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
         states = self._session.run(None, {each.name: given[each.name] for each in self._session.get_inputs()})[0]
         vector: list[float] = states[0].mean(axis=0).tolist()
