@@ -3,7 +3,8 @@
 import argparse
 import sys
 from collections.abc import Callable, Generator
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
+from typing import TYPE_CHECKING
 
 from turnkeeper.cli.exits import Exit, exit_for
 from turnkeeper.cli.options import command_line
@@ -12,16 +13,29 @@ from turnkeeper.errors import ModelError
 from turnkeeper.events import Event
 from turnkeeper.results import Status, Turn
 
-EXIT_CODES = "Exit codes: 0 answered, 1 error, 2 usage, 3 waiting for a decision or an answer, 4 round limit reached."
+if TYPE_CHECKING:
+    from turnkeeper.agent import Agent
+
+_EXIT_CODES = "Exit codes: 0 answered, 1 error, 2 usage, 3 waiting for a decision or an answer, 4 round limit reached."
 
 
 def add_output_options(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = EXIT_CODES
+    parser.epilog = _EXIT_CODES
     parser.add_argument("--json", action="store_true", help="print the whole turn as JSON")
     parser.add_argument("-q", "--quiet", action="store_true", help="do not say how to continue an answered session")
 
 
+def load_embedded_model(agent: "Agent", args: argparse.Namespace) -> None:
+    """Before anything is drawn in place, which would hide the download's progress bar."""
+    spec = args.model or agent.setup.models[0]
+    if isinstance(spec, str) and spec.partition("/")[0] == "local":
+        tell("Loading the model…")
+        with suppress(ModelError):  # The turn reports it, and keeps the message.
+            agent.setup.model(spec).traits(agent.setup.settings)
+
+
 def take_turn(
+    agent: "Agent",
     args: argparse.Namespace,
     session_id: str,
     whole: Callable[[], Turn],
@@ -33,6 +47,7 @@ def take_turn(
         if sys.stdout.isatty() and not args.json:
             from turnkeeper.cli.screen import Screen
 
+            load_embedded_model(agent, args)
             turn = Screen().follow(streamed())
         else:
             with redirect_stdout(sys.stderr):  # A tool may print.

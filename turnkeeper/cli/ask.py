@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
         session_id = new_session_id(args.user, args.request_id) if chosen is None else chosen
         options: SendOptions = {**turn_options(args), "session_id": session_id, "request_id": args.request_id}
         return take_turn(
-            args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)
+            agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)
         )
 
 

@@ -6,7 +6,8 @@ import sys
 import uuid
 from collections.abc import Callable, Generator
 
-from turnkeeper.agent import Agent
+from turnkeeper.agent import Agent, ResumeOptions
+from turnkeeper.cli.answering import load_embedded_model
 from turnkeeper.cli.deciding import decide
 from turnkeeper.cli.exits import Exit, exit_for
 from turnkeeper.cli.keyboard import Keyboard, Lines, Piped
@@ -58,6 +59,8 @@ class Conversation:
             name = model if isinstance(model, str) else agent.setup.model(model).name
             screen.remark(f"Turnkeeper · {line(name)} · {counted(len(agent.setup.toolbox.tools), 'tool')}", "bold")
             screen.remark("/help lists the commands. Ctrl-D leaves.")
+        if screen.on_terminal:
+            load_embedded_model(agent, self._args)
         self._recap()
         while True:
             try:
@@ -69,7 +72,9 @@ class Conversation:
                     raise
                 screen.remark("Ctrl-D or /quit leaves.")
         if self._stored():
-            screen.remark(f"Continue with: {command_line(self._args, 'chat', '--session', self._session_id)}")
+            screen.remark(
+                f"Continue with: {command_line(self._args, 'chat', '--session', self._session_id)}", exact=True
+            )
         return Exit.OK if self._lines.interactive else Exit.ERROR if self._failed else self._ending
 
     def _step(self) -> None:
@@ -78,6 +83,7 @@ class Conversation:
         text = self._ask_about(pending) if pending else self._lines.message()
         word, _, rest = text.partition(" ")
         if re.fullmatch("/[a-z]+", word):
+            self._pending = pending
             self._command("/quit" if word == "/exit" else word, rest.strip())
         elif text.strip():
             self._follow(self._agent.stream(text, session_id=self._session_id, **turn_options(self._args)))
@@ -94,13 +100,13 @@ class Conversation:
             return ""
         if isinstance(decided, str):
             return decided
-        decided.update(turn_options(self._args))  # type: ignore[typeddict-item]
-        self._follow(self._agent.stream_resume(self._session_id, **decided))
+        options: ResumeOptions = {**turn_options(self._args), **decided}
+        self._follow(self._agent.stream_resume(self._session_id, **options))
         return ""
 
     def _follow(self, events: Generator[Event | Turn, None, None]) -> None:
         screen = self._screen
-        screen.gap()
+        screen.gap(after_input=True)
         try:
             turn = screen.follow(events)
         except KeyboardInterrupt:
@@ -135,9 +141,9 @@ class Conversation:
 
     def _recap(self) -> None:
         session = self._stored(_RECAP_TURNS)
+        self._pending = session.pending if session else []
         if session is None:
             return
-        self._pending = session.pending
         if self._lines.interactive and self._screen.on_terminal:
             self._screen.remark(f"Session {session.id}, {counted(session.turns, 'turn')} so far.")
             self._screen.transcript(session.messages)
@@ -161,7 +167,7 @@ class Conversation:
         return [message.content for session in read for message in session.messages if message.role == "user"]
 
     def _new(self, _: str) -> None:
-        self._session_id, self._ending = str(uuid.uuid4()), Exit.OK
+        self._session_id, self._pending, self._ending = str(uuid.uuid4()), [], Exit.OK
         self._screen.remark("A new session.")
 
     def _list(self, _: str) -> None:
@@ -187,7 +193,9 @@ class Conversation:
             self._screen.remark("There is no turn yet.")
             return
         show_trace(self._screen, self._agent.sessions.trace(self._session_id, user_id=self._user, last=1), brief=True)
-        self._screen.remark(f"In full: {command_line(self._args, 'trace', self._session_id, '--last', '1')}")
+        self._screen.remark(
+            f"In full: {command_line(self._args, 'trace', self._session_id, '--last', '1')}", exact=True
+        )
 
     def _help(self, _: str) -> None:
         self._screen.show(columns([(name, purpose) for name, (purpose, _) in self._commands.items()]))

@@ -1,4 +1,4 @@
-"""A reply as Markdown on a terminal, with nothing in it hidden and nothing active."""
+"""A reply as Markdown on a terminal, with nothing active in it."""
 
 from collections.abc import Iterable
 from typing import ClassVar
@@ -11,6 +11,9 @@ from rich.syntax import Syntax
 from rich.table import Table
 
 from turnkeeper.cli.printing import inert
+
+_DEEPEST = 16
+"""Lists and quotes nested further would leave no room for their text."""
 
 
 class _Heading(Heading):
@@ -47,9 +50,11 @@ class Reply(Markdown):
     def __init__(self, text: str) -> None:
         # A link's address is printed beside its text, so the text cannot pass for another address.
         super().__init__("", hyperlinks=False)
-        # Rich would drop HTML, link definitions and what is nested too deeply, so those stay text.
+        # Rich would drop HTML, link definitions and an image's address, so those stay text.
         parser = MarkdownIt("js-default").disable(["image", "reference"])
         self.parsed = parser.parse(inert(text))
+        if any(token.level > _DEEPEST for token in self.parsed):
+            self.parsed = [Token("code_block", "code", 0, content=inert(text))]
         _tidy(self.parsed)
 
 

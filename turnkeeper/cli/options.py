@@ -75,7 +75,7 @@ def command_line(args: argparse.Namespace, command: str, *words: str) -> str:
     """A command to paste into a shell, with the same user, database and agent, and no password."""
     parts = ["turnkeeper", command, *words]
     for name in ("user", "db", "agent") if command == "trace" else ("user", "model", "db", "agent"):
-        if (value := getattr(args, name)) != _OPTIONS[name][1].get("default"):  # type: ignore[index]
+        if (value := getattr(args, name)) and (name, value) != ("user", DEFAULT_USER):
             parts += [f"--{name}", redact(value, {})]
     return shlex.join(parts)
 

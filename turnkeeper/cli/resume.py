@@ -41,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
             "answer": args.answer if args.answer_json is None else parse_json(args.answer_json, "--answer-json"),
         }
         return take_turn(
+            agent,
             args,
             session_id,
             lambda: agent.resume(session_id, **options),

@@ -39,18 +39,23 @@ class Screen:
         self.console = _Console(file=sys.stdout, markup=False, emoji=False, highlight=False)
         self.on_terminal = sys.stdout.isatty()
         self._aside = self.console if self.on_terminal else _Console(file=sys.stderr)
+        self._spaced = False
 
     def show(self, text: str, style: str = "") -> None:
-        self.console.print(Text(inert(text), style), soft_wrap=True)
+        self._print(self.console, Text(inert(text), style))
 
-    def remark(self, text: str = "", style: str = "dim") -> None:
-        self._aside.print(Text(inert(text), style), soft_wrap=True)
+    def remark(self, text: str, style: str = "dim", *, exact: bool = False) -> None:
+        """`exact` text, such as a command to copy, gets no line breaks of ours."""
+        self._print(self._aside, Text(inert(text), style), wrap=self.on_terminal and not exact)
 
-    def gap(self) -> None:
-        if self.on_terminal:
+    def gap(self, *, after_input: bool = False) -> None:
+        """One empty line, however often it is asked for."""
+        if self.on_terminal and (after_input or not self._spaced):
             self.console.print()
+        self._spaced = self.on_terminal
 
     def reply(self, text: str) -> None:
+        self._spaced = False
         if self.on_terminal:
             self.console.print(Reply(text))
         else:
@@ -70,7 +75,7 @@ class Screen:
                     working.calls = working.calls | {event.call.id: event.call}
                 elif isinstance(event, CallFinished):
                     working.calls = {key: call for key, call in working.calls.items() if key != event.call.id}
-                    self._aside.print(_finished(event.call, self._aside.width), soft_wrap=True)
+                    self._print(self._aside, _finished(event.call, self._aside.width))
                     called = True
                 else:
                     turn = event
@@ -88,13 +93,14 @@ class Screen:
         self.remark(f"{count}{heading}", "bold yellow")
         rows = [f"{line(name)}: {spelled_out(value)}" for name, value in call.args.items()] or ["(no arguments)"]
         for row in call.description.split("\n") if asks else rows:
-            self.remark(f"  {row}", "")
+            self.remark(f"  {row}", "", exact=not asks)
 
     def transcript(self, messages: Sequence[Message], *, whole: bool = False) -> None:
         """`whole` adds turn numbers, and each call's arguments and result in full."""
         for message in messages:
             if message.role == "user":
-                self.console.print()
+                if not self._spaced:
+                    self.console.print()
                 if whole:
                     self.show(f"Turn {message.turn} · {message.at.astimezone():%Y-%m-%d %H:%M}", "dim")
                 self.show(PROMPT + message.content.replace("\n", "\n  "), "bold")
@@ -103,9 +109,13 @@ class Screen:
                 if message.content:
                     self.reply(message.content)
                 for call in message.calls:
-                    self.console.print(_finished(call, None if whole else self.console.width), soft_wrap=True)
+                    self._print(self.console, _finished(call, None if whole else self.console.width))
                 if message.calls:
                     self.gap()
+
+    def _print(self, console: Console, text: Text, wrap: bool = False) -> None:
+        console.print(text, soft_wrap=not wrap)
+        self._spaced = False
 
 
 def _finished(call: Call, width: int | None) -> Text:

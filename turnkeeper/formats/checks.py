@@ -98,10 +98,16 @@ def _key(value: str) -> str:
 
 def _sendable(args: dict[str, Any]) -> dict[str, Any]:
     try:
-        json.dumps(args, allow_nan=False)
+        json.loads(json.dumps(args, allow_nan=False), parse_int=_packable)
     except ValueError:
-        raise ValueError("arguments cannot hold NaN, Infinity or a number of thousands of digits") from None
+        raise ValueError("this cannot hold NaN, Infinity or a whole number beyond 64 bits") from None
     return args
+
+
+def _packable(digits: str) -> None:
+    """Checkpoints are MessagePack."""
+    if not -(2**63) <= int(digits) < 2**64:
+        raise ValueError
 
 
 Moment = Annotated[datetime, PlainValidator(_moment)]

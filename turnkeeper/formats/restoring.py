@@ -8,7 +8,7 @@ from typing import Any, get_args
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Role, ToolCall
 from turnkeeper.formats import shapes
-from turnkeeper.formats.checks import Place, fault, shaped
+from turnkeeper.formats.checks import Arguments, Place, fault, shaped
 from turnkeeper.formats.export import FORMAT, VERSION
 from turnkeeper.results import Pending
 from turnkeeper.storage.copies import SessionCopy
@@ -48,8 +48,10 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
 def _entry(raw: object, place: Place) -> Entry:
     entry = shaped(shapes.EntryShape, raw, place)
     shaped(shapes.DATA_SHAPES.get(entry.kind, shapes.Data), entry.data, (*place, "data"))
-    if entry.kind in MESSAGE_KINDS and entry.key is None:
-        raise fault((*place, "key"), "every message needs a key")
+    if entry.kind in MESSAGE_KINDS:
+        if entry.key is None:
+            raise fault((*place, "key"), "every message needs a key")
+        shaped(dict[str, Arguments], {"data": entry.data}, place)
     return Entry(entry.kind, entry.turn, entry.text, entry.data, entry.key, entry.seq, entry.at.timestamp())
 
 
