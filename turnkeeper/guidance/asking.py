@@ -44,9 +44,18 @@ class Asker:
 
         return self.ask(request, purpose, show=False)
 
-    def reply(self, ending: str, *, show: bool, with_tools: bool = True, stop: tuple[str, ...] = ()) -> RawReply:
+    def reply(
+        self,
+        ending: str,
+        *,
+        show: bool,
+        with_tools: bool = True,
+        max_tokens: int | None = None,
+        stop: tuple[str, ...] = (),
+    ) -> RawReply:
         def request(budget: int) -> Request:
-            return Request(self._messages(budget, (ending,), quoting=False, with_tools=with_tools), stop=stop)
+            messages = self._messages(budget, (ending,), quoting=False, with_tools=with_tools)
+            return Request(messages, max_tokens=max_tokens, stop=stop)
 
         return self.ask(request, "reply", show=show)
 

@@ -69,6 +69,15 @@ def dates_named(message: str, today: date) -> str:
     return "".join(f"\n({named[0]} is {today + timedelta(ahead)})" for named, ahead in found if named)
 
 
+def week_named(message: str) -> str:
+    found = re.search(r"(this|next|the) week\b|[本这下]周(?![一二三四五六日天末])", message, re.IGNORECASE)
+    if not found:
+        return ""
+    if wording.CHINESE.search(found[0]):
+        return f"\n({found[0]}：周一、周二、周三、周四、周五)"
+    return f"\n({found[0]}: {', '.join(_WEEKDAYS[:5])})"
+
+
 def result_heading(call: ToolCall) -> str:
     values = ", ".join(value if isinstance(value, str) else _json(value) for value in call.args.values())
     return f"\n{call.name}({values if len(values) <= _ARGUMENT_CHARS else '...'}) returned: "
@@ -79,12 +88,18 @@ def proposing(message: str, again: bool) -> tuple[str, ...]:
     return (f'{opening} for this message: "', message, '"')
 
 
-def filling(request: str, tool: ToolSpec) -> tuple[str, ...]:
-    return (f'Output the arguments of {tool.name} as JSON for this message: "', request, '"')
+def filling(request: str, tool: ToolSpec, with_results: bool) -> tuple[str, ...]:
+    opening = "\n\nUsing these facts, output" if with_results else "Output"
+    return (f'{opening} the arguments of {tool.name} as JSON for this message: "', request, '"', week_named(request))
+
+
+def revising(message: str, row: dict[str, str]) -> tuple[str, ...]:
+    return (f'Row: {_json(row)}\nChange: "', message, '"\nOutput the row after the change, as JSON.')
 
 
 def checking(request: str, tool: ToolSpec, strict: bool) -> tuple[str, ...]:
     purpose = " ".join(tool.description.split()).split(". ")[0].rstrip(".") or wording.name_words(tool.name)
+    purpose = purpose if wording.starts_with_verb(purpose) else f"get {purpose[0].lower()}{purpose[1:]}"
     question = "Does this message ask you to" if strict else "Would it help to"
     return ('Message: "', request, f'"\n{question} {purpose[0].lower()}{purpose[1:]}? Answer Yes or No.')
 
@@ -96,7 +111,7 @@ def translating(request: str) -> tuple[str, ...]:
 def answering(message: str, with_results: bool) -> str:
     """The end of a turn's message. It stays the same once the turn is history, and so stays cached."""
     if wording.CHINESE.search(message):
-        return "\n\n请根据以上结果，用中文简短回答。" if with_results else ""
+        return "\n\n请根据以上结果，用中文简短回答。" if with_results else "\n\n请用中文回答我。"
     return "\n\nAnswer me in plain words, using the result." if with_results else ""
 
 
@@ -105,7 +120,13 @@ def insisting(message: str, with_results: bool) -> str:
         return "\n\n请用中文告诉我以上结果，包括其中的数字。" if with_results else "\n\n请用中文回答。"
     if with_results:
         return "\n\nThis has been done. Tell me in a sentence what it returned, with the exact values."
-    return "\n\nAnswer in plain words."
+    return "\n\nAnswer in plain words, from what you know and what was said above."
+
+
+def introducing(message: str) -> str:
+    if wording.CHINESE.search(message):
+        return "\n\n请用一句简短的中文介绍这个表格。"
+    return "\n\nIntroduce this table in one short sentence."
 
 
 def asking_for(message: str, names: Sequence[str]) -> str:

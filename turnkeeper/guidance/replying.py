@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from turnkeeper.calls import read_reply
 from turnkeeper.exchange import RawReply
@@ -13,11 +12,9 @@ from turnkeeper.guidance.asking import Asker
 from turnkeeper.guidance.conversation import Step
 
 _TABLE = re.compile(r"\|.*\|\n\|[-:| ]+\|(\n\|.*\|)*\n?")
-_EXCUSE = re.compile(
-    r"\b(provided|available|given) (tools?|functions?)\b|\btool calls?\b|\bas an? (text-based )?(AI|language model)"
-    r"|\b(don.t|do not) have (the ability|access|real-time|personal)|\) returned:",
-    re.IGNORECASE,
-)
+_TOOL_TALK = re.compile(r"\b(provided|available|given) (tools?|functions?)\b|\btool calls?\b|\) returned:", re.I)
+_EXCUSE = re.compile(r"\b(don.t|do not) have (the ability|the capabilit|access|real-time|personal (data|info))", re.I)
+_LEAD_IN_TOKENS = 40
 _ACKNOWLEDGEMENT = wording.stems("ok done true success successful successfully none null")
 
 
@@ -26,10 +23,25 @@ def is_answer(asker: Asker, reply: RawReply) -> bool:
     reading = read_reply(reply, asker.tools)
     if reading.calls or reading.feedback or not wording.words(reading.text):
         return False
+    return not (_speaks_of_tools(asker, reading.text) or is_excuse(reply) or _is_stale(asker, reading.text))
+
+
+def _is_stale(asker: Asker, text: str) -> bool:
+    """Whether it answers a question by copying one that was put to the user before."""
+    conversation = asker.conversation
+    copied = any(turn.reply == text and turn.message != conversation.message for turn in conversation.earlier)
+    return copied and text.endswith("?") and bool(wording.LOOKING_BACK.search(conversation.message))
+
+
+def is_excuse(reply: RawReply) -> bool:
+    return bool(_EXCUSE.search(reply.text))
+
+
+def _speaks_of_tools(asker: Asker, text: str) -> bool:
+    if re.search(r"tool|function|what can you|工具", asker.conversation.message, re.IGNORECASE):
+        return False
     names = [*prompts.WAYS_OUT, *(tool.name for tool in asker.tools if "_" in tool.name)]
-    message = asker.conversation.message
-    asked_about_tools = re.search(r"tool|function|工具", message, re.IGNORECASE)
-    return bool(asked_about_tools) or not (_EXCUSE.search(reading.text) or any(n in reading.text for n in names))
+    return bool(_TOOL_TALK.search(text)) or any(name in text for name in names)
 
 
 def write_reply(asker: Asker, missing: Sequence[str], show: bool) -> RawReply:
@@ -39,13 +51,15 @@ def write_reply(asker: Asker, missing: Sequence[str], show: bool) -> RawReply:
     if steps and steps[-1].status == "ok" and _TABLE.fullmatch(steps[-1].result):
         return _present_table(asker, steps[-1].result, show)
     first = asker.reply(prompts.answering(message, bool(steps)), show=show)
-    if first.calls:
+    if read_reply(first, asker.tools).calls:
         return first
     usable = is_answer(asker, first)
     if usable and not _ignores_results(asker, first.text):
         return first
     asker.note("The reply left out a result." if usable else "The reply was no answer.")
-    second = asker.reply(prompts.insisting(message, bool(steps)), show=show, with_tools=bool(steps))
+    # Leaving the tools out costs the cached prompt, so it is kept for when they are the trouble.
+    with_tools = bool(wording.words(first.text)) and not _speaks_of_tools(asker, first.text)
+    second = asker.reply(prompts.insisting(message, bool(steps)), show=show, with_tools=with_tools)
     better = is_answer(asker, second) and not _ignores_results(asker, second.text)
     return first if usable and not better else second
 
@@ -61,14 +75,15 @@ def _ask_user(asker: Asker, missing: Sequence[str], show: bool) -> RawReply:
 
 def _present_table(asker: Asker, table: str, show: bool) -> RawReply:
     """The model writes only the lead-in: copying a table is slow, and it changes cells."""
-    reply = asker.reply(prompts.answering(asker.conversation.message, True), show=show, stop=("|", "\n"))
-    lead_in = read_reply(reply, asker.tools).text if is_answer(asker, reply) else ""
-    return replace(reply, text=f"{lead_in}\n\n{table}".strip(), calls=(), finish_reason="stop", parse_error="")
+    ending = prompts.introducing(asker.conversation.message)
+    reply = asker.reply(ending, show=show, max_tokens=_LEAD_IN_TOKENS, stop=("|",))
+    usable = reply.finish_reason != "length" and is_answer(asker, reply)
+    return RawReply(f"{read_reply(reply, asker.tools).text}\n\n{table}" if usable else table)
 
 
 def _ignores_results(asker: Asker, text: str) -> bool:
     known = wording.stems(asker.conversation.message) | wording.FILLER | _ACKNOWLEDGEMENT
-    acting = {tool.name for tool in asker.tools if wording.acts(tool) or wording.records(tool)}
+    acting = {tool.name for tool in asker.tools if wording.changes(tool)}
     said = wording.stems(re.sub(r"(?<=\d),(?=\d{3})", "", text))
     looked_up = [s for s in asker.conversation.steps if s.status == "ok" and s.call.name not in acting]
     return any((news := _news(step) - known) and not news & said for step in looked_up)

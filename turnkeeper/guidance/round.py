@@ -1,13 +1,14 @@
 """One guided round: the model proposes calls, doubts are settled, and what is left runs or a reply is written."""
 
 import difflib
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
-from turnkeeper.calls import ReadCall, read_object, read_reply
+from turnkeeper.calls import read_object, read_reply
 from turnkeeper.exchange import RawCall, RawReply, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
-from turnkeeper.guidance.replying import is_answer, write_reply
+from turnkeeper.guidance.replying import is_answer, is_excuse, write_reply
+from turnkeeper.guidance.revising import revised_call
 from turnkeeper.guidance.vetting import Verdict, Vetting
 from turnkeeper.text import to_json
 
@@ -17,12 +18,20 @@ _MOST_REFILLS = 2
 
 def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
     """Calls for `validate` to check, or the answer. `feedback` is about the last round's slip."""
+    if call := _source_to_read(asker, composing=False) or revised_call(asker):
+        return _as_reply([call])
     vetting, verdict = Vetting(asker), Verdict()
-    if asker.tools and (feedback or _may_need_calls(asker)):
+    if not feedback and (tool := _tool_gathered_for(asker)):
+        verdict = vetting.judge(list(filter(None, [_fill(asker, tool)])))
+    elif asker.tools and (feedback or _may_need_calls(asker)):
         proposal = _propose(asker, feedback)
         if _is_plain_answer(asker, proposal):
             return proposal
-        verdict = _judge(asker, vetting, proposal)
+        declined = _tool_declined(asker) if is_excuse(proposal) else None
+        if declined and not read_reply(proposal, asker.tools).calls:
+            verdict = vetting.judge(list(filter(None, [_fill(asker, declined)])))
+        else:
+            verdict = _judge(asker, vetting, proposal)
     if not verdict.calls:
         reply = write_reply(asker, verdict.missing, show)
         if not read_reply(reply, asker.tools).calls:
@@ -33,8 +42,43 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
         last = asker.reply(ending, show=show, with_tools=False)
         # No call that was not vetted may reach `validate`.
         return RawReply() if read_reply(last, asker.tools).calls else last
-    calls = _reading_first(asker, verdict)
+    source = _source_to_read(asker, composing=True) if verdict.composed else None
+    return _as_reply([source] if source else verdict.calls)
+
+
+def _as_reply(calls: list[ToolCall]) -> RawReply:
     return RawReply(calls=tuple(RawCall(call.name, to_json(call.args), call.id) for call in calls))
+
+
+def _source_to_read(asker: Asker, composing: bool) -> ToolCall | None:
+    """Follow a description that says to read something first. A small model makes the content up instead."""
+    conversation, message = asker.conversation, asker.conversation.message
+    if conversation.steps or wording.is_remark(message):
+        return None
+    read = {step.call.name for turn in conversation.earlier for step in turn.steps}
+    for tool in asker.tools:
+        # A message in another script shares no word with the description.
+        due = wording.suits(message, tool) or (composing and wording.NOT_LATIN.search(message))
+        if due and wording.comes_first(tool) and tool.name not in read and not wording.forbids(message, tool):
+            asker.note(f"Reading {tool.name} first, as its description says.")
+            return ToolCall("", tool.name, {})
+    return None
+
+
+def _tool_gathered_for(asker: Asker) -> ToolSpec | None:
+    """After only such reading, the one harmless tool whose description suits the message."""
+    conversation = asker.conversation
+    sources = {tool.name for tool in asker.tools if wording.comes_first(tool)}
+    if not conversation.steps or any(step.call.name not in sources for step in conversation.steps):
+        return None
+    others = [tool for tool in asker.tools if tool.name not in sources and not wording.changes(tool)]
+    suited = [tool for tool in others if wording.suits(conversation.message, tool)]
+    return suited[0] if len(suited) == 1 and not wording.is_inquiry(conversation.message) else None
+
+
+def _tool_declined(asker: Asker) -> ToolSpec | None:
+    named = [tool for tool in asker.tools if wording.names(asker.conversation.message, tool)]
+    return named[0] if len(named) == 1 else None
 
 
 def _may_need_calls(asker: Asker) -> bool:
@@ -86,37 +130,26 @@ def _judge(asker: Asker, vetting: Vetting, proposal: RawReply) -> Verdict:
             if difflib.get_close_matches(call.name, tools, 1, 0.7):
                 faulty.append(ToolCall(call.id, call.name, call.args))
             continue
-        if call.fault and refills < _MOST_REFILLS and not vetting.unasked(tools[call.name]):
-            refills += 1
-            call = _refill(asker, call, tools[call.name])
         if not call.fault:
             sound.append(ToolCall(call.id, call.name, call.args))
+        elif refills < _MOST_REFILLS and not vetting.unasked(tools[call.name]):
+            refills += 1
+            sound += filter(None, [_fill(asker, tools[call.name])])
     verdict = vetting.judge(sound)
     verdict.calls += faulty  # `validate` refuses these, and tells the model the right name.
     return verdict
 
 
-def _refill(asker: Asker, call: ReadCall, tool: ToolSpec) -> ReadCall:
-    """Have the arguments written again, this time held to the tool's schema."""
-    question = prompts.filling(asker.conversation.request_for(tool), tool)
-    reply = asker.about("arguments", question, schema=tool.parameters)
-    again = [made for made in read_reply(reply, [tool]).calls if made.name == tool.name]
-    args, _, fault = (again[0].args, (), again[0].fault) if again else read_object(reply, tool)
-    if fault:
-        asker.note(f"Dropped {call.name}: {fault}")
-    return replace(call, args=args, fault=fault)
-
-
-def _reading_first(asker: Asker, verdict: Verdict) -> list[ToolCall]:
-    """Before the model makes content up, let it read a source on the same subject that needs no arguments."""
+def _fill(asker: Asker, tool: ToolSpec) -> ToolCall | None:
+    """Have only the arguments written, held to the tool's schema."""
     conversation = asker.conversation
-    if not verdict.composed or conversation.steps:
-        return verdict.calls
-    read = {step.call.name for turn in conversation.earlier for step in turn.steps}
-    topics = wording.stems(conversation.message) - wording.FILLER
-    for tool in asker.tools:
-        source = wording.reads(tool) and not tool.parameters.get("properties") and tool.name not in read
-        if source and topics & wording.stems(tool.description) - wording.subject(tool):
-            asker.note(f"Reading {tool.name} first, since the proposed call makes content up.")
-            return [ToolCall(verdict.calls[0].id, tool.name, {})]
-    return verdict.calls
+    if not tool.parameters.get("properties"):
+        return ToolCall("", tool.name, {})
+    question = prompts.filling(conversation.request_for(tool), tool, bool(conversation.steps))
+    reply = asker.about("arguments", question, schema=tool.parameters)
+    whole = [made for made in read_reply(reply, [tool]).calls if made.name == tool.name]
+    args, _, fault = (whole[0].args, (), whole[0].fault) if whole else read_object(reply, tool)
+    if fault:
+        asker.note(f"Dropped {tool.name}: {fault}")
+        return None
+    return ToolCall("", tool.name, args)

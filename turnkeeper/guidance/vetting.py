@@ -28,7 +28,7 @@ class Vetting:
     def __init__(self, asker: Asker) -> None:
         self._asker = asker
         self._conversation = asker.conversation
-        self._fits: dict[str, bool] = {}
+        self._confirmed: dict[str, bool] = {}
         self._english: str | None = None
 
     def judge(self, proposed: list[ToolCall]) -> Verdict:
@@ -81,7 +81,7 @@ class Vetting:
         missing = [name for name in invented if name in tool.parameters.get("required", ())]
         if missing and wording.is_remark(self._conversation.message) and not self._is_answer(tool):
             return "the user asked for nothing"
-        if not self.fits(tool, doubtful=bool(missing)):
+        if not self._fits(call, tool, doubtful=bool(missing)):
             return "it does not fit the message"
         if missing:
             verdict.missing += [name for name in (_label(m) for m in missing) if name not in verdict.missing]
@@ -93,21 +93,34 @@ class Vetting:
         verdict.composed |= Origin.COMPOSED in origins.values()
         return ""
 
-    def fits(self, tool: ToolSpec, doubtful: bool = False) -> bool:
+    def _fits(self, call: ToolCall, tool: ToolSpec, doubtful: bool) -> bool:
         conversation, message = self._conversation, self._conversation.message
-        remark = wording.is_remark(message)
-        just_used = any(step.call.name == tool.name for step in conversation.previous.steps)
         if self._is_answer(tool) and not (doubtful and wording.is_inquiry(message)):
             return True
-        if not remark and (wording.mentions(message, tool) or (just_used and wording.FOLLOW_UP.search(message))):
+        named, foreign = wording.mentions(message, tool), bool(wording.NOT_LATIN.search(message))
+        shared = wording.stems(" ".join(map(str, call.args.values()))) & wording.stems(message) - wording.FILLER
+        if wording.is_remark(message):
+            if wording.records(tool):
+                return self._confirms(tool, strict=False)
+            return (named or (foreign and any(map(str.isdigit, shared)))) and self._confirms(tool, strict=True)
+        just_used = any(step.call.name == tool.name for step in conversation.previous.steps)
+        if wording.names(message, tool) or (just_used and wording.FOLLOW_UP.search(message)):
             return True
-        if tool.name not in self._fits:
-            if len(self._fits) == _MOST_QUESTIONS:
-                return not wording.acts(tool)
-            strict = (remark and not wording.records(tool)) or wording.acts(tool) or doubtful
-            reply = self._asker.about("check", prompts.checking(message, tool, strict), max_tokens=2)
-            self._fits[tool.name] = [word.lower() for word in wording.words(reply.text)[:1]] != ["no"]
-        return self._fits[tool.name]
+        if doubtful and wording.PERSONAL_ERRAND.search(message):
+            return True  # Nothing runs: the user is asked for the value.
+        if wording.acts(tool):
+            anchored = named or shared or foreign or not call.args or wording.POINTING.search(message)
+            return bool(anchored) and self._confirms(tool, strict=True)
+        return wording.suits(message, tool) or self._confirms(tool, strict=not foreign and not wording.records(tool))
+
+    def _confirms(self, tool: ToolSpec, strict: bool) -> bool:
+        if tool.name not in self._confirmed:
+            if len(self._confirmed) == _MOST_QUESTIONS:
+                return False
+            question = prompts.checking(self._conversation.message, tool, strict)
+            answer = wording.words(self._asker.about("check", question, max_tokens=2).text.lower())
+            self._confirmed[tool.name] = answer[:1] not in (["no"], ["不"], ["否"])
+        return self._confirmed[tool.name]
 
     def _translates_to(self, value: str, tool: ToolSpec) -> bool:
         """True also where the model gives no translation: a doubt is no veto."""

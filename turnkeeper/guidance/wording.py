@@ -8,6 +8,8 @@ from turnkeeper.exchange import ToolSpec
 _WORD = re.compile(r"[一-鿿]|[^\W\d_一-鿿]+|\d+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_SUFFIX = re.compile(r"(?<=\w{3})(ation|ing|er|or|ed|e)?s?$")
+_DOUBLED = re.compile(r"(\w)\1$")
 _CUE_CHARS = 2000
 
 
@@ -16,7 +18,7 @@ def _cue(pattern: str) -> re.Pattern[str]:
 
 
 def _stem(word: str) -> str:
-    return re.sub(r"(?<=\w{3})(ation|ing|er|or|ed|e)?s?$", "", word)[:7]
+    return _DOUBLED.sub(r"\1", _SUFFIX.sub("", word))[:7]
 
 
 def words(text: str) -> list[str]:
@@ -37,10 +39,11 @@ FILLER = stems(
 )
 _ACTING = stems(
     "add approve archive book buy call cancel charge clear close create delete deploy draft edit email forget "
-    "invite issue lock make mark message move notify order pay place post publish purchase refund register "
+    "invite issue lock mark message move notify order pay place post publish purchase refund register "
     "remind remove rename reserve reset restart schedule send set start stop submit subscribe switch text "
     "transfer turn unlock update upload write"
 )
+_READING = stems("get read list show fetch look check find search return retrieve calculate")
 _RECORDING = stems("remember record log save note store memorize")
 
 CHINESE = _cue(r"[一-鿿]")
@@ -59,6 +62,13 @@ AFRESH = _cue(
 )
 LOOKING_BACK = _cue(r"\b(was|were|did|earlier|before|again|said|told)\b|刚才|之前|来着")
 FOLLOW_UP = _cue(r"^\W*((ok|okay|thanks|great)\W+)?(and|also|now|same|(what|how) about)\b|^那|呢\W*$")
+REPLACING = _cue(
+    r"\b(replace|swap|change|instead|switch|rename|update|correct|should be|make (it|that)|set)\b"
+    r"|\b(drop|remove|cancel|delete|take out)\b.{0,80}\b(put|add|do|have)\b|[换改][成为]|替换"
+)
+REPLACED = _cue(r"\b(?:replace|swap|switch) (.{1,60}?) (?:with|for|by|to)\b")
+PERSONAL_ERRAND = _cue(r"我的|帮我|给我|替我")
+POINTING = _cue(r"\b(it|that|them|this one|those|same)\b")
 DECLINING = _cue(r"\W*(no|nope|not now|never ?mind|forget it|thanks|thank you)\b|不|算了|谢")
 ASKS_BACK = _cue(r"[?？]|please (provide|tell|give|share|specify)|let me know|请(提供|告诉|问|输入)")
 _STATEMENT = _cue(
@@ -124,15 +134,40 @@ def name_words(name: str) -> str:
 
 
 def subject(tool: ToolSpec) -> set[str]:
-    return stems(name_words(tool.name)) - FILLER
+    named = stems(name_words(tool.name)) - FILLER
+    return named - stems("calculate calc compute solve search info") or named
 
 
 def mentions(text: str, tool: ToolSpec) -> bool:
     return bool(subject(tool) & stems(text))
 
 
+def names(text: str, tool: ToolSpec) -> bool:
+    """Whether the text has at least half of the words of the tool's name."""
+    return mentions(text, tool) and 2 * len(subject(tool) & stems(text)) >= len(subject(tool))
+
+
+def starts_with_verb(description: str) -> bool:
+    """False for a phrase such as "Current weather for a city"."""
+    return not re.match(r"(?i)(the|an?|current|latest|today.s|\w+ (of|for|in))\b|[^a-z]", description)
+
+
+def suits(text: str, tool: ToolSpec) -> bool:
+    """Whether the text has a word from the part of the description that says when to use the tool."""
+    occasions = stems(" ".join(_SENTENCE_END.split(tool.description)[1:])) - FILLER - _ACTING
+    return bool(occasions & stems(text) - stems("ask reply answer something anything change before"))
+
+
+def comes_first(tool: ToolSpec) -> bool:
+    """Whether it is a source that needs no arguments, and is described as one to read before other work."""
+    early = re.search(r"\b(before|first)\b", tool.description, re.IGNORECASE)
+    return bool(early) and reads(tool) and not tool.parameters.get("required")
+
+
 def _verbs(tool: ToolSpec) -> set[str]:
-    return stems(" ".join(words(tool.description)[:1] or name_words(tool.name).split()[:1]))
+    """The first word of the description, and of a name such as `make_payment` that has no verb there."""
+    described = stems(" ".join(words(tool.description)[:1]))
+    return described if described & _READING else described | stems(" ".join(name_words(tool.name).split()[:1]))
 
 
 def acts(tool: ToolSpec) -> bool:
@@ -145,5 +180,9 @@ def records(tool: ToolSpec) -> bool:
     return bool(_verbs(tool) & _RECORDING)
 
 
+def changes(tool: ToolSpec) -> bool:
+    return acts(tool) or records(tool)
+
+
 def reads(tool: ToolSpec) -> bool:
-    return bool(_verbs(tool) & stems("get read list show fetch look"))
+    return bool(_verbs(tool) & _READING)
