@@ -17,7 +17,6 @@ def forget(fact: str, ctx: ToolContext) -> str:
     matches = _matches(fact, saved)
     if len(matches) == 1:
         profiles.remove(matches[0], user_id=ctx.user_id)
-        profiles._db.scrub()
         # Repeating the fact would store it again, as this call's result.
         return "That fact is deleted from the profile."
     if not saved:

@@ -104,11 +104,12 @@ def test_a_file_saved_on_windows_reads_the_same(read, folder, encoding):
     ("name", "content", "cause"),
     [
         ("old.txt", "预算".encode("gbk"), "is not UTF-8"),
+        ("wide.txt", "Text".encode("utf-16-le"), "holds NUL characters"),
         ("broken.pdf", b"%PDF-1.4 nothing", "cannot be read"),
         ("scan.pdf", pdf(""), "holds no text"),
         ("locked.pdf", pdf("Text", password="x"), "needs a password"),
     ],
-    ids=["encoding", "damaged", "scan", "locked"],
+    ids=["encoding", "nul", "damaged", "scan", "locked"],
 )
 def test_an_unreadable_file_is_named_and_the_rest_work(search, read, folder, name, content, cause):
     (folder / name).write_bytes(content)

@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from bs4 import BeautifulSoup, NavigableString, Tag
+from bs4 import BeautifulSoup
 from bs4.dammit import EncodingDetector
+from bs4.element import NavigableString, Tag
 from pypdf import PdfReader
 from pypdf.errors import FileNotDecryptedError
 
@@ -34,9 +35,9 @@ def _decoded(data: bytes, declared: str | None = None) -> str:
     try:
         text = data.decode(marked or declared or "utf-8")
     except (UnicodeDecodeError, LookupError):
-        text = None
-    if text is None or "\0" in text:
-        raise Unreadable("is not UTF-8 text. Save it as UTF-8.")
+        raise Unreadable("is not UTF-8 text. Save it as UTF-8.") from None
+    if "\0" in text:
+        raise Unreadable("holds NUL characters, as binary files and UTF-16 do. Save it as plain UTF-8 text.")
     return re.sub(r"\r\n?", "\n", text)
 
 
