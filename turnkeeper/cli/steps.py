@@ -59,7 +59,7 @@ def _facts(step: Step) -> str:
         facts.append(counted(len(repairs), "repair"))
     if step.kind in ("model", "tool"):
         facts.append(f"{step.seconds:.2f}s")
-    return " · ".join(filter(None, facts))
+    return " · ".join(fact for fact in facts if fact)
 
 
 def _parts(step: Step, offered: object) -> Iterator[_Part]:

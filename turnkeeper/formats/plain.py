@@ -93,7 +93,7 @@ class _History:
         if not self.turn and (summary or self.system):
             self._open_turn(OPENING)
         system = "\n\n".join(_SYSTEM_HEADING + text for text in self.system if text)
-        if known := "\n\n".join(filter(None, (len(system) <= _SYSTEM_CHARS and system, summary))):
+        if known := "\n\n".join(filter(None, (system if len(system) <= _SYSTEM_CHARS else "", summary))):
             self._add("summary", known, {"through": 0})
 
     def _open_turn(self, text: str, moment: datetime | None = None, name: str | None = None) -> None:

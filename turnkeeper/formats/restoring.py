@@ -39,8 +39,8 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
             raise fault(("pending", index), "the journal has no open call with this id, name and arguments")
     pending = [Pending(**vars(call)) for call in export.pending]
     ledger = {
-        call_id: Progress(**vars(row) | {"outcome": row.outcome and Outcome(**data["ledger"][call_id]["outcome"])})
-        for call_id, row in export.ledger.items()
+        call_id: Progress(**row | {"outcome": row["outcome"] and Outcome(**row["outcome"])})
+        for call_id, row in data["ledger"].items()
     }
     return SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger), export.id
 
