@@ -12,6 +12,7 @@ from turnkeeper.results import Session, SessionInfo, TurnTrace
 from turnkeeper.settings import DEFAULT_USER
 from turnkeeper.storage.copies import SessionCopy, read_copy, write_copy
 from turnkeeper.storage.entries import by_turn
+from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.store import Store
 from turnkeeper.views import messages_of, session_info, steps_of, usage_of
 
@@ -115,10 +116,11 @@ class Sessions:
         self._store.catalog.scrub()
 
     def forget_user(self, user_id: str) -> int:
-        """Delete all of a user's sessions and their profile. Returns the number of sessions."""
+        """Delete all of a user's sessions, their profile and their API keys. Returns the number of sessions."""
         rows = self._store.catalog.all_of(user_id)
         for start in range(0, len(rows), _BATCH):
             self._store.catalog.remove(rows[start : start + _BATCH])
+        Keys(self._store.db, self._store.now).revoke_all(user_id)
         self._store.profiles.set([], user_id=user_id)
         self._store.catalog.scrub()
         return len(rows)
@@ -128,8 +130,8 @@ class Sessions:
 
         Sessions that wait for the user are spared.
         """
-        if not days >= 0:
-            raise InvalidInput(f"days is {days}. Give a number from 0.")
+        if isinstance(days, bool) or not isinstance(days, int | float) or not days >= 0:
+            raise InvalidInput(f"days is {days!r}. Give a number from 0.")
         catalog, since = self._store.catalog, self._store.now() - days * _DAY
         if dry_run:
             return [row.id for row in catalog.idle(since, user_id)]

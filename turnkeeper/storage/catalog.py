@@ -55,9 +55,12 @@ class Catalog:
 
     def open(self, session_id: str, user_id: str) -> SessionRow:
         """The user's session, created if the id is free."""
-        if self.find(session_id) is None:
+        checked_id(user_id, "user_id")
+        while (row := self.find(session_id)) is None:  # Another writer may remove it between the two steps.
             self.create(session_id, user_id)
-        return self.owned(session_id, user_id)
+        if row.user_id != user_id:
+            raise SessionNotFound(session_id)
+        return row
 
     def create(self, session_id: str, user_id: str) -> bool:
         """False if the id is taken."""
@@ -90,11 +93,14 @@ class Catalog:
 
     def remove(self, rows: Sequence[SessionRow]) -> None:
         """Delete up to a few hundred sessions with all that they hold. Call `scrub` when done."""
-        numbers, ids = [row.n for row in rows], [row.id for row in rows]
+        numbers = [row.n for row in rows]
 
         def delete() -> None:
             # The row goes first: that waits for a writer in mid-transaction, and fences off later ones.
-            self._db.query(f"DELETE FROM sessions WHERE n IN ({marks(numbers)})", numbers)
+            gone = self._db.query(f"DELETE FROM sessions WHERE n IN ({marks(numbers)}) RETURNING id", numbers)
+            ids = [session_id for (session_id,) in gone]
+            if not ids:  # By now the ids may name new sessions.
+                return
             for table in ("journal", "ledger"):
                 self._db.query(f"DELETE FROM {table} WHERE session IN ({marks(numbers)})", numbers)
             SearchIndex(self._db).remove(numbers)

@@ -46,10 +46,16 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
-        if RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
-            self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
+        if RUNTIME_KEY in configurable and LEASE_KEY not in configurable:
+            # A run starts here. If its writes opened the session instead, they would bring back a deleted one.
+            self.store.catalog.open(str(configurable["thread_id"]), user_of(configurable))
+            if configurable.get("checkpoint_id"):
+                self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
         stock = super().get_tuple
-        return self.reading(lambda: stock(config))
+        try:
+            return self.reading(lambda: stock(config))
+        except ValueError as error:
+            raise self.store.db.corrupt(f"a checkpoint of session {configurable['thread_id']!r}") from error
 
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
         stock = super().list
@@ -147,9 +153,10 @@ class Checkpointer(BaseCheckpointSaver[str]):
         configurable = config["configurable"]
         thread_id, token = str(configurable["thread_id"]), configurable.get(LEASE_KEY)
         if token is None:
-            if RUNTIME_KEY in configurable:
-                self.store.catalog.open(thread_id, user_of(configurable))
-            elif self.store.catalog.find(thread_id) is None:
+            row = self.store.catalog.find(thread_id)
+            if RUNTIME_KEY in configurable and (row is None or row.user_id != user_of(configurable)):
+                raise lost_race(thread_id)
+            if row is None:
                 return False
         fence(self.store.db, thread_id, token)
         return True

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeVar
 
+from turnkeeper.errors import StorageError
+
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
@@ -32,7 +34,8 @@ class Database(ABC):
     def atomic(self, work: Callable[[], T], *, synced: bool = False) -> T:
         """Run `work` in a transaction, or as part of this thread's open one.
 
-        `work` may be run again after a lost connection. `synced` waits until the commit is on disk.
+        `work` may be run again after a lost connection, but commits once.
+        `synced` waits until the commit is on disk.
         """
 
     @abstractmethod
@@ -48,6 +51,11 @@ class Database(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def corrupt(self, what: str) -> StorageError:
+        return StorageError(
+            f"The database {self.label} is corrupt: {what} cannot be read. Restore a backup, or delete the session."
+        )
 
 
 def marks(values: Sequence[object]) -> str:

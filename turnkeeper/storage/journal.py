@@ -127,7 +127,10 @@ class Journal:
 
     def _select(self, where: str, values: Sequence[Any], session: int | None = None) -> list[Entry]:
         rows = self.db.query(f"{_SELECT} AND {where}", [session or self.session.n, *values])
-        return [Entry(kind, turn, text, json.loads(data), *rest) for kind, turn, text, data, *rest in rows]
+        try:
+            return [Entry(kind, turn, text, json.loads(data), *rest) for kind, turn, text, data, *rest in rows]
+        except (ValueError, TypeError) as error:
+            raise self.db.corrupt(f"a journal entry of session {self.session.id!r}") from error
 
 
 def _session_changes(entry: Entry, any_turn: bool) -> tuple[str, list[Any]]:

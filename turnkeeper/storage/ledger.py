@@ -7,7 +7,9 @@ import json
 from dataclasses import asdict, dataclass
 
 from turnkeeper.results import CallStatus
+from turnkeeper.storage.entries import result_key
 from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.leases import lost_race
 from turnkeeper.text import storable, to_json
 
 
@@ -35,6 +37,7 @@ class Ledger:
     """All but `read`, `finish` and `pause` belong inside `journal.write`."""
 
     def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._db = journal.db
         self._session = journal.session.n
 
@@ -46,7 +49,10 @@ class Ledger:
         }
 
     def start(self, call_id: str, attempt: int) -> None:
-        self._upsert(call_id, "attempts", attempt, "excluded.attempts, paused = 0")
+        """Runs without a lease may race to one call. Only the first gets to make each attempt."""
+        update = "excluded.attempts, paused = 0 WHERE ledger.attempts < excluded.attempts"
+        if not self._upsert(call_id, "attempts", attempt, update):
+            raise lost_race(self._journal.session.id)
 
     def ask(self, call_id: str) -> None:
         self._upsert(call_id, "asked", 1, "1")
@@ -81,12 +87,15 @@ class Ledger:
             [self._session, call_id, *counts, outcome],
         )
 
-    def _upsert(self, call_id: str, column: str, value: object, update: str) -> None:
-        self._db.query(
+    def _upsert(self, call_id: str, column: str, value: object, update: str) -> bool:
+        if self._journal.find(result_key(call_id)):  # A replayed step must not reopen a call that has its result.
+            return False
+        rows = self._db.query(
             f"INSERT INTO ledger (session, call_id, {column}) VALUES (?, ?, ?) "
-            f"ON CONFLICT (session, call_id) DO UPDATE SET {column} = {update}",
+            f"ON CONFLICT (session, call_id) DO UPDATE SET {column} = {update} RETURNING 1",
             [self._session, call_id, value],
         )
+        return bool(rows)
 
 
 def _decoded(outcome: str | None) -> Outcome | None:

@@ -1,5 +1,6 @@
 """A PostgreSQL server as the database. Everything lives in the schema `turnkeeper`."""
 
+import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -23,6 +24,10 @@ _SESSION_SETUP = (
 )
 # Trying again helps after these: shutdown, start-up, a dropped transaction, a deadlock, too many clients.
 _PASSING_STATES = ("08", "57P", "25P03", "40", "53300")
+# Gives no row if this transaction has committed before, and waits if that commit is still under way.
+_SIGN_RECEIPT = """INSERT INTO receipts (writer, stamp) VALUES (?, ?)
+    ON CONFLICT (writer) DO UPDATE SET stamp = excluded.stamp, at = now()
+    WHERE receipts.stamp <> excluded.stamp RETURNING 1"""
 
 
 class PostgresDatabase(Database):
@@ -35,6 +40,7 @@ class PostgresDatabase(Database):
     def __init__(self, url: str) -> None:
         self.label = redact(url, {})
         self._thread = threading.local()
+        self._idle_writers: list[str] = []
         try:
             # The pool hides why it cannot connect, so a wrong address or password is found here.
             psycopg.connect(url, connect_timeout=10).close()
@@ -54,6 +60,11 @@ class PostgresDatabase(Database):
             reconnect_timeout=2,
             open=True,
         )
+        try:
+            self.connected(self._prepare_receipts)
+        except BaseException:
+            self.close()
+            raise
 
     @property
     def connection(self) -> psycopg.Connection[Any]:
@@ -88,13 +99,27 @@ class PostgresDatabase(Database):
         self.atomic(lambda: self.connection.cursor().executemany(_placeholders(sql), rows))
 
     def atomic(self, work: Callable[[], T], *, synced: bool = False) -> T:
-        def run() -> T:
-            if self.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
-                return work()
-            with self.connection.transaction():
-                return work()
+        """A commit whose answer was lost leaves a receipt, so it is never made twice."""
+        held = getattr(self._thread, "connection", None)
+        if held is not None and held.info.transaction_status != psycopg.pq.TransactionStatus.IDLE:
+            return work()
+        try:
+            writer = self._idle_writers.pop()
+        except IndexError:
+            writer = secrets.token_hex(8)
+        stamp = secrets.token_hex(8)
+        results: list[T] = []
 
-        return self.connected(run)
+        def run() -> T:
+            with self.connection.transaction():
+                if self.query(_SIGN_RECEIPT, [writer, stamp]):
+                    results.append(work())
+            return results[-1]
+
+        try:
+            return self.connected(run)
+        finally:
+            self._idle_writers.append(writer)
 
     def has_table(self, name: str) -> bool:
         sql = "SELECT 1 FROM pg_tables WHERE schemaname = 'turnkeeper' AND tablename = ?"
@@ -110,6 +135,16 @@ class PostgresDatabase(Database):
 
     def close(self) -> None:
         self.pool.close()
+
+    def _prepare_receipts(self) -> None:
+        with self.connection.transaction():
+            if not self.has_table("receipts"):
+                self.lock_schema()
+                self.query(
+                    "CREATE TABLE IF NOT EXISTS receipts "
+                    "(writer TEXT PRIMARY KEY, stamp TEXT NOT NULL, at TIMESTAMPTZ NOT NULL DEFAULT now())"
+                )
+            self.query("DELETE FROM receipts WHERE at < now() - interval '1 day'")
 
     def _failure(self, error: psycopg.Error) -> StorageError:
         cause = one_line(redact(error.diag.message_primary or str(error), {}), 200)

@@ -33,6 +33,7 @@ class Profiles:
                 self.add(fact, user_id=user_id)
 
         self._db.atomic(replace)
+        self._db.scrub()
 
     def add(self, fact: str, *, user_id: str = DEFAULT_USER) -> None:
         """A fact that is already there is not added twice."""
@@ -55,4 +56,7 @@ class Profiles:
     def remove(self, fact: str, *, user_id: str = DEFAULT_USER) -> bool:
         """False if the profile has no fact with exactly this text."""
         sql = "DELETE FROM profile WHERE user_id = ? AND fact = ? RETURNING id"
-        return bool(self._db.query(sql, [checked_id(user_id, "user_id"), storable(fact.strip())]))
+        values = [checked_id(user_id, "user_id"), storable(fact.strip())]
+        removed = self._db.atomic(lambda: self._db.query(sql, values))
+        self._db.scrub()
+        return bool(removed)

@@ -1,5 +1,6 @@
 """A SQLite file as the database."""
 
+import os
 import sqlite3
 import threading
 import time
@@ -107,7 +108,9 @@ class SqliteDatabase(Database):
         """Every SQLite transaction here already excludes other writers."""
 
     def scrub(self) -> None:
-        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+        with self.exclusive():
+            if not self.connection.in_transaction:
+                self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         with self._lock:
@@ -121,6 +124,8 @@ def _create_private(path: Path) -> str:
             path.touch(mode=0o600)
         elif path.is_file() and path.stat().st_size == 1:  # SQLite would take it for an empty database.
             raise StorageError(f"The database {path} {_NOT_A_DATABASE}.")
+        elif not os.access(path, os.W_OK):  # SQLite would leave read-only side files, which outlast the fix.
+            raise StorageError(f"The database {path} {_PROBLEMS[sqlite3.SQLITE_READONLY]}.")
     except OSError as error:
         raise StorageError(
             f"The database {path} cannot be created ({error.strerror}). Set AGENT_DB to a writable path."

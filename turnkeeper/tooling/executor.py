@@ -16,6 +16,7 @@ from pydantic_core import to_jsonable_python
 from turnkeeper.environment import redact
 from turnkeeper.errors import Cancelled, OutcomeUnknown
 from turnkeeper.exchange import ToolCall
+from turnkeeper.results import CallStatus
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
 from turnkeeper.telemetry import span
@@ -104,7 +105,8 @@ class Executor:
         except (OutcomeUnknown, Cancelled, CancelledError):
             return None
         except Exception as error:
-            status, text = "error", redact(_explained(tool, error), self.settings.environment)
+            status, text = _explained(tool, error)
+            text = redact(text, self.settings.environment)
         return Outcome(status, text, round(time.perf_counter() - started, 3))
 
 
@@ -112,7 +114,7 @@ async def _awaited(value: Awaitable[Any]) -> Any:
     return await value
 
 
-def _checked(tool: Tool, value: Any) -> tuple[Any, str]:
+def _checked(tool: Tool, value: Any) -> tuple[CallStatus, str]:
     text = _as_text(value)
     try:
         if tool.signature.returns is not None:
@@ -141,11 +143,13 @@ def _as_text(value: Any) -> str:
         return repr(value)
 
 
-def _explained(tool: Tool, error: Exception) -> str:
+def _explained(tool: Tool, error: Exception) -> tuple[CallStatus, str]:
     cause = one_line(f"{type(error).__name__}: {error}", 2000)
     if tool.side_effects and "Timeout" in type(error).__name__:
-        return f"{tool.name} timed out ({cause}). It may still have taken effect: tell the user, and do not repeat it."
-    return (
+        return "unknown", (
+            f"{tool.name} timed out ({cause}). It may still have taken effect: tell the user, and do not repeat it."
+        )
+    return "error", (
         f"Error: {tool.name} raised {cause}\n"
         "If other arguments would put this right, call it again with them. Otherwise tell the user what went wrong."
     )
