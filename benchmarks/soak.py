@@ -1,0 +1,181 @@
+"""Kill an agent at random moments and race it against itself, then audit every session.
+
+The seed fixes the delays and the choices. Where exactly a kill lands is up to the operating system.
+"""
+
+import argparse
+import itertools
+import random
+import sys
+import tempfile
+import time
+import uuid
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from soak_workload import PROCESSES, Log, audit, open_agent, settle, start
+
+from turnkeeper import InvalidDecision, SessionBusy, SessionNotFound
+
+KILLS_A_SESSION = 10
+KILLS_A_BATCH = 20
+RACES_A_BATCH = 4
+MOST_STEPS = 12
+LONGEST_DELAY = 0.03
+"""A kill comes a random delay after a random number of steps, so a slow machine gets as far as a quick one."""
+LEASE_SECONDS = 0.1
+RACERS = 3
+RACES = ("messages", "request", "approval", "direct")
+
+
+@dataclass
+class Report:
+    faults: list[str] = field(default_factory=list)
+    seen: Counter[str] = field(default_factory=Counter)
+
+
+def work_until_killed(db: str, log: Log, session_id: str, life: int, seed: float, ready: Any) -> None:
+    """Pick up after the last kill in one of the three ways that a caller can, then take turn after turn."""
+    chance = random.Random(seed)
+    steps_left = itertools.count(chance.randint(0, MOST_STEPS), -1)
+
+    def step() -> None:
+        if next(steps_left) == 0:
+            ready.send(None)
+        time.sleep(0.001)
+
+    agent = open_agent(db, log, step, lease_seconds=LEASE_SECONDS)
+
+    def send(message: str) -> None:
+        turn = agent.send(message, session_id=session_id, request_id=message)
+        settle(agent, log, turn, lambda: chance.random() < 0.5)
+
+    sent = [name for event, name in log.counts() if event == "sent"]
+    way = chance.choice(["resume", "send again", "new message"]) if sent else "new message"
+    step()
+    if way == "send again":
+        send(sent[-1])
+    elif way == "resume" and has_turns(agent, session_id):
+        settle(agent, log, agent.resume(session_id), lambda: chance.random() < 0.5)
+    for number in itertools.count():
+        message = f"{chance.choice(['pay', 'mail'])} n{life}x{number}"
+        log.add("sent", message)
+        send(message)
+
+
+def has_turns(agent: Any, session_id: str) -> bool:
+    try:
+        return bool(agent.sessions.get(session_id, last=0).turns)
+    except SessionNotFound:
+        return False
+
+
+def run_kills(db: str, folder: Path, kills: int, chance: random.Random, report: Report) -> None:
+    names = [uuid.uuid4().hex for _ in range(KILLS_A_BATCH // KILLS_A_SESSION)]
+    logs = {name: Log(folder / name) for name in names}
+    with open_agent(db, Log(folder / "unused")) as watcher:
+        # Sessions take turns, so that a dead holder's lease has mostly run out by the next visit.
+        for life, session_id in zip(range(kills), itertools.cycle(names)):
+            waiting, ready = PROCESSES.Pipe(duplex=False)
+            child = start(work_until_killed, db, logs[session_id], session_id, life, chance.random(), ready)
+            ready.close()
+            waiting.recv()
+            time.sleep(chance.uniform(0, LONGEST_DELAY))
+            child.kill()
+            child.join()
+            if child.exitcode != -9:
+                report.faults.append(f"failed: a worker in {session_id} ended by itself")
+            report.seen["kills"] += 1
+            if has_turns(watcher, session_id):
+                report.seen[f"kills that left a turn {watcher.sessions.get(session_id, last=0).status}"] += 1
+    for session_id, log in logs.items():
+        finish(db, log, session_id, report)
+
+
+def race(db: str, log: Log, session_id: str, kind: str, place: int, line: Any) -> None:
+    with open_agent(db, log, lambda: time.sleep(0.001)) as agent:
+        line.wait(60)
+        if kind == "approval":
+            with suppress(InvalidDecision):
+                agent.resume(session_id, decisions=[{"type": "approve"}])
+                log.add("won", "approval")
+        elif kind == "direct" and place:
+            with suppress(SessionBusy):
+                config: Any = {"configurable": {"thread_id": session_id}}
+                state = agent.graph.invoke({"messages": [("user", f"pay r{place}")]}, config)
+                log.add("answered", state["messages"][-1].text.removeprefix("done "))
+        else:
+            name = "r0" if kind == "request" else f"r{place}"
+            turn = agent.send(f"pay {name}", session_id=session_id, request_id=name)
+            log.add("answered", name if turn.reply == f"done {name}" else f"{name}, as {turn.reply!r},")
+
+
+def run_races(db: str, folder: Path, races: int, report: Report) -> None:
+    for kind in itertools.islice(itertools.cycle(RACES), races):
+        session_id = uuid.uuid4().hex
+        log = Log(folder / session_id)
+        if kind == "approval":
+            with open_agent(db, log) as agent:
+                agent.send("mail r0", session_id=session_id)
+            log.add("allow-mail", "r0 1")
+        line = PROCESSES.Barrier(RACERS)
+        for child in [start(race, db, log, session_id, kind, place, line) for place in range(RACERS)]:
+            child.join()
+            if child.exitcode:
+                report.faults.append(f"failed: a racer in {session_id} ({kind})")
+        if kind == "approval" and log.counts()["won", "approval"] != 1:
+            report.faults.append(f"failed: not exactly one approval counted in {session_id}")
+        report.seen["races"] += 1
+        finish(db, log, session_id, report)
+
+
+def finish(db: str, log: Log, session_id: str, report: Report) -> None:
+    with open_agent(db, log) as agent:
+        if has_turns(agent, session_id):
+            settle(agent, log, agent.resume(session_id), lambda: False)
+        settle(agent, log, agent.send("pay last", session_id=session_id), lambda: False)
+        report.faults += audit(agent, log, session_id)
+        session = agent.sessions.get(session_id)
+        calls = [call for message in session.messages for call in message.calls]
+        report.seen["turns"] += session.turns
+        report.seen["calls"] += len(calls)
+        report.seen["calls closed as unknown"] += sum(call.status == "unknown" for call in calls)
+        report.seen["reruns approved"] += sum(e.startswith("allow") and n[-2:] != " 1" for e, n in log.counts())
+        agent.sessions.delete(session_id)
+
+
+def soak(db: str | None, kills: int, races: int, seed: int) -> Report:
+    report = Report()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        db = db or str(folder / "soak.db")
+        chance = random.Random(seed)
+        while report.seen["kills"] < kills or report.seen["races"] < races:
+            if left := kills - report.seen["kills"]:
+                run_kills(db, folder, min(left, KILLS_A_BATCH), chance, report)
+            run_races(db, folder, min(races - report.seen["races"], RACES_A_BATCH), report)
+            print(f"{report.seen['kills']} kills, {report.seen['races']} races: {report.faults}", file=sys.stderr)
+    return report
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--db", help="a SQLite file or a postgresql:// URL; left out, a temporary file")
+    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--races", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=1)
+    args = parser.parse_args()
+    report = soak(args.db, args.kills, args.races, args.seed)
+    for name, count in sorted(report.seen.items()):
+        print(f"{count:6} {name}")
+    for kind in ("lost", "repeated", "invalid", "failed"):
+        print(f"{sum(fault.startswith(kind) for fault in report.faults):6} {kind}")
+    print(*report.faults, sep="\n")
+    return bool(report.faults)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
