@@ -45,7 +45,10 @@ class Journal:
             return existing
         at, text = entry.at or self._now(), storable(entry.text)
         changes, values = _session_changes(entry, any_turn)
-        sql = f"UPDATE sessions SET last_seq = last_seq + 1, used_at = ?{changes} WHERE n = ? RETURNING last_seq, open_turn"
+        sql = (
+            f"UPDATE sessions SET last_seq = last_seq + 1, used_at = ?{changes} "
+            "WHERE n = ? RETURNING last_seq, open_turn"
+        )
         rows = self.db.query(sql, [self._now(), *values, self.session.n])
         if not rows or (entry.kind in MESSAGE_KINDS and not any_turn and rows[0][1] != entry.turn):
             raise lost_race(self.session.id)

@@ -1,0 +1,95 @@
+"""One agent's side of the cost benchmark. `cost.py` runs it as: cost_agents.py AGENT TURNS FILE"""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
+from typing import Any
+
+import psutil
+from cost_workload import SYSTEM_PROMPT, answer, look_up, question
+
+Send = Callable[[str], str]
+
+
+@contextmanager
+def turnkeeper(path: str, **settings: Any) -> Iterator[Send]:
+    """The tool is not marked idempotent, so each call pays for two writes synced to disk."""
+    from turnkeeper import Agent
+
+    with Agent("openai/mock", tools=[look_up], db=path, system_prompt=SYSTEM_PROMPT, **settings) as agent:
+        yield lambda text: agent.send(text, session_id="s").reply
+
+
+@contextmanager
+def langchain(path: str, summarize: bool) -> Iterator[Send]:
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import SummarizationMiddleware
+    from langchain_openai import ChatOpenAI
+    from langgraph.checkpoint.sqlite import SqliteSaver
+
+    model = ChatOpenAI(model="mock", use_responses_api=False)
+    middleware = [SummarizationMiddleware(model, trigger=("messages", 40), keep=("messages", 20))] if summarize else []
+    with SqliteSaver.from_conn_string(path) as saver:
+        agent = create_agent(model, [look_up], system_prompt=SYSTEM_PROMPT, middleware=middleware, checkpointer=saver)
+        config: Any = {"configurable": {"thread_id": "s"}}
+        yield lambda text: agent.invoke({"messages": [("user", text)]}, config)["messages"][-1].text
+
+
+@contextmanager
+def pydantic_ai(path: str) -> Iterator[Send]:
+    """It has no storage of its own, so the history stays in memory."""
+    from pydantic_ai import Agent
+    from pydantic_ai.models.openai import OpenAIChatModel
+
+    agent = Agent(OpenAIChatModel("mock"), instructions=SYSTEM_PROMPT, tools=[look_up])
+    history: list[Any] = []
+
+    def send(text: str) -> str:
+        result = agent.run_sync(text, message_history=history)
+        history.extend(result.new_messages())
+        return result.output
+
+    yield send
+
+
+@contextmanager
+def agents_sdk(path: str) -> Iterator[Send]:
+    from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool, set_tracing_disabled
+    from openai import AsyncOpenAI
+
+    set_tracing_disabled(True)  # Its traces would go to OpenAI.
+    model = OpenAIChatCompletionsModel("mock", AsyncOpenAI())
+    agent = Agent("assistant", instructions=SYSTEM_PROMPT, tools=[function_tool(look_up)], model=model)
+    with closing(SQLiteSession("s", path)) as session:
+        yield lambda text: Runner.run_sync(agent, text, session=session).final_output
+
+
+AGENTS: dict[str, Callable[[str], AbstractContextManager[Send]]] = {
+    "Turnkeeper": turnkeeper,
+    "Turnkeeper, recall off": partial(turnkeeper, recall_tokens=0),
+    "create_agent, summarizing": partial(langchain, summarize=True),
+    "create_agent": partial(langchain, summarize=False),
+    "Pydantic AI": pydantic_ai,
+    "OpenAI Agents SDK": agents_sdk,
+}
+
+
+def converse(name: str, turns: int, path: str) -> dict[str, list[float]]:
+    """Each turn's CPU time in ms, over all of the process's threads, and the resident memory after it in MB."""
+    cpu, memory, process = [], [], psutil.Process()
+    with AGENTS[name](path) as send:
+        for turn in range(1, turns + 1):
+            text, started = question(turn), time.process_time()
+            reply = send(text)
+            cpu.append(round((time.process_time() - started) * 1000, 2))
+            memory.append(round(process.memory_info().rss / 1e6, 1))
+            if reply != answer(turn):
+                raise SystemExit(f"{name} gave a wrong reply in turn {turn}: {reply!r}")
+    return {"cpu": cpu, "memory": memory}
+
+
+if __name__ == "__main__":
+    print(json.dumps(converse(sys.argv[1], int(sys.argv[2]), sys.argv[3])))
