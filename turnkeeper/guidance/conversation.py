@@ -17,7 +17,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class PastTurn:
     message: str
     steps: tuple[Step, ...] = ()
     reply: str = ""
@@ -25,7 +25,7 @@ class Exchange:
 
 @dataclass(frozen=True)
 class Conversation:
-    earlier: tuple[Exchange, ...]
+    earlier: tuple[PastTurn, ...]
     message: str
     steps: tuple[Step, ...]
     """The open turn's calls so far."""
@@ -35,8 +35,8 @@ class Conversation:
     zone: str
 
     @property
-    def previous(self) -> Exchange:
-        return self.earlier[-1] if self.earlier else Exchange("")
+    def previous(self) -> PastTurn:
+        return self.earlier[-1] if self.earlier else PastTurn("")
 
     def answers_question_about(self, tool: ToolSpec) -> bool:
         """Whether the last reply asked for something that this tool needs, or offered to use it."""
@@ -69,7 +69,7 @@ class Conversation:
 
     def facts(self) -> str:
         """All text that a value may come from. The model's own replies are not among it."""
-        turns = [*self.earlier, Exchange(self.message, self.steps)]
+        turns = [*self.earlier, PastTurn(self.message, self.steps)]
         results = [step.result for turn in turns for step in turn.steps if step.status == "ok"]
         return "\n".join([self.background, *(turn.message for turn in turns), *results])
 
@@ -82,11 +82,11 @@ def read_conversation(window: Sequence[Entry], background: str) -> Conversation:
     return Conversation(tuple(earlier), current.message, current.steps, background, today, zone)
 
 
-def _exchange(turn: Sequence[Entry]) -> Exchange:
+def _exchange(turn: Sequence[Entry]) -> PastTurn:
     calls = {call.id: call for entry in turn for call in entry.calls}
     steps = tuple(
         Step(calls[entry.call_id], entry.data.get("status", "ok"), entry.text)
         for entry in turn
         if entry.kind == "tool" and entry.call_id in calls
     )
-    return Exchange(turn[0].text, steps, turn[-1].text if turn[-1].kind == "assistant" else "")
+    return PastTurn(turn[0].text, steps, turn[-1].text if turn[-1].kind == "assistant" else "")

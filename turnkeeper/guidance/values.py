@@ -82,6 +82,8 @@ class Sources:
         if "enum" in schema or value is None or isinstance(value, bool) or value == schema.get("default"):
             return Origin.GIVEN
         if isinstance(value, int | float):
+            if "id" in wording.name_words(name).split() or (value > 999 and name.lower().endswith("_number")):
+                return self._identifier(value)
             return self._number(value)
         if isinstance(value, str):
             return self._string(stems(wording.name_words(name)), value)
@@ -100,6 +102,11 @@ class Sources:
         unused = self._asked_numbers - _numbers(self._used)
         worded = _NUMBER_WORD.search(self._request)
         return Origin.DERIVED if size in (0, 1) or scaled or unused or worded else Origin.MISSING
+
+    def _identifier(self, value: float) -> Origin:
+        if value in self._numbers:
+            return Origin.GIVEN
+        return Origin.DERIVED if abs(value) < 100 and _NUMBER_WORD.search(self._request) else Origin.MISSING
 
     def _string(self, name: set[str], value: str) -> Origin:
         parts = stems(value)

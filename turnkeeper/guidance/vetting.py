@@ -81,7 +81,7 @@ class Vetting:
         missing = [name for name in invented if name in tool.parameters.get("required", ())]
         if missing and wording.is_remark(self._conversation.message) and not self._is_answer(tool):
             return "the user asked for nothing"
-        if not self._fits(call, tool, doubtful=bool(missing)):
+        if not self._fits(call, tool, doubtful=bool(invented)):
             return "it does not fit the message"
         if missing:
             verdict.missing += [name for name in (_label(m) for m in missing) if name not in verdict.missing]
@@ -106,12 +106,12 @@ class Vetting:
         just_used = any(step.call.name == tool.name for step in conversation.previous.steps)
         if wording.names(message, tool) or (just_used and wording.FOLLOW_UP.search(message)):
             return True
-        if doubtful and wording.PERSONAL_ERRAND.search(message):
-            return True  # Nothing runs: the user is asked for the value.
+        if doubtful and not wording.acts(tool) and wording.PERSONAL_ERRAND.search(message):
+            return True
         if wording.acts(tool):
             anchored = named or shared or foreign or not call.args or wording.POINTING.search(message)
             return bool(anchored) and self._confirms(tool, strict=True)
-        return wording.suits(message, tool) or self._confirms(tool, strict=not foreign and not wording.records(tool))
+        return wording.suits(message, tool) or self._confirms(tool, strict=doubtful and not foreign)
 
     def _confirms(self, tool: ToolSpec, strict: bool) -> bool:
         if tool.name not in self._confirmed:

@@ -78,7 +78,7 @@ _STATEMENT = _cue(
 )
 _WISH = _cue(
     r"[?？]|\b(please|need|want|wish|wonder\w*|curious|meant?|instead|actually|(d|would) (like|love)|looking for"
-    r"|(can|could|would|will) you|go ahead|do it)\b|[吗呢请帮要想查]|多少|什么|怎么|哪|几|提醒我|给我|告诉我"
+    r"|(remind|tell|show|give|send|wake|get) me|(can|could|would|will) you|go ahead|do it)\b|[吗呢请帮要想查]|多少|什么|怎么|哪|几|提醒我|给我|告诉我"
 )
 _CLAUSE = _cue(r"[,;:，；]| [-–—] | so ")
 _INTERJECTION = _cue(r"^\W*(hi|hello|hey|thanks|great|cool|oh|ok|okay|no|perfect|good)\W+(?=\w)")

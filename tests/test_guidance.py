@@ -1,0 +1,257 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from turnkeeper import tool
+from turnkeeper.events import TextDelta, TextWithdrawn
+from turnkeeper.exchange import RawReply
+from turnkeeper.testing import call
+
+TUESDAY = datetime(2026, 3, 10, 9, 0, tzinfo=UTC)
+WAY_OUT = "<tool_call>"
+
+
+def get_weather(city: str) -> str:
+    """Get the weather in a city."""
+    return f"21 degrees in {city}"
+
+
+def lookup_order(order_id: str) -> dict:
+    """Look up an order."""
+    return {"status": "shipped", "city": "Leeds"}
+
+
+def book_table(date: str, guests: int, phone: str = "") -> str:
+    """Book a table."""
+    return "Booked."
+
+
+def send_email(to: str, body: str) -> str:
+    """Send an email."""
+    return "Sent."
+
+
+def get_agenda() -> str:
+    """Read the user's agenda. Use it before planning."""
+    return "Meeting on Wednesday"
+
+
+def render_grid(headers: list[str], rows: list[list[str]]) -> str:
+    """Make a grid. Use it to show a plan."""
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows))
+
+
+TOOLS = [get_weather, lookup_order, book_table, send_email, get_agenda, render_grid]
+
+
+def proposal(name, **args):
+    return "<tool_call>" + json.dumps([{"name": name, "arguments": args}], ensure_ascii=False)
+
+
+@pytest.fixture
+def guided(make_agent):
+    def make(*replies, **options):
+        return make_agent(*replies, **{"tools": TOOLS, "guidance": "on", "clock": lambda: TUESDAY} | options)
+
+    return make
+
+
+def ran(turn):
+    return [(made.name, made.args) for made in turn.calls if made.status == "ok"]
+
+
+def notes(turn):
+    return " ".join(step.text for step in turn.steps if step.kind == "note")
+
+
+def test_a_call_written_as_text_runs_with_no_tools_in_any_request(guided):
+    agent = guided(proposal("get_weather", city="Paris"), "It is 21 degrees.")
+    turn = agent.send("What's the weather in Paris?")
+    assert (ran(turn), turn.reply) == ([("get_weather", {"city": "Paris"})], "It is 21 degrees.")
+    for request in agent.script.requests:
+        assert not request.tools
+        assert {message.role for message in request.messages} == {"system", "user"}
+    assert [step.details["purpose"] for step in turn.steps if step.kind == "model"] == ["propose", "reply"]
+
+
+def test_a_model_that_calls_natively_or_just_answers_is_asked_nothing_more(guided):
+    agent = guided(call("get_weather", city="Paris"), "21 degrees.", "Hello!")
+    assert ran(agent.send("Weather in Paris?")) == [("get_weather", {"city": "Paris"})]
+    assert agent.send("Hi").reply == "Hello!"
+
+
+def test_each_request_starts_with_the_last_reply_request(guided):
+    agent = guided(proposal("get_weather", city="Paris"), "21 degrees.", WAY_OUT, "You're welcome.")
+    for message in ("Weather in Paris?", "Thanks!"):
+        agent.send(message, session_id="s")
+    _, first, *later = [[m.content for m in request.messages] for request in agent.script.requests]
+    assert [contents[: len(first)] for contents in later] == [first, first]
+
+
+@pytest.mark.parametrize("message", ["Hello!", "你好！"])
+def test_the_system_prompt_and_the_date_govern_the_reply(guided, message):
+    agent = guided(WAY_OUT, "Arr!", system_prompt="Talk like a pirate.")
+    assert agent.send(message).reply == "Arr!"
+    system, user = agent.script.requests[-1].messages
+    assert system.content.startswith("Talk like a pirate.")
+    assert "Tuesday 2026-03-10 (UTC)" in system.content
+    assert ("中文" in user.content) == (message == "你好！")
+
+
+def test_the_time_of_day_is_given_where_it_is_asked_for(guided):
+    agent = guided("Nine.")
+    agent.send("What time is it?")
+    assert "09:00" in agent.script.requests[0].messages[-1].content
+
+
+@pytest.mark.parametrize("translation", ['{"english": "How is the weather in Beijing?"}', "好的"])
+def test_a_translated_city_runs(guided, translation):
+    agent = guided(proposal("get_weather", city="Beijing"), translation, "Yes", "21 度。")
+    assert ran(agent.send("北京天气怎么样？")) == [("get_weather", {"city": "Beijing"})]
+
+
+def test_a_city_that_the_translation_lacks_is_asked_for(guided):
+    agent = guided(proposal("get_weather", city="Beijing"), '{"english": "How is the weather?"}', "Yes", "哪个城市？")
+    turn = agent.send("天气怎么样？")
+    assert (turn.calls, turn.reply) == ([], "哪个城市？")
+
+
+def test_a_worked_out_date_and_a_number_in_words_run(guided):
+    agent = guided(proposal("book_table", date="2026-03-11", guests=2), "Yes", "订好了。")
+    assert ran(agent.send("帮我订周三的位子，两个人")) == [("book_table", {"date": "2026-03-11", "guests": 2})]
+    assert "周三 is 2026-03-11" in agent.script.requests[0].messages[-1].content
+
+
+def test_an_invented_value_is_asked_for_and_the_answer_completes_the_request(guided):
+    agent = guided(
+        proposal("lookup_order", order_id="12345"),
+        "It is on its way.",
+        proposal("lookup_order", order_id="A77"),
+        "It has shipped.",
+    )
+    asked = agent.send("Where is my order?", session_id="s")
+    assert (asked.calls, asked.reply) == ([], "Could you tell me the order id?")
+    assert "nobody gave order_id" in notes(asked)
+    assert ran(agent.send("It's A77", session_id="s")) == [("lookup_order", {"order_id": "A77"})]
+    assert "Where is my order? It's A77" in agent.script.requests[2].messages[-1].content
+
+
+def test_an_invented_optional_value_is_left_out(guided):
+    agent = guided(proposal("book_table", date="Friday", guests=4, phone="555-0100"), "Booked.")
+    assert ran(agent.send("Book a table for 4 on Friday")) == [("book_table", {"date": "Friday", "guests": 4})]
+
+
+def test_text_that_is_the_models_to_write_runs(guided):
+    args = {"to": "jo@example.com", "body": "Dear Jo, my train is delayed, so please start without me."}
+    agent = guided(proposal("send_email", **args), "Sent.")
+    assert ran(agent.send("Email jo@example.com that I'll be late")) == [("send_email", args)]
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "I had an email from jo@example.com today.",
+        "Did you send the email to jo@example.com?",
+        "Don't send an email to jo@example.com, just suggest a greeting.",
+        "我昨天收到了 jo@example.com 的邮件。",
+        "Tell me a joke.",
+    ],
+)
+def test_a_side_effect_that_nobody_asked_for_never_runs(guided, message):
+    eager = proposal("send_email", to="jo@example.com", body="Greetings")
+    agent = guided(eager, eager, "I see.", system_prompt="The user's friend is jo@example.com.")
+    turn = agent.send(message)
+    assert (turn.calls, turn.reply) == ([], "I see.")
+
+
+def test_a_call_that_the_model_then_disowns_does_not_run(guided):
+    agent = guided(proposal("get_weather", city="Australia"), "No.", "Canberra.")
+    turn = agent.send("What's the capital of Australia?")
+    assert (turn.calls, turn.reply) == ([], "Canberra.")
+
+
+@pytest.mark.parametrize(
+    ("message", "again"),
+    [("Is that warm?", False), ("What was the weather in Paris again?", False), ("Check the weather again", True)],
+)
+def test_an_earlier_call_repeats_only_when_asked_afresh(guided, message, again):
+    agent = guided(*[proposal("get_weather", city="Paris"), "21 degrees."] * 2)
+    agent.send("Weather in Paris?", session_id="s")
+    assert bool(agent.send(message, session_id="s").calls) == again
+
+
+def test_a_chain_waits_for_the_value_that_its_second_call_needs(guided):
+    def both(city):
+        return [call("lookup_order", order_id="C3"), call("get_weather", city=city)]
+
+    agent = guided(both("<city>"), both("Leeds"), "It has shipped to Leeds, where it is 21 degrees.")
+    turn = agent.send("Find order C3, then the weather where it is.")
+    assert ran(turn) == [("lookup_order", {"order_id": "C3"}), ("get_weather", {"city": "Leeds"})]
+
+
+def test_faulty_arguments_are_written_again_under_the_schema(guided):
+    agent = guided(proposal("get_weather"), '{"city": "Oslo"}', "21 degrees.")
+    assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]
+    assert [bool(request.schema) for request in agent.script.requests] == [False, True, False]
+
+
+def test_a_tool_that_the_model_declines_is_still_used(guided):
+    agent = guided("I don't have access to real-time data.", '{"city": "Oslo"}', "21 degrees.")
+    assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]
+
+
+def test_a_cut_off_call_never_runs(guided):
+    cut = RawReply(proposal("send_email", to="jo@example.com", body="Half"), finish_reason="length")
+    agent = guided(cut, RawReply('{"to": "jo@example.com", "body": "Half"}', finish_reason="length"), "Sorry.")
+    assert not ran(agent.send("Email jo@example.com the half-year figures"))
+
+
+def test_a_reply_that_ignores_the_result_is_withdrawn_and_written_again(guided):
+    agent = guided(proposal("get_weather", city="Oslo"), "Oslo is lovely.", "It is 21 degrees.")
+    shown = ""
+    for event in agent.stream("Weather in Oslo?"):
+        shown = "" if isinstance(event, TextWithdrawn) else shown
+        shown += event.text if isinstance(event, TextDelta) else ""
+    assert shown == event.reply == "It is 21 degrees."
+
+
+def test_a_refusal_of_plain_chat_is_asked_again_without_the_tools(guided):
+    agent = guided(*["That cannot be answered with the provided tools."] * 2, "Hello!")
+    assert agent.send("Hi there").reply == "Hello!"
+    assert "get_weather" not in agent.script.requests[-1].messages[0].content
+
+
+def test_a_plan_is_drawn_from_its_source_and_revised_one_row_at_a_time(guided):
+    rows = [["Tuesday", "Gym"], ["Wednesday", "Meeting"], ["Thursday", "Writing"]]
+    agent = guided(
+        json.dumps({"headers": ["Day", "Task"], "rows": rows}),
+        "Here it is:",
+        '{"Day": "Wednesday", "Task": "Reading"}',
+        "Changed:",
+    )
+    first = agent.send("Draw up my plan.", session_id="s")
+    assert [made.name for made in first.calls] == ["get_agenda", "render_grid"]
+    second = agent.send("Drop Wednesday's meeting and put reading there.", session_id="s")
+    assert second.reply == first.reply.replace("Here it is", "Changed").replace("Meeting", "Reading")
+
+
+def test_approval_still_comes_before_a_guided_call(guided):
+    asked = proposal("send_email", to="jo@example.com", body="hello")
+    agent = guided(asked, "Not sent.", tools=[tool(send_email, approval=True)])
+    turn = agent.send("Email hello to jo@example.com")
+    assert turn.status == "needs_approval"
+    assert agent.resume(turn.session_id, decisions=[{"type": "reject"}]).reply == "Not sent."
+
+
+def test_a_model_that_only_ever_repeats_its_call_gets_a_bounded_turn(guided):
+    agent = guided(*[proposal("get_weather", city="Oslo")] * 100)
+    turn = agent.send("Weather in Oslo?")
+    assert (turn.status, len(turn.calls)) == ("max_rounds", 1)
+    assert turn.usage.requests <= 20
+    assert "21 degrees" in turn.reply
+
+
+def test_a_long_message_is_guided_within_the_context(guided):
+    agent = guided(proposal("get_weather", city="Oslo"), "21 degrees.", context_tokens=4096)
+    assert ran(agent.send("Weather in Oslo? " + "la " * 2200))
