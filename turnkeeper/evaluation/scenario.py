@@ -7,16 +7,17 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 
 import yaml
+from jsonschema import Draft202012Validator, SchemaError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
 
-from turnkeeper.errors import TurnkeeperError
+from turnkeeper.errors import InvalidInput
 
 MAX_FILE_BYTES = 1_000_000
 MAX_VALUES = 200_000
 SHIPPED = Path(__file__).parent / "scenarios"
 
 
-class ScenarioError(TurnkeeperError):
+class ScenarioError(InvalidInput):
     """A scenario file cannot be read."""
 
 
@@ -36,6 +37,15 @@ def _check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     for expected in filter(_is_pattern, arguments.values()):
         _check_pattern(str(expected["matches"]))
     return arguments
+
+
+def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.dumps(schema)
+        Draft202012Validator.check_schema(schema)
+    except (SchemaError, TypeError) as error:
+        raise ValueError(f"not a JSON Schema ({getattr(error, 'message', error)})") from None
+    return schema
 
 
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
@@ -75,7 +85,7 @@ class CannedResult(_Entry):
 class CannedTool(_Entry):
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
     description: str
-    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+    parameters: Annotated[dict[str, Any], AfterValidator(_check_schema)] = {"type": "object", "properties": {}}
     side_effects: bool = False
     """Counted when it runs unasked. The agent is not told."""
     results: list[CannedResult] = []

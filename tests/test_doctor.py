@@ -1,0 +1,64 @@
+from dataclasses import replace
+
+import pytest
+
+from turnkeeper.cli import main
+from turnkeeper.errors import ModelError
+from turnkeeper.models.providers import PROVIDERS
+from turnkeeper.testing import ScriptedModel, call
+
+GOOD = ["Hi!", call("get_weather", city="Nairobi"), "23 degrees.", call("get_weather", city="Quito"), "14."]
+
+
+@pytest.fixture
+def doctor(monkeypatch, capsys):
+    def run(replies, *words, **traits):
+        class Described(ScriptedModel):
+            def traits(self, settings):
+                return replace(super().traits(settings), **traits)
+
+        monkeypatch.setitem(PROVIDERS, "test", lambda *_: Described(*replies))
+        return main(["doctor", "--model", "test/model", *words]), capsys.readouterr().out
+
+    return run
+
+
+def test_a_sound_set_up_needs_no_change(doctor):
+    code, out = doctor(GOOD)
+    assert code == 0
+    assert "3 of 3 trial turns right" in out
+    assert "No setting needs to change." in out
+
+
+def test_guidance_is_recommended_where_it_does_better(doctor):
+    code, out = doctor(["Hi!", "No idea.", "No idea.", *GOOD])
+    assert code == 1
+    assert "did not call get_weather" in out
+    assert "Set AGENT_GUIDANCE=on: it got 3 right." in out
+
+
+def test_a_model_with_no_tool_support_needs_guidance(doctor, monkeypatch):
+    monkeypatch.setenv("AGENT_GUIDANCE", "off")
+    code, out = doctor([], takes_tools=False, guidance="always")
+    assert code == 1
+    assert "Set AGENT_GUIDANCE=auto" in out
+
+
+def test_a_small_context_gets_advice(doctor):
+    code, out = doctor([], "--no-calls", context_tokens=2048, reply_tokens=512)
+    assert code == 0
+    assert "Raise AGENT_CONTEXT_TOKENS" in out
+
+
+def test_every_failure_is_reported_in_one_run(doctor, tmp_path):
+    (tmp_path / "notes.txt").write_text("not a database " * 20)
+    code, out = doctor([ModelError("The server is down.")], "--db", "notes.txt")
+    assert code == 1
+    assert [line.split()[1] for line in out.splitlines() if line.startswith("failed")] == ["database", "model"]
+
+
+def test_a_bad_setting_is_named(doctor, monkeypatch):
+    monkeypatch.setenv("AGENT_MAX_ROUNDS", "many")
+    code, out = doctor([])
+    assert code == 1
+    assert "AGENT_MAX_ROUNDS" in out
