@@ -46,11 +46,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
-        if RUNTIME_KEY in configurable and LEASE_KEY not in configurable:
-            # A run starts here. If its writes opened the session instead, they would bring back a deleted one.
-            self.store.catalog.open(str(configurable["thread_id"]), user_of(configurable))
-            if configurable.get("checkpoint_id"):
-                self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
+        if RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
+            self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
         stock = super().get_tuple
         try:
             return self.reading(lambda: stock(config))
@@ -73,6 +70,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
         namespace = config["configurable"].get("checkpoint_ns", "")
 
         def write() -> RunnableConfig:
+            if self._builds_on_nothing(config):
+                raise lost_race(thread_id)
             if self._admit(config) and not namespace:
                 self._refuse_stale(config, checkpoint)
                 self._note_progress(thread_id, checkpoint, metadata)
@@ -88,8 +87,10 @@ class Checkpointer(BaseCheckpointSaver[str]):
         stock = super().put_writes
 
         def write() -> None:
-            self._admit(config)
-            stock(config, writes, task_id, task_path)
+            # No error: a run's first writes can overtake its first checkpoint, and the next one holds them too.
+            if not self._builds_on_nothing(config):
+                self._admit(config)
+                stock(config, writes, task_id, task_path)
 
         self.store.db.atomic(write)
 
@@ -148,15 +149,25 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
         db.atomic(write)
 
+    def _builds_on_nothing(self, config: RunnableConfig) -> bool:
+        """True for a run without a lease whose session has been deleted, which its write would bring back."""
+        configurable = config["configurable"]
+        if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or not configurable.get("checkpoint_id"):
+            return False
+        db, thread_id = self.store.db, str(configurable["thread_id"])
+        return not (
+            db.query(f"SELECT 1 FROM sessions WHERE id = ?{db.for_update}", [thread_id])
+            or db.query("SELECT 1 FROM checkpoints WHERE thread_id = ? LIMIT 1", [thread_id])
+        )
+
     def _admit(self, config: RunnableConfig) -> bool:
         """Check the writer's lease and user. False for a thread that is no session."""
         configurable = config["configurable"]
         thread_id, token = str(configurable["thread_id"]), configurable.get(LEASE_KEY)
         if token is None:
-            row = self.store.catalog.find(thread_id)
-            if RUNTIME_KEY in configurable and (row is None or row.user_id != user_of(configurable)):
-                raise lost_race(thread_id)
-            if row is None:
+            if RUNTIME_KEY in configurable:
+                self.store.catalog.open(thread_id, user_of(configurable))
+            elif self.store.catalog.find(thread_id) is None:
                 return False
         fence(self.store.db, thread_id, token)
         return True
