@@ -75,6 +75,16 @@ def test_an_edited_approval_runs_once_with_its_keys_untouched(make_agent):
     assert billed == ["Bo"]
 
 
+def test_a_decision_that_names_its_call_is_safe_to_send_twice(make_agent):
+    bill, billed = billing()
+    client = local(make_agent(call("bill", customer_name="Ada"), call("bill", customer_name="Bo"), tools=[bill]))
+    approve = {"decisions": [{"type": "approve", "id": say(client).json()["pending"][0]["id"]}]}
+    first = client.post("/v1/sessions/s/resume", json=approve).json()
+    assert failure(client.post("/v1/sessions/s/resume", json=approve)) == (422, "invalid_decision")
+    assert client.post("/v1/sessions/s/resume").json() == first
+    assert billed == ["Ada"]
+
+
 def test_a_tools_question_is_answered(make_agent):
     def ask() -> str:
         """Ask for a colour."""

@@ -186,7 +186,12 @@ def test_a_clients_instructions_follow_the_agents_own(connect, own):
 def test_what_the_agent_cannot_do_is_refused(connect, stream):
     agent, client = connect()
     image = user([{"type": "image_url", "image_url": {"url": "data:,"}}])
-    for messages, options in [([], {}), ([assistant("Hi")], {}), ([image], {}), ([user("Hi")], {"n": 2})]:
+    wrong = (
+        {"n": 2},
+        {"extra_body": {"decisions": []}},
+        {"metadata": {"session_id": 5}, "extra_body": {"decisions": []}},
+    )
+    for messages, options in [([], {}), ([assistant("Hi")], {}), ([image], {}), *(([user("Hi")], o) for o in wrong)]:
         with pytest.raises(openai.UnprocessableEntityError):
             ask(client, messages, stream, **options)
     assert agent.sessions.list() == []

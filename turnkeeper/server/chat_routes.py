@@ -20,7 +20,7 @@ from turnkeeper.server.failures import Refusal
 from turnkeeper.server.running import KEEP_ALIVE, Item, RunningTurn, event_stream
 from turnkeeper.server.service import Visit, Visiting, guarded_router
 from turnkeeper.server.turn_routes import IdempotencyKey, resuming, sending, start
-from turnkeeper.text import storable
+from turnkeeper.text import checked_id, storable
 from turnkeeper.tooling.context import ToolContext
 
 # This protocol cannot take text back, and what precedes a call is usually shorter than this.
@@ -53,6 +53,7 @@ async def complete_chat(
 ) -> dict[str, Any] | Response:
     """Take a turn with the last message. With no session named, the earlier messages choose it."""
     named = body.session_id or (body.metadata or {}).get("session_id") or (in_header and unquote(in_header)) or None
+    named = None if named is None else checked_id(named, "sessionId")
     # Clients fill `user` with ids of their own, which mean nothing beside a user's key.
     user_id = visit.user(named, body.user_id or (body.user if visit.client.own_user is None else None) or None)
     session_id, running = await _begin(visit, body, user_id, named, key)
