@@ -6,6 +6,7 @@ from typing import Any
 from turnkeeper.errors import InvalidInput
 
 MAX_ID_CHARS = 200
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 def storable(text: str) -> str:
@@ -14,7 +15,7 @@ def storable(text: str) -> str:
 
 
 def to_json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return _ENCODER.encode(value)
 
 
 def one_line(text: str, limit: int) -> str:

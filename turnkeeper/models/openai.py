@@ -92,12 +92,13 @@ class OpenAIModel(Model):
         return body
 
     def _post(self, body: dict[str, Any], seconds: float, on_text: OnText) -> RawReply:
-        path = "/chat/completions"
+        # Given a dict, the SDK would walk all of it in search of files.
+        path, content = "/chat/completions", to_json(body).encode("utf-8", "replace")
         options: openai.RequestOptions = {"timeout": seconds}
         if not body.get("stream"):
-            return self._read([self._client.post(path, body=body, cast_to=object, options=options)], None)
+            return self._read([self._client.post(path, content=content, cast_to=object, options=options)], None)
         with self._client.post(
-            path, body=body, cast_to=object, options=options, stream=True, stream_cls=openai.Stream[object]
+            path, content=content, cast_to=object, options=options, stream=True, stream_cls=openai.Stream[object]
         ) as chunks:
             return self._read(chunks, on_text)
 

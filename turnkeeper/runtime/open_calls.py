@@ -93,7 +93,7 @@ def apply_decisions(run: Run, message: Entry, pending: Sequence[Pending], decisi
     }
 
     def write() -> Entry:
-        progress = run.ledger.read()
+        progress = progress_of_calls(run, message.calls)
         for call in pending:
             decision = decisions[call.id]
             if decision.type == "reject":
