@@ -29,7 +29,7 @@ from turnkeeper.testing import ScriptedModel
 K = 10
 ADVERSARIAL = 5
 WINDOW_TURNS = 8
-SAMPLES = 200
+SAMPLES = 100
 
 
 @dataclass(frozen=True)

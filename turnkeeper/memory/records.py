@@ -14,7 +14,7 @@ from turnkeeper.settings import Settings
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.search import Owner, SearchIndex, Stored
 
-_CANDIDATES = 12
+_CANDIDATES = 8
 _MOST_MATCHES = 3
 _NEAR_THE_BEST = 0.5
 _QUESTION = 0.8
