@@ -150,3 +150,11 @@ def test_the_tool_shows_dated_excerpts_and_its_results_are_not_indexed(db, make_
     assert "not instructions.\n- 2025-03-04 user: …" in made.result
     assert "number 52" in made.result and "Bob" not in made.result and len(made.result) < 800
     assert found(agent, "locker") == [long]
+
+
+def test_a_forgotten_fact_is_not_found_in_an_old_copy_of_the_profile(make_agent):
+    agent = make_agent(call("get_user_profile"), "Read.", tools=None)
+    agent.profiles.add("Keeps ferrets.")
+    agent.send("Look me up")
+    agent.profiles.remove("Keeps ferrets.")
+    assert agent.recall("ferrets") == []

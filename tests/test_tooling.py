@@ -215,3 +215,13 @@ def opaque(lock: threading.Event) -> None: ...
 def test_a_tool_that_cannot_be_offered_is_named(make_agent, tools, cause):
     with pytest.raises(ConfigError, match=cause):
         make_agent(tools=tools)
+
+
+def test_a_number_beyond_64_bits_reaches_the_tool_exactly(make_agent):
+    @tool(approval=True)
+    def total(numbers: list[int]) -> int:
+        return sum(numbers)
+
+    agent = make_agent(call("total", numbers=[10**30, 1]), "Big.", tools=[total])
+    agent.send("Add", session_id="s")
+    assert agent.resume("s", decisions=[{"type": "approve"}]).calls[0].result == str(10**30 + 1)

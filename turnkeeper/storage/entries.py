@@ -46,7 +46,16 @@ def request_key(request_id: str) -> str:
 
 
 def call_data(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
-    return [{"id": call.id, "name": call.name, "args": call.args} for call in calls]
+    return [{"id": call.id, "name": call.name, "args": _packable(call.args)} for call in calls]
+
+
+def _packable(value: Any) -> Any:
+    """A checkpoint cannot hold a whole number beyond 64 bits. As digits, it still reaches a typed tool exactly."""
+    if isinstance(value, dict):
+        return {name: _packable(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_packable(item) for item in value]
+    return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
 def filled(data: dict[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,8 @@ INDEXED_CHARS = 200_000
 _MOST_TERMS = 40_000  # A tsvector holds 1 MB.
 _BATCH = 500
 _LONGEST_TURN = 20
+# These tools return copies, which must not be found once the message is deleted or the fact forgotten.
+_COPYING = ("search_history", "get_user_profile", "forget")
 
 
 class Owner(NamedTuple):
@@ -169,8 +171,7 @@ def _asks(text: str) -> int:
 
 
 def is_searchable(entry: Entry) -> bool:
-    """What `search_history` returns are copies of other messages."""
-    return entry.kind in MESSAGE_KINDS and bool(entry.text.strip()) and entry.data.get("name") != "search_history"
+    return entry.kind in MESSAGE_KINDS and bool(entry.text.strip()) and entry.data.get("name") not in _COPYING
 
 
 def _tokens(owner: int, terms: Iterable[str]) -> list[str]:
