@@ -68,7 +68,11 @@ def test_an_unusable_file_is_refused_and_left_byte_for_byte(path, make_agent, da
 
 @pytest.mark.parametrize(
     "damage",
-    ["UPDATE checkpoints SET checkpoint = x'c1c1'", "UPDATE journal SET data = '{'; DELETE FROM checkpoints"],
+    [
+        "UPDATE checkpoints SET checkpoint = x'c1c1'",
+        "UPDATE checkpoints SET type = 'msgpack+zlib'",
+        "UPDATE journal SET data = '{'; DELETE FROM checkpoints",
+    ],
 )
 def test_a_corrupt_value_in_a_sound_file_is_named_as_corruption(path, make_agent, damage):
     run_sql(path, damage)

@@ -36,7 +36,7 @@ def to_entry(message: BaseMessage) -> Entry:
     if isinstance(message, AIMessage) and message.tool_calls:
         calls = [{"id": c["id"], "name": c["name"], "args": c["args"]} for c in message.tool_calls]
         data = data | {"calls": calls}
-    elif isinstance(message, ToolMessage) and not seq:
+    elif not seq and isinstance(message, ToolMessage):
         key = result_key(message.tool_call_id)
         data = {"name": message.name or "tool", "status": "ok" if message.status == "success" else "error"}
     text = message.content if isinstance(message.content, str) else str(message.text)

@@ -74,12 +74,14 @@ class SqliteDatabase(Database):
             try:
                 yield
             except sqlite3.DatabaseError as error:
-                problem = _PROBLEMS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"failed: {error}")
-                raise StorageError(f"The database {self.label} {problem}.") from error
+                raise self._failure(error) from error
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
-        with self.exclusive():
-            return self.connection.execute(sql, params).fetchall()
+        try:  # A turn makes some sixty queries, and `exclusive` would double what they cost.
+            with self._lock:
+                return self.connection.execute(sql, params).fetchall()
+        except sqlite3.DatabaseError as error:
+            raise self._failure(error) from error
 
     def query_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         with self.exclusive():
@@ -115,6 +117,10 @@ class SqliteDatabase(Database):
     def close(self) -> None:
         with self._lock:
             self.connection.close()
+
+    def _failure(self, error: sqlite3.DatabaseError) -> StorageError:
+        problem = _PROBLEMS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"failed: {error}")
+        return StorageError(f"The database {self.label} {problem}.")
 
 
 def _create_private(path: Path) -> str:

@@ -1,15 +1,37 @@
 """LangGraph's SQLite saver, on the store's connection."""
 
 import sqlite3
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from typing import Any
 
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from turnkeeper.storage.checkpointer import Checkpointer
 from turnkeeper.storage.database import T
 from turnkeeper.storage.sqlite import SqliteDatabase
 from turnkeeper.storage.store import Store
+
+_PACKED = "+zlib"
+_WORTH_PACKING = 2000
+
+
+class _PackingSerializer(JsonPlusSerializer):
+    """Every checkpoint repeats the window. Postgres compresses large values by itself; SQLite does not."""
+
+    def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
+        kind, data = super().dumps_typed(obj)
+        return (kind, data) if len(data) < _WORTH_PACKING else (kind + _PACKED, zlib.compress(data, 1))
+
+    def loads_typed(self, data: tuple[str, bytes]) -> Any:
+        kind, stored = data
+        try:
+            plain = zlib.decompress(stored) if kind.endswith(_PACKED) else stored
+        except zlib.error as error:
+            raise ValueError(str(error)) from error
+        return super().loads_typed((kind.removesuffix(_PACKED), plain))
 
 
 class SqliteCheckpointer(Checkpointer, SqliteSaver):
@@ -19,6 +41,7 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
     def __init__(self, store: Store, db: SqliteDatabase, keep: int) -> None:
         SqliteSaver.__init__(self, db.connection)
         self.attach(store, keep)
+        self.serde = _PackingSerializer(allowed_msgpack_modules=None)
         self.copied_columns = {
             "checkpoints": "checkpoint_ns, checkpoint_id, parent_checkpoint_id, type, checkpoint, metadata",
             "writes": "checkpoint_ns, checkpoint_id, task_id, task_path, idx, channel, type, value",
