@@ -158,3 +158,12 @@ def test_a_forgotten_fact_is_not_found_in_an_old_copy_of_the_profile(make_agent)
     agent.send("Look me up")
     agent.profiles.remove("Keeps ferrets.")
     assert agent.recall("ferrets") == []
+
+
+def test_a_fork_does_not_recall_the_turn_that_it_tries_again(make_agent, db):
+    agent = make_agent("The Avenida in Lisbon.", "The Ritz.", "The Avenida.")
+    question = "Which Lisbon hotel should I book?"
+    agent.send(question, session_id="s")
+    agent.send(question, session_id=agent.sessions.fork("s", turn=0).id)
+    agent.send("Which Lisbon hotel did you suggest I book?")
+    assert ["<records>" in request.messages[-1].content for request in agent.script.requests] == [False, False, True]

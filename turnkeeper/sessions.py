@@ -10,7 +10,7 @@ from turnkeeper.memory.rendering import DELETED, quote
 from turnkeeper.memory.requests import unpack_requests
 from turnkeeper.results import Session, SessionInfo, TurnTrace
 from turnkeeper.settings import DEFAULT_USER
-from turnkeeper.storage.copies import SessionCopy, read_copy, write_copy
+from turnkeeper.storage.copies import fork_session, read_copy, write_copy
 from turnkeeper.storage.entries import by_turn
 from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.store import Store
@@ -94,7 +94,9 @@ class Sessions:
         from turnkeeper.formats.loading import read_session
 
         copy, own_id = read_session(data, self._store.now())
-        return self._add(copy, own_id if session_id is None else session_id, user_id)
+        session_id = _or_new(own_id if session_id is None else session_id)
+        write_copy(self._store, copy, session_id, user_id)
+        return session_info(self._store.catalog.owned(session_id, user_id))
 
     def fork(
         self,
@@ -108,7 +110,9 @@ class Sessions:
         turns = self._store.catalog.owned(session_id, user_id).turns
         if turn != 0:
             _span(turns, turn, None)
-        return self._add(read_copy(self._store, session_id, user_id, turn), new_id, user_id)
+        new_id = _or_new(new_id)
+        fork_session(self._store, session_id, new_id, user_id, turn)
+        return session_info(self._store.catalog.owned(new_id, user_id))
 
     def delete(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:
         """Remove every trace of the session. A turn that is running in it stops at its next write."""
@@ -148,10 +152,9 @@ class Sessions:
             catalog.scrub()
         return expired
 
-    def _add(self, copy: SessionCopy, session_id: str | None, user_id: str) -> SessionInfo:
-        session_id = str(uuid.uuid4()) if session_id is None else session_id
-        write_copy(self._store, copy, session_id, user_id)
-        return session_info(self._store.catalog.owned(session_id, user_id))
+
+def _or_new(session_id: str | None) -> str:
+    return str(uuid.uuid4()) if session_id is None else session_id
 
 
 def _span(turns: int, turn: int | None, last: int | None) -> tuple[int, int]:

@@ -63,6 +63,9 @@ class Recall:
         window = journal.turns(first_in_window, journal.session.turns, messages_only=True)
         for message in self._index.latest(journal.session.n, sum(map(is_searchable, window))):
             strength.pop(message, None)
+        if family := journal.session.family:  # A turn that is tried again must not see the other attempt.
+            for message in self._index.in_other_branches(list(strength), journal.session.n, family):
+                del strength[message]
         records = Records(journal.session.id, window, text, self._settings)
         for match in best_matches(self._index, owner, strength, self._settings.recall_tokens):
             if not records.wants(match):

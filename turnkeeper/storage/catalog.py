@@ -28,6 +28,7 @@ class SessionRow:
     message_seq: int
     checkpoint_seq: int
     summary_seq: int
+    family: int | None
 
     @property
     def waiting(self) -> list[Pending]:

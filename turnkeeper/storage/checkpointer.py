@@ -17,7 +17,7 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from turnkeeper.identity import LEASE_KEY, RUNTIME_KEY, user_of
-from turnkeeper.storage.copies import read_copy, write_copy
+from turnkeeper.storage.copies import fork_session
 from turnkeeper.storage.database import T, marks
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.messages import newest_place
@@ -139,7 +139,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
         def write() -> None:
             if row := self.store.catalog.find(source):
-                write_copy(self.store, read_copy(self.store, source, row.user_id), target, row.user_id)
+                fork_session(self.store, source, target, row.user_id)
             for table, columns in self.copied_columns.items():
                 db.query(
                     f"INSERT INTO {table} (thread_id, {columns}) "

@@ -35,6 +35,15 @@ def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | N
     return store.db.atomic(read)
 
 
+def fork_session(store: Store, source: str, target: str, user_id: str, through_turn: int | None = None) -> None:
+    def write() -> None:
+        write_copy(store, read_copy(store, source, user_id, through_turn), target, user_id)
+        row = store.catalog.owned(source, user_id)
+        store.db.query("UPDATE sessions SET family = ? WHERE id IN (?, ?)", [row.family or row.n, source, target])
+
+    store.db.atomic(write)
+
+
 def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> None:
     messages = [entry for entry in copy.entries if entry.kind in MESSAGE_KINDS]
     last = max(messages, key=lambda entry: (entry.turn, entry.seq), default=Entry("assistant", 0))

@@ -23,6 +23,7 @@ def create_tables(db: Database) -> None:
         message_seq INTEGER NOT NULL DEFAULT 0,    -- the newest message in the journal
         checkpoint_seq INTEGER NOT NULL DEFAULT 0, -- the newest message in any checkpoint
         summary_seq INTEGER NOT NULL DEFAULT 0,
+        family BIGINT,                             -- shared by a session and its forks
         holder TEXT,                               -- the lease's token
         held_until DOUBLE PRECISION
     )""")

@@ -129,6 +129,14 @@ class SearchIndex:
         )
         return {row[0]: Stored(*row) for row in self._among(sql, ids)}
 
+    def in_other_branches(self, ids: Sequence[int], session: int, family: int) -> list[int]:
+        """Those of the messages that belong to the session's original or to another fork of it."""
+        sql = (
+            "SELECT m.id FROM search_messages m JOIN sessions s ON s.n = m.session "
+            f"WHERE s.family = {family:d} AND s.n <> {session:d} AND m.id"
+        )
+        return [message for (message,) in self._among(sql, ids)]
+
     def latest(self, session: int, count: int) -> list[int]:
         sql = "SELECT id FROM search_messages WHERE session = ? ORDER BY place DESC LIMIT ?"
         return [message for (message,) in self._db.query(sql, [session, count])]
