@@ -3,6 +3,7 @@
 import asyncio
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -162,3 +163,15 @@ async def test_an_async_tool_that_times_out_is_cancelled_with_its_outcome_unknow
     turn = await make_agent(call("pay"), tools=[pay]).asend("Pay")
     await asyncio.wait_for(stopped.wait(), PATIENCE / 2)
     assert turn.pending[0].reason == "unknown_outcome"
+
+
+def test_one_sessions_slow_system_prompt_holds_up_no_other(make_agent):
+    both = threading.Barrier(2)
+
+    def prompt(ctx):
+        both.wait(10)
+        return "Be brief."
+
+    agent = make_agent("One.", "Two.", system_prompt=prompt)
+    with ThreadPoolExecutor(2) as pool:
+        assert sorted(turn.reply for turn in pool.map(agent.send, ["a", "b"])) == ["One.", "Two."]

@@ -6,10 +6,24 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
-from typing import TypeVar
+from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 _starting = threading.Lock()
+
+
+class lazy(Generic[T]):
+    """`cached_property` without its lock, which in Python 3.11 is shared by every instance of the class.
+
+    With it, one session's slow step would hold up all others, and could deadlock with the database's lock.
+    """
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 def spawn(work: Callable[[], T]) -> Future[T]:

@@ -23,12 +23,14 @@ def count_tokens(text: str) -> int:
 
 
 def message_tokens(messages: Iterable[PromptMessage]) -> int:
-    return sum(
-        _MESSAGE_FRAME
-        + count_tokens(message.content + message.reasoning)
-        + sum(2 * _MESSAGE_FRAME + count_tokens(call.name + to_json(call.args)) for call in message.calls)
-        for message in messages
-    )
+    texts: list[str] = []
+    frames = 0
+    for message in messages:
+        texts += (message.content, message.reasoning)
+        frames += 1 + 2 * len(message.calls)
+        for call in message.calls:
+            texts += (call.name, to_json(call.args))
+    return frames * _MESSAGE_FRAME + count_tokens("".join(texts)) if frames else 0
 
 
 def tool_tokens(tools: Iterable[ToolSpec]) -> int:

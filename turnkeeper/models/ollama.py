@@ -5,8 +5,8 @@ Its Python client strips nested tool schemas and cannot turn off silent truncati
 
 import json
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import httpx
@@ -14,7 +14,8 @@ import httpx
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import PromptMessage, RawCall, RawReply, Request
 from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
-from turnkeeper.models.failures import not_installed, refused, timed_out
+from turnkeeper.models.failures import not_installed, refused
+from turnkeeper.models.transport import client, error_text, failures, lines
 from turnkeeper.models.wire import wire_tool
 from turnkeeper.settings import Settings
 from turnkeeper.text import to_json
@@ -41,11 +42,7 @@ class OllamaModel(Model):
         self._options = dict(options or {})
         self._fields = dict(fields or {})
         self._shown: dict[str, Any] | None = None
-        url = server_url(host)
-        # A proxy set for the internet cannot reach this machine's own server.
-        remote = url.scheme == "https" or url.host not in ("127.0.0.1", "localhost", "::1")
-        limits = httpx.Limits(max_connections=None)
-        self._http = httpx.Client(base_url=url, headers=headers, limits=limits, trust_env=remote)
+        self._http = client(server_url(host), headers)
 
     def traits(self, settings: Settings) -> Traits:
         if self._shown is None:
@@ -53,7 +50,7 @@ class OllamaModel(Model):
             with self._failures(seconds):
                 response = self._http.post("/api/show", json={"model": self._model}, timeout=seconds)
                 if response.is_error:
-                    raise self._refusal(response.status_code, _error_text(response))
+                    raise self._refusal(response.status_code, error_text(response))
                 self._shown = response.json()
         info = self._shown.get("model_info") or {}
         trained = next((size for key, size in info.items() if key.endswith(".context_length")), None)
@@ -76,9 +73,8 @@ class OllamaModel(Model):
             self._http.stream("POST", "/api/chat", json=body, timeout=seconds) as response,
         ):
             if response.is_error:
-                response.read()
-                return self._slip(response.status_code, _error_text(response))
-            for line in map(json.loads, _lines(response)):
+                return self._slip(response.status_code, error_text(response))
+            for line in map(json.loads, lines(response)):
                 if "error" in line:
                     return self._slip(500, str(line["error"]))
                 message = line.get("message") or {}
@@ -145,19 +141,13 @@ class OllamaModel(Model):
             return ModelError(f"{self.name} has no tool support of its own. Set AGENT_GUIDANCE to auto or on.")
         return refused(self.name, status, detail)
 
-    @contextmanager
-    def _failures(self, seconds: float) -> Iterator[None]:
-        try:
-            yield
-        except (httpx.ReadTimeout, httpx.WriteTimeout):
-            raise timed_out(self.name, seconds) from None
-        except httpx.HTTPError:
-            raise ModelUnavailable(
-                f'Cannot reach Ollama at {self._http.base_url}. Start it with "ollama serve", set OLLAMA_HOST, '
-                "or set AGENT_MODEL=local to run without a server."
-            ) from None
-        except json.JSONDecodeError:
-            raise ModelError(f"{self._http.base_url} does not answer as Ollama does. Check OLLAMA_HOST.") from None
+    def _failures(self, seconds: float) -> AbstractContextManager[None]:
+        url = self._http.base_url
+        unreachable = (
+            f'Cannot reach Ollama at {url}. Start it with "ollama serve", set OLLAMA_HOST, '
+            "or set AGENT_MODEL=local to run without a server."
+        )
+        return failures(self.name, seconds, unreachable, f"{url} does not answer as Ollama does. Check OLLAMA_HOST.")
 
 
 def server_url(host: str | None) -> httpx.URL:
@@ -171,16 +161,6 @@ def server_url(host: str | None) -> httpx.URL:
     if bare and not re.search(r":\d+$", given.partition("/")[0]):
         url = url.copy_with(port=11434)
     return url.copy_with(host="127.0.0.1") if url.host == "0.0.0.0" else url
-
-
-def _lines(response: httpx.Response) -> Iterator[bytes]:
-    """`iter_lines` also splits at Unicode line breaks, which JSON strings may hold."""
-    rest = b""
-    for chunk in response.iter_bytes():
-        *whole, rest = (rest + chunk).split(b"\n")
-        yield from filter(bytes.strip, whole)
-    if rest.strip():
-        yield rest
 
 
 def _message(message: PromptMessage) -> dict[str, Any]:
@@ -199,12 +179,6 @@ def _raw_call(call: dict[str, Any]) -> RawCall:
     arguments = function.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else to_json(arguments)
     return RawCall(function.get("name") or "", text, call.get("id") or "")
-
-
-def _error_text(response: httpx.Response) -> str:
-    with suppress(ValueError, LookupError, TypeError):
-        return str(response.json()["error"])
-    return response.text
 
 
 def _parameter_count(shown: dict[str, Any]) -> float:

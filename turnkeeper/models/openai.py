@@ -1,20 +1,21 @@
 """`openai/NAME`: Chat Completions, at OpenAI or any compatible server.
 
-The SDK carries the request, but the reply is read as plain JSON: typed parsing costs more CPU than the
-rest of a turn, and LangChain's parser completes arguments that were cut off.
+The reply is read as plain JSON: the SDK costs a quarter of a turn's CPU, and LangChain's parser completes
+arguments that were cut off.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-import openai
+import httpx
 
-from turnkeeper.errors import ModelError, ModelUnavailable
+from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.models.base import Model, OnText, Traits, reply_room
-from turnkeeper.models.failures import not_installed, refused, timed_out
+from turnkeeper.models.failures import not_installed, refused
+from turnkeeper.models.transport import client, error_text, failures, lines
 from turnkeeper.models.wire import wire_message, wire_tool
 from turnkeeper.settings import Settings
 from turnkeeper.text import to_json
@@ -22,6 +23,7 @@ from turnkeeper.text import to_json
 _OFFICIAL_URL = "https://api.openai.com/v1"
 _OFFICIAL_CONTEXT = 128_000
 _COMPATIBLE_CONTEXT = 32_768
+_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 
 
 class OpenAIModel(Model):
@@ -31,8 +33,13 @@ class OpenAIModel(Model):
         self._url = environment.get("OPENAI_BASE_URL", _OFFICIAL_URL).rstrip("/")
         self._official = self._url == _OFFICIAL_URL
         self._key = environment.get("OPENAI_API_KEY", "").strip()
-        # The SDK insists on a key, which local servers do not ask for.
-        self._client = openai.OpenAI(api_key=self._key or "none", base_url=self._url, max_retries=0)
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise ConfigError("OPENAI_API_KEY holds a character that no key has. Paste the key again.")
+        headers = {header: environment[variable] for variable, header in _HEADERS.items() if variable in environment}
+        headers |= {"Content-Type": "application/json"} | (
+            {"Authorization": f"Bearer {self._key}"} if self._key else {}
+        )
+        self._http = client(_checked_url(self._url), headers)
 
     def traits(self, settings: Settings) -> Traits:
         context = settings.context_tokens or (_OFFICIAL_CONTEXT if self._official else _COMPATIBLE_CONTEXT)
@@ -40,36 +47,15 @@ class OpenAIModel(Model):
 
     def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
         if self._official and not self._key:
-            raise ModelError(f"{self.name} needs a key. Set OPENAI_API_KEY in the environment or in .env.")
+            raise self._no_key()
         body, seconds = self._body(request, settings, stream), settings.request_timeout
-        try:
-            try:
-                return self._post(body, seconds, on_text)
-            except openai.BadRequestError:
-                if body.pop("response_format", None) is None:
-                    raise
-                return self._post(body, seconds, on_text)  # Not every server takes a schema.
-        except openai.APITimeoutError:
-            raise timed_out(self.name, seconds) from None
-        except openai.APIConnectionError:
-            raise ModelUnavailable(
-                f"Cannot reach {self._url}. Check that the server is up, and OPENAI_BASE_URL."
-            ) from None
-        except openai.NotFoundError:
-            fix = "Set AGENT_MODEL, or check that OPENAI_BASE_URL is right (most end in /v1)."
-            raise not_installed(self._url, self._model, self._installed(), fix) from None
-        except openai.APIStatusError as error:
-            if error.code == "tool_use_failed":
-                return RawReply(parse_error=error.message)
-            wait = error.response.headers.get("retry-after")
-            raise refused(self.name, error.status_code, _detail(error), wait) from None
-        except openai.APIError as error:
-            raise refused(self.name, 500, _detail(error)) from None
-        except (json.JSONDecodeError, AttributeError, TypeError):
-            raise ModelError(f"{self._url} does not answer in OpenAI's format. Check OPENAI_BASE_URL.") from None
+        unreachable = f"Cannot reach {self._url}. Check that the server is up, and OPENAI_BASE_URL."
+        unreadable = f"{self._url} does not answer in OpenAI's format. Check OPENAI_BASE_URL."
+        with failures(self.name, seconds, unreachable, unreadable):
+            return self._post(body, seconds, on_text)
 
     def close(self) -> None:
-        self._client.close()
+        self._http.close()
 
     def _body(self, request: Request, settings: Settings, stream: bool) -> dict[str, Any]:
         body: dict[str, Any] = {"model": self._model, "messages": [wire_message(m) for m in request.messages]}
@@ -92,15 +78,26 @@ class OpenAIModel(Model):
         return body
 
     def _post(self, body: dict[str, Any], seconds: float, on_text: OnText) -> RawReply:
-        # Given a dict, the SDK would walk all of it in search of files.
-        path, content = "/chat/completions", to_json(body).encode("utf-8", "replace")
-        options: openai.RequestOptions = {"timeout": seconds}
-        if not body.get("stream"):
-            return self._read([self._client.post(path, content=content, cast_to=object, options=options)], None)
-        with self._client.post(
-            path, content=content, cast_to=object, options=options, stream=True, stream_cls=openai.Stream[object]
-        ) as chunks:
-            return self._read(chunks, on_text)
+        content = to_json(body).encode("utf-8", "replace")
+        with self._http.stream("POST", "/chat/completions", content=content, timeout=seconds) as response:
+            if response.is_success:
+                if body.get("stream") and "json" not in response.headers.get("content-type", ""):
+                    return self._read(_events(response), on_text)
+                return self._read([json.loads(response.read())], None)
+            status, detail = response.status_code, error_text(response)
+        if status == 400 and body.pop("response_format", None):  # Not every server takes a schema.
+            return self._post(body, seconds, on_text)
+        if detail.startswith("tool_use_failed"):
+            return RawReply(parse_error=detail)
+        if status == 404:
+            fix = "Set AGENT_MODEL, or check that OPENAI_BASE_URL is right (most end in /v1)."
+            raise not_installed(self._url, self._model, self._installed(), fix)
+        if status == 401 and not self._key:
+            raise self._no_key()
+        raise refused(self.name, status, detail, response.headers.get("retry-after"))
+
+    def _no_key(self) -> ModelError:
+        return ModelError(f"{self.name} needs a key. Set OPENAI_API_KEY in the environment or in .env.")
 
     def _read(self, chunks: Iterable[Any], on_text: OnText | None) -> RawReply:
         """A whole reply reads as a stream of one chunk."""
@@ -136,8 +133,8 @@ class OpenAIModel(Model):
         )
 
     def _installed(self) -> list[str]:
-        with suppress(openai.OpenAIError, ValueError, AttributeError, TypeError):
-            return [model.id for model in self._client.models.list(timeout=5).data]
+        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+            return [model["id"] for model in self._http.get("/models", timeout=5).json()["data"]]
         return []
 
 
@@ -168,6 +165,14 @@ def _text(content: str | list[dict[str, Any]] | None) -> str:
     return content or ""
 
 
-def _detail(error: openai.APIError) -> str:
-    message = error.body.get("message") if isinstance(error.body, dict) else None
-    return " ".join(str(part) for part in (error.code, message or error.message) if part)
+def _events(response: httpx.Response) -> Iterator[Any]:
+    for line in lines(response):
+        if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
+            yield json.loads(data)
+
+
+def _checked_url(text: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL):
+        if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
+            return url
+    raise ConfigError("OPENAI_BASE_URL is not a URL. Write it in full, as in http://127.0.0.1:8080/v1.")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 from turnkeeper.errors import InvalidInput, ModelError, ModelUnavailable
@@ -21,6 +20,7 @@ from turnkeeper.storage.entries import Entry, filled
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_entry
+from turnkeeper.threads import lazy
 from turnkeeper.tooling.context import Services, ToolContext
 
 _CONTEXT_IF_UNKNOWN = 32_768
@@ -45,15 +45,15 @@ class Run:
 
     # The session
 
-    @cached_property
+    @lazy
     def journal(self) -> Journal:
         return self.setup.store.journal(self.session_id, self.user_id, self.token)
 
-    @cached_property
+    @lazy
     def ledger(self) -> Ledger:
         return Ledger(self.journal)
 
-    @cached_property
+    @lazy
     def window(self) -> list[Entry]:
         """The messages that the summary does not cover. The open turn is last."""
         return [to_entry(message) for message in self.state["messages"]]
@@ -157,7 +157,7 @@ class Run:
 
     # The prompt
 
-    @cached_property
+    @lazy
     def instructions(self) -> str:
         """The user's own system prompt."""
         own = context_value(self._context, "system_prompt") or self.setup.system_prompt
@@ -173,7 +173,7 @@ class Run:
         room = budget - message_tokens(last)
         return (*fit_prompt(self.instructions, self.summary, self.window, self.renderer(model), room), *last)
 
-    @cached_property
+    @lazy
     def room(self) -> int:
         """Tokens for the system prompt, the summary and the window. It is known even while the model is down."""
         try:
