@@ -1,6 +1,13 @@
 """Open a turn for the new message or, with none, pick up the turn that was left open."""
 
-from turnkeeper.runtime.history import load_past, messages_update, new_messages, progress_so_far, record_messages, system_text
+from turnkeeper.runtime.history import (
+    load_past,
+    messages_update,
+    new_messages,
+    progress_so_far,
+    record_messages,
+    system_text,
+)
 from turnkeeper.runtime.open_calls import collect, open_calls
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import TurnProgress, Update

@@ -331,9 +331,7 @@ def test_a_decorated_name_is_mended(name):
     assert reading.repairs == (Repair("name", name, "get_weather"),)
 
 
-@pytest.mark.parametrize(
-    "name", ["get_wether", "weather", "get_weather_v2", "set_weather", "天气", "x" * 999]
-)
+@pytest.mark.parametrize("name", ["get_wether", "weather", "get_weather_v2", "set_weather", "天气", "x" * 999])
 def test_a_similar_name_is_refused_under_a_safe_name(name):
     (call,) = native(name, ARGS).calls
     assert "get_weather" in call.fault
@@ -348,10 +346,7 @@ def test_a_name_that_fits_two_tools_is_refused():
     "arguments",
     [
         *(json.dumps(ARGS), json.dumps(json.dumps(ARGS)), f"[{ARGS}]", f"```json\n{ARGS}\n```", CALL),
-        *(
-            f'{{"{key}": {ARGS}}}'
-            for key in ("arguments", "parameters", "input", "properties", "get_weather")
-        ),
+        *(f'{{"{key}": {ARGS}}}' for key in ("arguments", "parameters", "input", "properties", "get_weather")),
         *(f'{{"arguments": {json.dumps(ARGS)}}}', f'{{"type": "function", "function": {CALL}}}'),
         *('{"City": "Oslo",}', '{"city": "Oslo", "days": "null"}', f"{ARGS}<|call|>", "{“city”：“Oslo”}"),
         *('{"city": {"type": "string", "value": "Oslo"}}', '{"city": "Oslo" // here\n}'),

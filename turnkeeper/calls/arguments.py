@@ -52,12 +52,7 @@ def check_draft(draft: Draft, tool: ToolSpec) -> Checked:
         return Checked({}, (), draft.problem) if draft.problem else check(draft.args, tool)
     names = list(schema_of(tool.parameters).properties())
     first = draft.positional[0]
-    if (
-        len(draft.positional) == 1
-        and not draft.args
-        and isinstance(first, dict)
-        and first.keys() <= set(names)
-    ):
+    if len(draft.positional) == 1 and not draft.args and isinstance(first, dict) and first.keys() <= set(names):
         return check(first, tool)
     named = dict(zip(names, draft.positional, strict=False))
     if len(named) < len(draft.positional) or named.keys() & draft.args.keys():

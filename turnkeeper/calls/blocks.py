@@ -72,11 +72,7 @@ def _read_call(text: str, at: int, tools: Tools, block: Block, opened: bool) -> 
             break
     else:
         return False
-    if (
-        not found.drafts
-        and dialect.name in ("json", "python")
-        and _CLOSER.match(text, skip(_SPACE, text, found.end))
-    ):
+    if not found.drafts and dialect.name in ("json", "python") and _CLOSER.match(text, skip(_SPACE, text, found.end)):
         found = dialect.read(head, tools, True)
     if not found.drafts and opened and dialect.name == "json":
         found = Found((Draft("", problem=MALFORMED),), found.end)

@@ -137,9 +137,7 @@ def _python(head: re.Match[str], tools: Tools, marked: bool) -> Found:
         call = _LIST_NEXT.match(text, end) if head["list"] else None
     end = skip(_PRINT_END, text, end) if head["print"] else end
     end = skip(_LIST_END, text, end) if head["list"] else end
-    likely = any(
-        find_tool(d.name, tools) or (d.args and (head["list"] or _VERB.match(d.name))) for d in drafts
-    )
+    likely = any(find_tool(d.name, tools) or (d.args and (head["list"] or _VERB.match(d.name))) for d in drafts)
     return Found(tuple(drafts) if marked or likely else (), end, broken)
 
 

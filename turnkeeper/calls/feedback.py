@@ -42,9 +42,7 @@ def _explain(error: ValidationError, schema: Schema) -> str:
     node: Any = error.schema
     value: Any = error.instance
     if error.validator == "required":
-        missing = [
-            f'"{place}.{key}"' if place else f'"{key}"' for key in node["required"] if key not in value
-        ]
+        missing = [f'"{place}.{key}"' if place else f'"{key}"' for key in node["required"] if key not in value]
         return f"{', '.join(missing)} {'is' if len(missing) == 1 else 'are'} required"
     if error.validator == "additionalProperties":
         extra = ", ".join(f'"{key}"' for key in value if key not in node.get("properties", {}))

@@ -135,9 +135,7 @@ def _plain_is_shown(lead: str, trail: str, tail: str, block: Block, known: bool)
 
 
 def _is_assent(lead: str) -> bool:
-    return bool(
-        re.fullmatch(r"(?:sure|ok(?:ay)?|of course|certainly|on it|then|and|好的?|然后|\W)*+", lead, re.I)
-    )
+    return bool(re.fullmatch(r"(?:sure|ok(?:ay)?|of course|certainly|on it|then|and|好的?|然后|\W)*+", lead, re.I))
 
 
 def _last_sentence(lead: str) -> str:

@@ -54,9 +54,7 @@ def read_reply(
 def _native(call: RawCall, tools: Sequence[ToolSpec]) -> Sequence[Draft]:
     placeholder = fold(call.name) in _PLACEHOLDER_NAMES and not find_tool(call.name, tools)
     inner = json_drafts(readable(call.arguments), tools, False) if placeholder else ()
-    return [Draft(d.name, d.args, id=call.id) for d in inner] or [
-        Draft(call.name, call.arguments, id=call.id)
-    ]
+    return [Draft(d.name, d.args, id=call.id) for d in inner] or [Draft(call.name, call.arguments, id=call.id)]
 
 
 def _slip(reply: RawReply, found: Scan, drafts: list[Draft]) -> str:
@@ -81,9 +79,7 @@ def _ends_in_half_a_token(text: str) -> bool:
     return bool(half and any(token.startswith(half[0]) for token in (*tokens.CALL_OPENERS, *HEAD_TOKENS)))
 
 
-def _settle(
-    draft: Draft, call_id: str, tools: Sequence[ToolSpec], cut: bool, repairs: list[Repair]
-) -> ReadCall:
+def _settle(draft: Draft, call_id: str, tools: Sequence[ToolSpec], cut: bool, repairs: list[Repair]) -> ReadCall:
     tool = find_tool(draft.name, tools)
     if tool is None:
         fault = f"This call did not run: there is no such tool on offer. {next_step(tools)}"

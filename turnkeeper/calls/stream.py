@@ -176,13 +176,9 @@ def _signs(names: tuple[str, ...]) -> tuple[dict[str, str], frozenset[str]]:
     doubts += [f"{name}{{" for name in names]
     languages = (*tokens.DATA_FENCES, *tokens.CODE_FENCES)
     fences = [f"{bar}{language}" for bar in ("```", "~~~") for language in languages]
-    calls += [
-        f"{fence}{opener}" for fence in fences for opener in ("<tool_call>", "<function=", "[TOOL_CALLS]")
-    ]
+    calls += [f"{fence}{opener}" for fence in fences for opener in ("<tool_call>", "<function=", "[TOOL_CALLS]")]
     calls += [f"{bar}{language}" for bar in ("```", "~~~") for language in ("tool", "function_call")]
-    doubts += [
-        f"{fence}{sign}" for fence in ("```", "```json", "~~~json", "```python", "```py") for sign in doubts
-    ]
+    doubts += [f"{fence}{sign}" for fence in ("```", "```json", "~~~json", "```python", "```py") for sign in doubts]
     groups = ((doubts, _DOUBT), (calls, _CALL), (tokens.NOISE, _NOISE), (tokens.REASONING, _THINK))
     signs = {_squash(sign): kind for group, kind in groups for sign in group}
     return signs, frozenset(sign[:length] for sign in signs for length in range(len(sign)))

@@ -52,9 +52,7 @@ REASONING = {
 REASONING_CLOSERS = tuple(closer for closer in REASONING.values() if closer != "<|end|>")
 
 RESULTS = {
-    **{
-        f"<{tag}>": f"</{tag}>" for tag in ("tool_response", "tool_result", "tool_output", "function_results")
-    },
+    **{f"<{tag}>": f"</{tag}>" for tag in ("tool_response", "tool_result", "tool_output", "function_results")},
     "[TOOL_RESULTS]": "[/TOOL_RESULTS]",
     "<｜tool▁outputs▁begin｜>": "<｜tool▁outputs▁end｜>",
     "<｜tool▁output▁begin｜>": "<｜tool▁output▁end｜>",

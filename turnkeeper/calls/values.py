@@ -50,9 +50,7 @@ def restore_strings(args: dict[str, Any], schema: Schema) -> Mended:
 def _ruled_out(value: Any, branch: Node) -> bool:
     """Whether the value's tag names another member of a discriminated union."""
     return isinstance(value, dict) and any(
-        isinstance(node.get("const"), str)
-        and key in value
-        and not same_name(str(value[key]), [node["const"]])
+        isinstance(node.get("const"), str) and key in value and not same_name(str(value[key]), [node["const"]])
         for key, node in branch.get("properties", {}).items()
     )
 
@@ -66,9 +64,7 @@ def _to_branch(value: Any, branch: Node, schema: Schema, depth: int) -> Mended:
         repairs += inner
     elif isinstance(cast, list):
         prefix, rest = branch.get("prefixItems", []), branch.get("items", {})
-        items = [
-            convert(v, prefix[i] if i < len(prefix) else rest, schema, depth + 1) for i, v in enumerate(cast)
-        ]
+        items = [convert(v, prefix[i] if i < len(prefix) else rest, schema, depth + 1) for i, v in enumerate(cast)]
         cast = [item for item, _ in items]
         repairs += [repair for _, inner in items for repair in inner]
     return cast, repairs
@@ -86,12 +82,7 @@ def _members(value: dict[str, Any], branch: Node, schema: Schema, depth: int) ->
             key = meant
         node = known.get(key, extra if isinstance(extra, dict) else {})
         item, inner = convert(item, node, schema, depth)
-        if (
-            _is_null(item, node, schema)
-            and key in known
-            and key not in required
-            and not schema.accepts(item, node)
-        ):
+        if _is_null(item, node, schema) and key in known and key not in required and not schema.accepts(item, node):
             repairs.append(Repair("null", show({key: item}), ""))
         else:
             members[key] = item
@@ -131,9 +122,7 @@ def _from_text(text: str, types: list[str]) -> Any:
 
 def _type_of(value: Any) -> str:
     kinds = ((bool, "boolean"), (int, "number"), (float, "number"), (list, "array"), (dict, "object"))
-    return next(
-        (name for kind, name in kinds if isinstance(value, kind)), "string" if value is not None else "null"
-    )
+    return next((name for kind, name in kinds if isinstance(value, kind)), "string" if value is not None else "null")
 
 
 def _is_null(value: Any, node: Node, schema: Schema) -> bool:

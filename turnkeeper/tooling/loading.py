@@ -46,5 +46,7 @@ def _tools_of(module: ModuleType) -> list[Tool]:
     """The tools that a file defines; where it marks none, its public functions that have a docstring."""
     values = [value for name, value in vars(module).items() if not name.startswith("_")]
     marked: list[ToolSource] = [value for value in values if isinstance(value, Tool | BaseTool)]
-    own: list[ToolSource] = [value for value in values if inspect.isfunction(value) and value.__module__ == module.__name__]
+    own: list[ToolSource] = [
+        value for value in values if inspect.isfunction(value) and value.__module__ == module.__name__
+    ]
     return [tool(value) for value in marked or [function for function in own if function.__doc__]]
