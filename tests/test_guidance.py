@@ -227,13 +227,31 @@ def test_a_plan_is_drawn_from_its_source_and_revised_one_row_at_a_time(guided):
     agent = guided(
         json.dumps({"headers": ["Day", "Task"], "rows": rows}),
         "Here it is:",
-        '{"Day": "Wednesday", "Task": "Reading"}',
         "Changed:",
     )
     first = agent.send("Draw up my plan.", session_id="s")
     assert [made.name for made in first.calls] == ["get_agenda", "render_grid"]
     second = agent.send("Drop Wednesday's meeting and put reading there.", session_id="s")
     assert second.reply == first.reply.replace("Here it is", "Changed").replace("Meeting", "Reading")
+
+
+def test_a_week_gets_a_row_for_each_day_and_known_facts_keep_their_day(guided):
+    days = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]
+    agent = guided(json.dumps(dict.fromkeys(days, "Work")), "Here:")
+    rows = agent.send("Draw up my plan for this week.").calls[-1].args["rows"]
+    assert rows == [[day, "Meeting on Wednesday" if day == "Wednesday" else "Work"] for day in days]
+
+
+def test_a_rewritten_row_that_only_echoes_the_request_is_written_again(guided):
+    message = "Change Ann's city to Rome"
+    agent = guided(
+        call("render_grid", headers=["Name", "City"], rows=[["Ann", "Oslo"], ["Bo", "Bern"]]),
+        "Here:",
+        *(json.dumps({"Name": "Ann", "City": city}) for city in (message, "Rome")),
+        "Changed:",
+    )
+    agent.send("Make a grid: Ann in Oslo, Bo in Bern", session_id="s")
+    assert agent.send(message, session_id="s").calls[0].args["rows"] == [["Ann", "Rome"], ["Bo", "Bern"]]
 
 
 def test_approval_still_comes_before_a_guided_call(guided):

@@ -29,6 +29,8 @@ _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday",
 _CHINESE_WEEKDAYS = ("一", "二", "三", "四", "五", "六", "[日天]")
 _NEAR_DAYS = {"tomorrow|明[天早晚]": 1, "day after tomorrow|后天": 2, "yesterday|昨天": -1}
 _ARGUMENT_CHARS = 80
+# Told the same in Chinese, a model trained on English replies, in Chinese, that it knows only English.
+_IN_CHINESE = "\n\nRespond to this as the assistant, in Chinese."
 
 
 def _json(value: Any) -> str:
@@ -69,13 +71,15 @@ def dates_named(message: str, today: date) -> str:
     return "".join(f"\n({named[0]} is {today + timedelta(ahead)})" for named, ahead in found if named)
 
 
-def week_named(message: str) -> str:
-    found = re.search(r"(this|next|the) week\b|[本这下]周(?![一二三四五六日天末])", message, re.IGNORECASE)
-    if not found:
-        return ""
-    if wording.CHINESE.search(found[0]):
-        return f"\n({found[0]}：周一、周二、周三、周四、周五)"
-    return f"\n({found[0]}: {', '.join(_WEEKDAYS[:5])})"
+def week_named(message: str) -> dict[str, str]:
+    """For a message about a whole week, each day's name in its language, with a pattern that finds the day."""
+    if not re.search(r"(this|next|the|my) week\b|weekly|[本这下一]周(?![一二三四五六日天末])", message, re.IGNORECASE):
+        return {}
+    chinese = wording.CHINESE.search(message)
+    return {
+        f"周{number.strip('[]')[0]}" if chinese else name: f"{name}|(周|星期){number}"
+        for name, number in zip(_WEEKDAYS, _CHINESE_WEEKDAYS, strict=True)
+    }
 
 
 def result_heading(call: ToolCall) -> str:
@@ -90,7 +94,11 @@ def proposing(message: str, again: bool) -> tuple[str, ...]:
 
 def filling(request: str, tool: ToolSpec, with_results: bool) -> tuple[str, ...]:
     opening = "\n\nUsing these facts, output" if with_results else "Output"
-    return (f'{opening} the arguments of {tool.name} as JSON for this message: "', request, '"', week_named(request))
+    return (f'{opening} the arguments of {tool.name} as JSON for this message: "', request, '"')
+
+
+def scheduling(message: str) -> tuple[str, ...]:
+    return ('\n\nOutput JSON with one short, useful activity for each day, for this message: "', message, '"')
 
 
 def revising(message: str, row: dict[str, str]) -> tuple[str, ...]:
@@ -111,13 +119,13 @@ def translating(request: str) -> tuple[str, ...]:
 def answering(message: str, with_results: bool) -> str:
     """The end of a turn's message. It stays the same once the turn is history, and so stays cached."""
     if wording.CHINESE.search(message):
-        return "\n\n请根据以上结果，用中文简短回答。" if with_results else "\n\n请用中文回答我。"
+        return "\n\n请根据以上结果，用中文简短回答。" if with_results else _IN_CHINESE
     return "\n\nAnswer me in plain words, using the result." if with_results else ""
 
 
 def insisting(message: str, with_results: bool) -> str:
     if wording.CHINESE.search(message):
-        return "\n\n请用中文告诉我以上结果，包括其中的数字。" if with_results else "\n\n请用中文回答。"
+        return "\n\n请用中文告诉我以上结果，包括其中的数字。" if with_results else "\n\n请简短回复。"
     if with_results:
         return "\n\nThis has been done. Tell me in a sentence what it returned, with the exact values."
     return "\n\nAnswer in plain words, from what you know and what was said above."
@@ -126,7 +134,7 @@ def insisting(message: str, with_results: bool) -> str:
 def introducing(message: str) -> str:
     if wording.CHINESE.search(message):
         return "\n\n请用一句简短的中文介绍这个表格。"
-    return "\n\nIntroduce this table in one short sentence."
+    return "\n\nIntroduce this table in a few words."
 
 
 def asking_for(message: str, names: Sequence[str]) -> str:

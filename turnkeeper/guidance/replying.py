@@ -13,8 +13,11 @@ from turnkeeper.guidance.conversation import Step
 
 _TABLE = re.compile(r"\|.*\|\n\|[-:| ]+\|(\n\|.*\|)*\n?")
 _TOOL_TALK = re.compile(r"\b(provided|available|given) (tools?|functions?)\b|\btool calls?\b|\) returned:", re.I)
-_EXCUSE = re.compile(r"\b(don.t|do not) have (the ability|the capabilit|access|real-time|personal (data|info))", re.I)
-_LEAD_IN_TOKENS = 40
+_EXCUSE = re.compile(
+    r"\b(don.t|do not) have (the ability|the capabilit|access|real-time|personal (data|info))|只能.?用英", re.I
+)
+_LEAD_IN_TOKENS = 18
+"""A longer lead-in retells the table, often wrongly, and is dropped."""
 _ACKNOWLEDGEMENT = wording.stems("ok done true success successful successfully none null")
 
 

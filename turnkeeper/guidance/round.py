@@ -8,7 +8,7 @@ from turnkeeper.exchange import RawCall, RawReply, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
 from turnkeeper.guidance.replying import is_answer, is_excuse, write_reply
-from turnkeeper.guidance.revising import revised_call
+from turnkeeper.guidance.tables import revised_call, week_call
 from turnkeeper.guidance.vetting import Verdict, Vetting
 from turnkeeper.text import to_json
 
@@ -22,6 +22,8 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
         return _as_reply([call])
     vetting, verdict = Vetting(asker), Verdict()
     if not feedback and (tool := _tool_gathered_for(asker)):
+        if call := week_call(asker, tool):
+            return _as_reply([call])
         verdict = vetting.judge(list(filter(None, [_fill(asker, tool)])))
     elif asker.tools and (feedback or _may_need_calls(asker)):
         proposal = _propose(asker, feedback)

@@ -67,6 +67,10 @@ REPLACING = _cue(
     r"|\b(drop|remove|cancel|delete|take out)\b.{0,80}\b(put|add|do|have)\b|[换改][成为]|替换"
 )
 REPLACED = _cue(r"\b(?:replace|swap|switch) (.{1,60}?) (?:with|for|by|to)\b")
+REPLACEMENT = _cue(
+    r"(?:\b(?:replace|swap)\b.{1,60}? (?:with|for)|\b(?:drop|remove|cancel|delete|take out)\b.{1,80}?\bput(?: in)?) "
+    r"([^,.;!?]{1,60}?)(?: (?:in )?(?:there|instead|its place))*\W*$|换[成为]([^，。；！？]{1,30})\W*$"
+)
 PERSONAL_ERRAND = _cue(r"我的|帮我|给我|替我")
 POINTING = _cue(r"\b(it|that|them|this one|those|same)\b")
 DECLINING = _cue(r"\W*(no|nope|not now|never ?mind|forget it|thanks|thank you)\b|不|算了|谢")
@@ -78,7 +82,8 @@ _STATEMENT = _cue(
 )
 _WISH = _cue(
     r"[?？]|\b(please|need|want|wish|wonder\w*|curious|meant?|instead|actually|(d|would) (like|love)|looking for"
-    r"|(remind|tell|show|give|send|wake|get) me|(can|could|would|will) you|go ahead|do it)\b|[吗呢请帮要想查]|多少|什么|怎么|哪|几|提醒我|给我|告诉我"
+    r"|(remind|tell|show|give|send|wake|get) me|(can|could|would|will) you|go ahead|do it)\b"
+    r"|[吗呢请帮要想查]|多少|什么|怎么|哪|几|提醒我|给我|告诉我"
 )
 _CLAUSE = _cue(r"[,;:，；]| [-–—] | so ")
 _INTERJECTION = _cue(r"^\W*(hi|hello|hey|thanks|great|cool|oh|ok|okay|no|perfect|good)\W+(?=\w)")
