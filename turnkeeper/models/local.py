@@ -2,7 +2,12 @@
 
 import hashlib
 import json
+import logging
+import os
+import shutil
+import tempfile
 import threading
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +21,9 @@ from turnkeeper.settings import Settings
 from turnkeeper.text import one_line
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_QUANTIZATION = "Q4K"
+# At four bits the default model misplaces facts that it gets right at eight.
+_QUANTIZATION = "Q8_0"
+_COMPLETE = "complete"
 
 
 class LocalModel(Model):
@@ -24,7 +31,6 @@ class LocalModel(Model):
         self.name = f"local/{source}" if source else "local"
         self._source = source or DEFAULT_MODEL
         self._lock = threading.Lock()
-        self._folder: Path | None = None
         self._runner: Any = None
         self._trained = LOCAL_CONTEXT
 
@@ -68,26 +74,44 @@ class LocalModel(Model):
         with self._lock:
             if self._runner is not None:
                 return
+            os.environ.setdefault("RUST_LOG", "off")  # The engine logs to stdout, where replies go.
             try:
-                from mistralrs import Runner, Which
+                import mistralrs  # noqa: F401
             except ImportError:
                 raise missing_extra(f"The model {self.name}", "local") from None
             try:
                 folder = _weights(self._source)
                 config = json.loads((folder / "config.json").read_bytes())
                 self._trained = config.get("max_position_embeddings", LOCAL_CONTEXT)
-                cache = user_cache_path("turnkeeper") / hashlib.sha256(bytes(folder)).hexdigest()[:16]
-                if kept := sorted(cache.glob("*.uqff")):
-                    self._runner = Runner(Which.Plain(str(folder), from_uqff=[str(part) for part in kept]))
-                else:
-                    cache.mkdir(parents=True, exist_ok=True)
-                    which = Which.Plain(str(folder), write_uqff=str(cache / "model.uqff"))
-                    self._runner = Runner(which, in_situ_quant=_QUANTIZATION)
+                self._runner = _quantized(folder)
             except Exception as error:
                 raise ModelError(
                     f"Cannot load {self._source} ({one_line(str(error), 200)}). "
                     "Check the name and the network, or give a folder of safetensors as local/FOLDER."
                 ) from error
+
+
+def _quantized(folder: Path) -> Any:
+    """Quantizing is slow, so its result is kept for the next process."""
+    from mistralrs import Runner, Which
+
+    files = [(file.name, file.stat().st_size, file.stat().st_mtime) for file in sorted(folder.glob("*.safetensors"))]
+    source = repr((folder, files, _QUANTIZATION, version("mistralrs")))
+    cache = user_cache_path("turnkeeper") / hashlib.sha256(source.encode()).hexdigest()[:16]
+    # Each process writes a folder of its own and marks it last, so none reads one that is half written.
+    for mark in cache.glob(f"*/{_COMPLETE}"):
+        if kept := sorted(mark.parent.glob("*.uqff")):
+            return Runner(Which.Plain(str(folder), from_uqff=[str(part) for part in kept]))
+    logging.getLogger(__name__).warning("Quantizing the model. This takes a few minutes, the first time only.")
+    cache.mkdir(parents=True, exist_ok=True)
+    own = Path(tempfile.mkdtemp(dir=cache))
+    try:
+        runner = Runner(Which.Plain(str(folder), write_uqff=str(own / "model.uqff")), in_situ_quant=_QUANTIZATION)
+    except BaseException:
+        shutil.rmtree(own, ignore_errors=True)
+        raise
+    (own / _COMPLETE).touch()
+    return runner
 
 
 def _weights(source: str) -> Path:
