@@ -96,7 +96,7 @@ def test_the_system_prompt_and_the_date_govern_the_reply(guided, message):
     system, user = agent.script.requests[-1].messages
     assert system.content.startswith("Talk like a pirate.")
     assert "Tuesday 2026-03-10 (UTC)" in system.content
-    assert ("中文" in user.content) == (message == "你好！")
+    assert ("Chinese" in user.content) == (message == "你好！")
 
 
 def test_the_time_of_day_is_given_where_it_is_asked_for(guided):

@@ -9,7 +9,7 @@ _WORD = re.compile(r"[一-鿿]|[^\W\d_一-鿿]+|\d+")
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _SUFFIX = re.compile(r"(?<=\w{3})(ation|ing|er|or|ed|e)?s?$")
-_DOUBLED = re.compile(r"(\w)\1$")
+_DOUBLED = re.compile(r"(?<=\w\w)(\w)\1$")
 _CUE_CHARS = 2000
 
 
