@@ -54,7 +54,7 @@ def ask(model: str, recall_tokens: int, db: Path) -> None:
     recalled = [record["text"] for step in trace.steps for record in step.details.get("recalled", ())]
     in_prompt = any(FACT in str(step.details.get("request")) for step in trace.steps)
     print(
-        f"Recall {'on' if recall_tokens else 'off'}, turn {trace.turn}: {'right' if ANSWER in turn.reply else 'wrong'}"
+        f"Recall {'on' if recall_tokens else 'off'}, turn {trace.number}: {'right' if ANSWER in turn.reply else 'wrong'}"
     )
     print(f"  recalled: {recalled}\n  fact in the prompt: {in_prompt}\n  reply: {turn.reply!r}")
 
