@@ -82,6 +82,7 @@ def turnkeeper_player(
     file: ScenarioFile, scenario: Scenario, model: str | Model | None, **settings: Any
 ) -> Iterator[Player]:
     """An agent with the scenario's tools, and a database of its own that is thrown away."""
+    settings = {"approve_tools": (), "fallback_models": ()} | settings
     now = file.now if file.now is None or file.now.tzinfo else file.now.astimezone()
     with (
         TemporaryDirectory() as folder,
@@ -91,7 +92,7 @@ def turnkeeper_player(
             db=Path(folder) / "eval.db",
             system_prompt=scenario.system_prompt or file.system_prompt,
             clock=(lambda: now) if now else None,
-            **{"approve_tools": (), "fallback_models": ()} | settings,
+            **settings,
         ) as agent,
     ):
 

@@ -93,20 +93,23 @@ class LocalModel(Model):
 
 def _quantized(folder: Path) -> Any:
     """Quantizing is slow, so its result is kept for the next process."""
-    from mistralrs import Runner, Which
+    import mistralrs
 
+    engine: Any = mistralrs  # Its stubs do not let a `Which.Plain` be a `Which`.
     files = [(file.name, file.stat().st_size, file.stat().st_mtime) for file in sorted(folder.glob("*.safetensors"))]
     source = repr((folder, files, _QUANTIZATION, version("mistralrs")))
     cache = user_cache_path("turnkeeper") / hashlib.sha256(source.encode()).hexdigest()[:16]
     # Each process writes a folder of its own and marks it last, so none reads one that is half written.
     for mark in cache.glob(f"*/{_COMPLETE}"):
         if kept := sorted(mark.parent.glob("*.uqff")):
-            return Runner(Which.Plain(str(folder), from_uqff=[str(part) for part in kept]))
+            return engine.Runner(engine.Which.Plain(str(folder), from_uqff=[str(part) for part in kept]))
     logging.getLogger(__name__).warning("Quantizing the model. This takes a few minutes, the first time only.")
     cache.mkdir(parents=True, exist_ok=True)
     own = Path(tempfile.mkdtemp(dir=cache))
     try:
-        runner = Runner(Which.Plain(str(folder), write_uqff=str(own / "model.uqff")), in_situ_quant=_QUANTIZATION)
+        runner = engine.Runner(
+            engine.Which.Plain(str(folder), write_uqff=str(own / "model.uqff")), in_situ_quant=_QUANTIZATION
+        )
     except BaseException:
         shutil.rmtree(own, ignore_errors=True)
         raise
