@@ -66,7 +66,7 @@ def span(operation: str, subject: str, attributes: Mapping[str, Any], settings: 
 
 
 def export_from_environment(settings: Settings) -> None:
-    """For the command line: send spans to OTEL_EXPORTER_OTLP_ENDPOINT, unless the program has its own provider."""
+    """For the service: send spans to OTEL_EXPORTER_OTLP_ENDPOINT, unless the program has its own provider."""
     endpoint = settings.environment.get("OTEL_EXPORTER_OTLP_ENDPOINT")
     if not endpoint:
         return
