@@ -3,6 +3,7 @@
 import secrets
 import threading
 import time
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -60,6 +61,8 @@ class PostgresDatabase(Database):
             reconnect_timeout=2,
             open=True,
         )
+        # A pool that is still open when Python exits holds it up, waiting for threads that are already frozen.
+        weakref.finalize(self, self.pool.close)
         try:
             self.connected(self._prepare_receipts)
         except BaseException:
