@@ -254,6 +254,26 @@ def test_a_rewritten_row_that_only_echoes_the_request_is_written_again(guided):
     assert agent.send(message, session_id="s").calls[0].args["rows"] == [["Ann", "Rome"], ["Bo", "Bern"]]
 
 
+def test_a_request_in_chinese_finds_tools_that_are_described_in_english(guided):
+    agent = guided(json.dumps(dict.fromkeys(["周一", "周二", "周三", "周四", "周五"], "工作")), "如下：")
+    turn = agent.send("请给我做个这周的计划。")
+    assert [made.name for made in turn.calls] == ["get_agenda", "render_grid"]
+    assert turn.calls[-1].args["rows"][2] == ["周三", "Meeting on Wednesday"]
+
+
+@pytest.mark.parametrize("row", ["the second row", "row 2", "the last line", "第二行"])
+def test_a_row_can_be_named_by_its_position(guided, row):
+    agent = guided(
+        call("render_grid", headers=["Name", "City"], rows=[["Ann", "Oslo"], ["Bo", "Bern"]]),
+        "Here:",
+        json.dumps({"Name": "Bo", "City": "Rome"}),
+        "Changed:",
+    )
+    agent.send("Make a grid: Ann in Oslo, Bo in Bern", session_id="s")
+    turn = agent.send(f"Change the city in {row} to Rome", session_id="s")
+    assert turn.calls[0].args["rows"] == [["Ann", "Oslo"], ["Bo", "Rome"]]
+
+
 def test_approval_still_comes_before_a_guided_call(guided):
     asked = proposal("send_email", to="jo@example.com", body="hello")
     agent = guided(asked, "Not sent.", tools=[tool(send_email, approval=True)])

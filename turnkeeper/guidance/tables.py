@@ -69,11 +69,11 @@ def _is_grid(value: Any) -> bool:
 
 
 def _row_meant(rows: list[list[str]], message: str) -> int | None:
-    """The only row whose first cell the message names or, failing that, the only one that it has a word of."""
+    """The only row that the message names by position, else by its first cell, else by any word in it."""
     said = wording.stems(message) - wording.FILLER
     by_label = [place for place, row in enumerate(rows) if set() < wording.stems(row[0]) - wording.FILLER <= said]
     by_word = [place for place, row in enumerate(rows) if wording.stems(" ".join(row)) & said]
-    meant = by_label or by_word
+    meant = wording.rows_counted(message, len(rows)) or by_label or by_word
     return meant[0] if len(meant) == 1 else None
 
 

@@ -111,7 +111,8 @@ class Vetting:
         if wording.acts(tool):
             anchored = named or shared or foreign or not call.args or wording.POINTING.search(message)
             return bool(anchored) and self._confirms(tool, strict=True)
-        return wording.suits(message, tool) or self._confirms(tool, strict=doubtful and not foreign)
+        strict = wording.records(tool) or (doubtful and not foreign)
+        return wording.suits(message, tool) or self._confirms(tool, strict)
 
     def _confirms(self, tool: ToolSpec, strict: bool) -> bool:
         if tool.name not in self._confirmed:

@@ -45,6 +45,14 @@ _ACTING = stems(
 )
 _READING = stems("get read list show fetch look check find search return retrieve calculate")
 _RECORDING = stems("remember record log save note store memorize")
+# Tools are mostly described in English, which shares no word with a message in Chinese.
+_OCCASIONS_IN_CHINESE = {
+    "plan": "计划|规划",
+    "schedule": "日程|行程|时间表",
+    "table": "表格",
+    "comparison": "对比",
+}
+_ORDINALS = ("first|1st", "second|2nd", "third|3rd", "fourth|4th", "fifth|5th", "sixth|6th", "seventh|7th")
 
 CHINESE = _cue(r"[一-鿿]")
 NOT_LATIN = _cue(r"[^\W\d_\u0000-\u024f]")
@@ -134,6 +142,16 @@ def forbids(message: str, tool: ToolSpec) -> bool:
     return any(mentions(clause, tool) for clause in denied) and not mentions(rest, tool)
 
 
+def rows_counted(message: str, count: int) -> list[int]:
+    """The places, among so many rows, of those that the message names by position."""
+    patterns = [
+        (place, rf"\b({ordinal}) (row|line)\b|\brow {place + 1}\b|第 ?[{chinese}{place + 1}] ?行")
+        for place, (ordinal, chinese) in enumerate(zip(_ORDINALS, "一二三四五六七", strict=True))
+    ]
+    patterns.append((count - 1, r"\blast (row|line)\b|最后一行"))
+    return sorted({place for place, pattern in patterns if place < count and re.search(pattern, message, re.I)})
+
+
 def name_words(name: str) -> str:
     return " ".join(words(_CAMEL.sub(" ", name))).lower()
 
@@ -160,6 +178,7 @@ def starts_with_verb(description: str) -> bool:
 def suits(text: str, tool: ToolSpec) -> bool:
     """Whether the text has a word from the part of the description that says when to use the tool."""
     occasions = stems(" ".join(_SENTENCE_END.split(tool.description)[1:])) - FILLER - _ACTING
+    text = " ".join([text, *(word for word, chinese in _OCCASIONS_IN_CHINESE.items() if re.search(chinese, text))])
     return bool(occasions & stems(text) - stems("ask reply answer something anything change before"))
 
 
