@@ -7,9 +7,9 @@ from turnkeeper.runtime.state import Update
 
 
 def guide(run: Run) -> Update:
-    recalled = run.renderer().records(run.open_turn[0])
-    background = [run.instructions, run.summary, *(p if isinstance(p, str) else p.text for p in recalled)]
-    conversation = read_conversation(run.window, "\n".join(background))
+    records = run.renderer().records(run.open_turn[0])
+    recalled = "\n".join(piece if isinstance(piece, str) else piece.text for piece in records)
+    conversation = read_conversation(run.window, f"{run.instructions}\n{run.summary}", recalled)
     asker = Asker(conversation, run.setup.toolbox.specs, run.prompt, run.ask, run.note)
     reply = guided_round(asker, run.progress.feedback, show=run.setup.answer_model is None)
     return hand_to_validate(run, reply)

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from support.guided import TOOLS, TUESDAY
 from support.model_server import ModelServer
 from support.postgres import PostgresServer, find_programs
 from turnkeeper import Agent
@@ -63,3 +64,11 @@ def db(request, monkeypatch):
     if request.param == "postgres":
         monkeypatch.setenv("AGENT_DB", request.getfixturevalue("postgres").new_database())
     return os.environ["AGENT_DB"]
+
+
+@pytest.fixture
+def guided(make_agent):
+    def make(*replies, **options):
+        return make_agent(*replies, **{"tools": TOOLS, "guidance": "on", "clock": lambda: TUESDAY} | options)
+
+    return make

@@ -130,3 +130,13 @@ def test_words_that_fill_every_turn_recall_nothing_but_a_rare_one_does(db, make_
     remember(agent, [("Project status: the kiln is cracked", "Noted."), *turns])
     assert recalled(agent, "Report on project status") == []
     assert recalled(agent, "Report on project status of the kiln") == ["Project status: the kiln is cracked"]
+
+
+@pytest.mark.parametrize(
+    ("message", "found"), [("Is it in Lisbon?", False), ("它在杭州吗", False), ("Was it in Lisbon?", True)]
+)
+def test_a_pronoun_means_the_last_turn_unless_the_message_looks_back(make_agent, message, found):
+    agent = make_agent()
+    remember(agent)
+    recalled(agent, "Describe the Eiffel Tower.", session_id="s")
+    assert bool(recalled(agent, message, session_id="s")) == found

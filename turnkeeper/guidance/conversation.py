@@ -30,9 +30,10 @@ class Conversation:
     steps: tuple[Step, ...]
     """The open turn's calls so far."""
     background: str
-    """The system prompt, the summary and recalled text."""
+    """The system prompt and the summary."""
     today: date | None
     zone: str
+    recalled: str = ""
 
     @property
     def previous(self) -> PastTurn:
@@ -68,18 +69,18 @@ class Conversation:
         return self.message
 
     def facts(self) -> str:
-        """All text that a value may come from. The model's own replies are not among it."""
+        """The text, recall apart, that a value may come from. The model's own replies are not among it."""
         turns = [*self.earlier, PastTurn(self.message, self.steps)]
         results = [step.result for turn in turns for step in turn.steps if step.status == "ok"]
         return "\n".join([self.background, *(turn.message for turn in turns), *results])
 
 
-def read_conversation(window: Sequence[Entry], background: str) -> Conversation:
+def read_conversation(window: Sequence[Entry], background: str, recalled: str) -> Conversation:
     turns = by_turn(window)
     *earlier, current = map(_exchange, turns)
     stamp = str(turns[-1][0].data.get("stamp", "")).split(" ", 3)
     today, zone = (date.fromisoformat(stamp[1]), stamp[3]) if len(stamp) == 4 else (None, "")
-    return Conversation(tuple(earlier), current.message, current.steps, background, today, zone)
+    return Conversation(tuple(earlier), current.message, current.steps, background, today, zone, recalled)
 
 
 def _exchange(turn: Sequence[Entry]) -> PastTurn:

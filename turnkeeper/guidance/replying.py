@@ -11,7 +11,6 @@ from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
 from turnkeeper.guidance.conversation import Step
 
-_TABLE = re.compile(r"\|.*\|\n\|[-:| ]+\|(\n\|.*\|)*\n?")
 _TOOL_TALK = re.compile(r"\b(provided|available|given) (tools?|functions?)\b|\btool calls?\b|\) returned:", re.I)
 _EXCUSE = re.compile(
     r"\b(don.t|do not) have (the ability|the capabilit|access|real-time|personal (data|info))|只能.?用英", re.I
@@ -51,7 +50,7 @@ def write_reply(asker: Asker, missing: Sequence[str], show: bool) -> RawReply:
     message, steps = asker.conversation.message, asker.conversation.steps
     if missing:
         return _ask_user(asker, missing, show)
-    if steps and steps[-1].status == "ok" and _TABLE.fullmatch(steps[-1].result):
+    if steps and steps[-1].status == "ok" and wording.TABLE.fullmatch(steps[-1].result):
         return _present_table(asker, steps[-1].result, show)
     first = asker.reply(prompts.answering(message, bool(steps)), show=show)
     if read_reply(first, asker.tools).calls:

@@ -7,6 +7,7 @@ from turnkeeper.calls import read_object, read_reply
 from turnkeeper.exchange import RawCall, RawReply, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
+from turnkeeper.guidance.carrying import handed_on_call, tool_followed_up
 from turnkeeper.guidance.replying import is_answer, is_excuse, write_reply
 from turnkeeper.guidance.tables import revised_call, week_call
 from turnkeeper.guidance.vetting import Verdict, Vetting
@@ -20,6 +21,8 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
     """Calls for `validate` to check, or the answer. `feedback` is about the last round's slip."""
     if call := _source_to_read(asker, composing=False) or revised_call(asker):
         return _as_reply([call])
+    if not feedback and (call := handed_on_call(asker)):
+        return _as_reply([call])
     vetting, verdict = Vetting(asker), Verdict()
     if not feedback and (tool := _tool_gathered_for(asker)):
         if call := week_call(asker, tool):
@@ -29,8 +32,9 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
         proposal = _propose(asker, feedback)
         if _is_plain_answer(asker, proposal):
             return proposal
-        declined = _tool_declined(asker) if is_excuse(proposal) else None
-        if declined and not read_reply(proposal, asker.tools).calls:
+        declined = (_tool_declined(asker) if is_excuse(proposal) else None) or tool_followed_up(asker)
+        offered = {tool.name for tool in asker.tools}
+        if declined and not any(call.name in offered for call in read_reply(proposal, asker.tools).calls):
             verdict = vetting.judge(list(filter(None, [_fill(asker, declined)])))
         else:
             verdict = _judge(asker, vetting, proposal)
@@ -38,6 +42,7 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
         reply = write_reply(asker, verdict.missing, show)
         if not read_reply(reply, asker.tools).calls:
             return reply
+        vetting.hear_again()
         verdict = _judge(asker, vetting, reply)
     if not verdict.calls:
         ending = prompts.insisting(asker.conversation.message, bool(asker.conversation.steps))

@@ -42,6 +42,8 @@ _IDENTIFIER_NAMES = stems("id number email phone account url password address re
 _PROSE_NAMES = stems("body text message content subject title note description query fact summary question")
 _CLOCK_OR_DATE = re.compile(r"\d:\d\d|\d{4}-\d\d|\d ?[ap]m\b", re.IGNORECASE)
 _PROSE_WORDS = 5
+_REFERRING = re.compile(r"\b(it|that|them|those|the|my|our)\b", re.IGNORECASE)
+_BRACED_NUMBER = re.compile(r"\{\{([\d.,]+)\}\}")
 
 
 def _numbers(text: str) -> set[float]:
@@ -67,15 +69,24 @@ class Sources:
     def __init__(self, conversation: Conversation, tool: ToolSpec, args: dict[str, Any]) -> None:
         self._tool = tool
         self._request = conversation.request_for(tool)
+        self._used = " ".join(map(str, _leaves(args)))
+        own = wording.name_words(" ".join([tool.name, *tool.parameters.get("properties", ())]))
+        self._own = stems(own) | FILLER
         facts = conversation.facts()
+        # "Reserve a book" does not mean the one from last week, though its words recall that.
+        if not wording.acts(tool) or self._spare_words() or _REFERRING.search(self._request):
+            facts = f"{facts}\n{conversation.recalled}"
         self._facts = stems(facts)
         self._text = facts.casefold()
         self._said = stems(" ".join(turn.reply for turn in conversation.earlier))
         self._numbers = _numbers(facts)
         self._asked_numbers = _numbers(self._request)
-        self._used = " ".join(map(str, _leaves(args)))
-        own = wording.name_words(" ".join([tool.name, *tool.parameters.get("properties", ())]))
-        self._own = stems(own) | FILLER
+
+    def plain(self, value: Any) -> Any:
+        """Without the template braces that a small model puts around a number which it copies."""
+        if isinstance(value, list):
+            return [self.plain(item) for item in value]
+        return _BRACED_NUMBER.sub(r"\1", value) if isinstance(value, str) and "{{" not in self._text else value
 
     def origin(self, name: str, value: Any) -> Origin:
         schema = self._tool.parameters.get("properties", {}).get(name, {})

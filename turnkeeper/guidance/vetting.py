@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
+from turnkeeper.guidance.carrying import with_table
 from turnkeeper.guidance.values import Origin, Sources, is_in
 
 _MOST_QUESTIONS = 3
@@ -30,12 +31,18 @@ class Vetting:
         self._conversation = asker.conversation
         self._confirmed: dict[str, bool] = {}
         self._english: str | None = None
+        self._insisted = False
+
+    def hear_again(self) -> None:
+        """The model wrote a call when asked for a reply. For a tool that only reads, that outweighs its "no"."""
+        self._insisted = True
 
     def judge(self, proposed: list[ToolCall]) -> Verdict:
         verdict = Verdict()
         tools = {tool.name: tool for tool in self._asker.tools}
         for call in proposed:
             tool = tools[call.name]
+            call = with_table(self._asker, call, tool)
             cause = self._repeat(call, tool, verdict.calls) or self.unasked(tool) or self._weigh(call, tool, verdict)
             if cause:
                 self._asker.note(f"Dropped {call.name}: {cause}.", args=call.args)
@@ -88,7 +95,7 @@ class Vetting:
             return f"nobody gave {', '.join(missing)}"
         if invented:
             self._asker.note(f"Left {', '.join(invented)} out of {call.name}: nobody gave it.", args=call.args)
-        kept = {name: value for name, value in call.args.items() if name not in invented}
+        kept = {name: sources.plain(value) for name, value in call.args.items() if name not in invented}
         verdict.calls.append(ToolCall(call.id, call.name, kept))
         verdict.composed |= Origin.COMPOSED in origins.values()
         return ""
@@ -112,6 +119,8 @@ class Vetting:
             anchored = named or shared or foreign or not call.args or wording.POINTING.search(message)
             return bool(anchored) and self._confirms(tool, strict=True)
         strict = wording.records(tool) or (doubtful and not foreign)
+        if self._insisted and wording.reads(tool) and not doubtful and shared:
+            return True
         return wording.suits(message, tool) or self._confirms(tool, strict)
 
     def _confirms(self, tool: ToolSpec, strict: bool) -> bool:

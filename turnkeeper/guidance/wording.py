@@ -54,6 +54,7 @@ _OCCASIONS_IN_CHINESE = {
 }
 _ORDINALS = ("first|1st", "second|2nd", "third|3rd", "fourth|4th", "fifth|5th", "sixth|6th", "seventh|7th")
 
+TABLE = _cue(r"\|.*\|\n\|[-:| ]+\|(\n\|.*\|)*\n?")
 CHINESE = _cue(r"[一-鿿]")
 NOT_LATIN = _cue(r"[^\W\d_\u0000-\u024f]")
 TIME_OF_DAY = _cue(r"\b(time|clock|hours?|min(ute)?s?|late|how long)\b|几点|时间|分钟|小时")
@@ -63,7 +64,7 @@ TIME = _cue(
     r"|month\w*|years?|hours?|min(ute)?s?|seconds?|(jan|febr)uary|march|april|may|june|july|august|\w+[mo]ber)\b"
     r"|[点號号周月晚早午]|星期|礼拜|[今明后昨每]天|分钟|小时|现在"
 )
-ANOTHER_STEP = _cue(r"\b(then|after that|afterwards|and (also|if))\b|然后|接着|之后|并且?|[，,]再|顺便")
+ANOTHER_STEP = _cue(r"(?<!^)\b(then|after that|afterwards|and (also|if))\b|然后|接着|之后|并且?|[，,]再|顺便")
 AFRESH = _cue(
     r"\b(now|latest|still|yet|refresh|re-?(check|try|run|send|do)|another|once more|one more"
     r"|(check|look|try|do|run|send|roll|flip)\b[^.?!]{0,40}\bagain)\b|^\W*again|再|重新|现在|最新"

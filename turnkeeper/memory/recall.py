@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from turnkeeper.errors import InvalidInput
 from turnkeeper.memory.ranking import QUERY_CHARS, rank
 from turnkeeper.memory.records import Records, best_matches
-from turnkeeper.memory.relevance import find_clues, subjects
+from turnkeeper.memory.relevance import find_clues, leans_on_last_turn, subjects
 from turnkeeper.results import Hit
 from turnkeeper.settings import Settings
 from turnkeeper.storage.journal import Journal
@@ -50,6 +50,8 @@ class Recall:
     def for_message(self, text: str, journal: Journal, first_in_window: int) -> list[list[Any]]:
         """References to the old messages that bear on a new one, as `Renderer.records` reads them."""
         terms = subjects(text) if self._settings.recall_tokens else []
+        if journal.session.turns and leans_on_last_turn(text, terms):
+            return []
         owner = self._index.owner(journal.session.user_id) if terms else None
         if owner is None:
             return []

@@ -1,5 +1,6 @@
 """Which old messages clearly bear on a new one. Every step reads a fixed amount, however long the history."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
@@ -18,6 +19,10 @@ _UNKNOWN_WORD = 0.5
 _CLEAR_SHARE = 0.4
 _CLEAR_RARE_WORDS = 2.5
 _LONE_CHARACTER = 0.5
+_PRONOUN = re.compile(r"\b(it|them)\b|它", re.IGNORECASE)
+_LOOKING_BACK = re.compile(
+    r"\b(was|were|did|earlier|before|again|last|ago|remember|remind)\b|之前|以前|上次|记得", re.I
+)
 # Greetings, thanks, and the words in which one asks for anything at all.
 _SMALL_TALK = """
 hello hi hey hiya morning afternoon evening night day today bye goodbye later soon thanks thank thx cheers welcome
@@ -60,6 +65,11 @@ def subjects(text: str) -> list[str]:
             text = text.replace(phrase, " ")
     small_talk = _small_talk()
     return [term for term in dict.fromkeys(keywords(text)) if term not in small_talk]
+
+
+def leans_on_last_turn(text: str, terms: list[str]) -> bool:
+    """Whether its subject is a pronoun, as in "Is it in stock?". Old matches would offer another meaning for it."""
+    return len(terms) <= 1 and bool(_PRONOUN.search(text)) and not _LOOKING_BACK.search(text)
 
 
 def find_clues(index: SearchIndex, owner: Owner, terms: list[str]) -> Clues:
