@@ -53,9 +53,8 @@ def ask(model: str, recall_tokens: int, db: Path) -> None:
         (trace,) = agent.sessions.trace(session.id, last=1)
     recalled = [record["text"] for step in trace.steps for record in step.details.get("recalled", ())]
     in_prompt = any(FACT in str(step.details.get("request")) for step in trace.steps)
-    print(
-        f"Recall {'on' if recall_tokens else 'off'}, turn {trace.number}: {'right' if ANSWER in turn.reply else 'wrong'}"
-    )
+    outcome = "right" if ANSWER in turn.reply else "wrong"
+    print(f"Recall {'on' if recall_tokens else 'off'}, turn {trace.number}: {outcome}")
     print(f"  recalled: {recalled}\n  fact in the prompt: {in_prompt}\n  reply: {turn.reply!r}")
 
 

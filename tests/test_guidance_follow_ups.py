@@ -54,7 +54,7 @@ def test_a_new_name_alone_goes_to_the_tool_that_was_just_read(guided, message, c
 
 def test_a_table_that_the_message_points_at_is_copied_into_the_body(guided):
     retyped = proposal("send_email", to="jo@example.com", body="| Name | Price |")
-    agent = guided(call("render_grid", **GRID), "Here:", retyped, "Sent.")
+    agent = guided(call("render_grid", **GRID), "Here:", retyped, "Sent.", tools=[render_grid, send_email])
     agent.send("Make a grid: a lamp at 32", session_id="s")
     turn = agent.send("Send an email to jo@example.com with that table.", session_id="s")
     assert turn.calls[0].args["body"] == render_grid(**GRID)
@@ -71,9 +71,12 @@ def test_only_a_bare_order_takes_over_the_last_calls_arguments(guided, message, 
     assert ran(agent.send(message, session_id="s")) == calls
 
 
-def test_braces_around_a_copied_number_are_removed(guided):
-    agent = guided(call("render_grid", headers=GRID["headers"], rows=[["Lamp", "{{32}}"]]), "Here:")
-    assert agent.send("Make a grid: a lamp at 32").calls[0].args == GRID
+@pytest.mark.parametrize(
+    ("written", "kept"), [("{{32}} euros", "32 euros"), ("{{32 euros}}", "32 euros"), ("{{price}}", "{{price}}")]
+)
+def test_braces_are_removed_from_a_copied_value_but_not_from_a_template(guided, written, kept):
+    agent = guided(call("render_grid", headers=GRID["headers"], rows=[["Lamp", written]]), "Here:")
+    assert agent.send("Make a grid: a lamp at a price of 32 euros").calls[0].args["rows"] == [["Lamp", kept]]
 
 
 def test_a_leading_then_is_no_second_step(guided):

@@ -43,7 +43,7 @@ _PROSE_NAMES = stems("body text message content subject title note description q
 _CLOCK_OR_DATE = re.compile(r"\d:\d\d|\d{4}-\d\d|\d ?[ap]m\b", re.IGNORECASE)
 _PROSE_WORDS = 5
 _REFERRING = re.compile(r"\b(it|that|them|those|the|my|our)\b", re.IGNORECASE)
-_BRACED_NUMBER = re.compile(r"\{\{([\d.,]+)\}\}")
+_BRACED_AMOUNT = re.compile(r"\{\{([^\w{}]?\d[^{}]{0,40})\}\}")
 
 
 def _numbers(text: str) -> set[float]:
@@ -83,10 +83,10 @@ class Sources:
         self._asked_numbers = _numbers(self._request)
 
     def plain(self, value: Any) -> Any:
-        """Without the template braces that a small model puts around a number which it copies."""
+        """Without the template braces that a small model puts around an amount which it copies."""
         if isinstance(value, list):
             return [self.plain(item) for item in value]
-        return _BRACED_NUMBER.sub(r"\1", value) if isinstance(value, str) and "{{" not in self._text else value
+        return _BRACED_AMOUNT.sub(r"\1", value) if isinstance(value, str) and "{{" not in self._text else value
 
     def origin(self, name: str, value: Any) -> Origin:
         schema = self._tool.parameters.get("properties", {}).get(name, {})

@@ -19,7 +19,8 @@ _UNKNOWN_WORD = 0.5
 _CLEAR_SHARE = 0.4
 _CLEAR_RARE_WORDS = 2.5
 _LONE_CHARACTER = 0.5
-_PRONOUN = re.compile(r"\b(it|them)\b|它", re.IGNORECASE)
+_PRONOUN = re.compile(r"\b(it|them)\b", re.IGNORECASE)
+_SHORT_WITH_PRONOUN = re.compile(r"\w{0,2}它\w{0,5}\W*")
 _LOOKING_BACK = re.compile(
     r"\b(was|were|did|earlier|before|again|last|ago|remember|remind)\b|之前|以前|上次|记得", re.I
 )
@@ -69,7 +70,8 @@ def subjects(text: str) -> list[str]:
 
 def leans_on_last_turn(text: str, terms: list[str]) -> bool:
     """Whether its subject is a pronoun, as in "Is it in stock?". Old matches would offer another meaning for it."""
-    return len(terms) <= 1 and bool(_PRONOUN.search(text)) and not _LOOKING_BACK.search(text)
+    leans = (len(terms) <= 1 and _PRONOUN.search(text)) or _SHORT_WITH_PRONOUN.fullmatch(text)
+    return bool(leans) and not _LOOKING_BACK.search(text)
 
 
 def find_clues(index: SearchIndex, owner: Owner, terms: list[str]) -> Clues:
