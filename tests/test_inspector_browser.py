@@ -180,6 +180,15 @@ def test_text_stays_text_in_the_page_and_in_a_saved_trace(page, site, make_agent
     expect(page.locator("#app :is(img, script)")).to_have_count(0)
 
 
+def test_a_cell_of_two_lines_shows_two_lines(page, site, make_agent):
+    agent = make_agent("| Day |\n| --- |\n| Gym<br>Reading |")
+    agent.send("Plan my day")
+    site.start(create_app(agent))
+    page.goto(site.url)
+    page.locator(".sidebar li a").click()
+    assert page.locator(".markdown td").inner_text() == "Gym\nReading"
+
+
 def test_a_reply_streams_and_a_stopped_or_failed_turn_resumes(page, site, make_agent):
     released = threading.Event()
 

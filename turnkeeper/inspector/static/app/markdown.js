@@ -19,11 +19,14 @@ const link = (href, label) =>
     ? html`<a href=${href} title=${href} target="_blank" rel="noopener noreferrer">${label}</a>`
     : label;
 
+// Markdown has no other way to break a line inside a cell.
+const asBreak = (token) => (token.type === "html" && token.raw === "<br>" ? { type: "br" } : token);
+
 const row = (tag, cells) =>
   h(
     "tr",
     null,
-    cells.map((cell) => h(tag, { class: cell.align }, elements(cell.tokens))),
+    cells.map((cell) => h(tag, { class: cell.align }, elements(cell.tokens.map(asBreak)))),
   );
 
 const TOKENS = {
