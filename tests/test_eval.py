@@ -84,6 +84,7 @@ def test_a_bad_file_gets_one_line_that_names_the_cause(text, cause):
     with pytest.raises(ScenarioError) as raised:
         load_scenarios(write(text))
     assert cause in str(raised.value)
+    assert ("not valid YAML" in str(raised.value)) == (cause == "not valid YAML")
     assert "\n" not in str(raised.value)
 
 

@@ -156,6 +156,8 @@ def load_scenarios(path: Path) -> ScenarioFile:
         if _expands_too_far(data):
             raise ScenarioError(f"{path} expands to over {MAX_VALUES:,} values. Use fewer aliases.")
         return ScenarioFile.model_validate(data)
+    except ScenarioError:  # It is a ValueError too, and must not be called a mistake in the YAML.
+        raise
     except OSError as error:
         raise ScenarioError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except RecursionError:
