@@ -32,6 +32,8 @@ def reply_room(settings: Settings, context_tokens: int) -> int:
 
 class Model(ABC):
     name: str
+    timed_from_first_token: bool = False
+    """For a model that cannot be stopped while it reads the prompt: a timeout would only throw that work away."""
 
     @abstractmethod
     def traits(self, settings: Settings) -> Traits:

@@ -27,6 +27,8 @@ _COMPLETE = "complete"
 
 
 class LocalModel(Model):
+    timed_from_first_token = True
+
     def __init__(self, source: str) -> None:
         self.name = f"local/{source}" if source else "local"
         self._source = source or DEFAULT_MODEL

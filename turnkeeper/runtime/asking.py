@@ -76,11 +76,15 @@ def ask_model(
 
     def attempt() -> RawReply:
         started = time.monotonic()
+        deadline = None if model.timed_from_first_token else started + settings.request_timeout
         shown = StreamFilter(showing) if showing is not None and caller.listener else None
 
         def on_text(text: str) -> None:
+            nonlocal deadline
             caller.check()
-            if time.monotonic() - started > settings.request_timeout:
+            if deadline is None:
+                deadline = time.monotonic() + settings.request_timeout
+            elif time.monotonic() > deadline:
                 raise timed_out(model.name, settings.request_timeout)
             if shown and text:
                 caller.show(shown.feed(storable(text)))
