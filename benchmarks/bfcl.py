@@ -151,21 +151,22 @@ def main() -> None:
     cases = load_cases(args.path)
     args.output.touch()
     done = {(row["id"], row["agent"]): row["right"] for row in read_lines(args.output)}
+    chosen = [(category, case) for category in CATEGORIES for case in cases[category][-args.last :]]
     figures: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for category in CATEGORIES:
-        for case in cases[category][-args.last :]:
-            for side, make_calls in sides.items():
-                if (case["id"], side) not in done:
-                    started = time.monotonic()
-                    calls = make_calls(args.model, case)
-                    right = done[case["id"], side] = is_right(calls, case["ground_truth"])
-                    row = {"id": case["id"], "category": category, "agent": side, "right": right, "calls": calls}
-                    with args.output.open("a", encoding="utf-8") as saved:
-                        print(json.dumps(row | {"seconds": round(time.monotonic() - started, 1)}), file=saved)
-                for part in (category, "all"):
-                    figures[part][side] += done[case["id"], side]
+    for category, _ in chosen:
+        for part in (category, "all"):
+            figures[part]["cases"] += 1
+    for side, make_calls in sides.items():  # A side at a time, so that the server's cache keeps its prompt's start.
+        for category, case in chosen:
+            if (case["id"], side) not in done:
+                started = time.monotonic()
+                calls = make_calls(args.model, case)
+                right = done[case["id"], side] = is_right(calls, case["ground_truth"])
+                row = {"id": case["id"], "category": category, "agent": side, "right": right, "calls": calls}
+                with args.output.open("a", encoding="utf-8") as saved:
+                    print(json.dumps(row | {"seconds": round(time.monotonic() - started, 1)}), file=saved)
             for part in (category, "all"):
-                figures[part]["cases"] += 1
+                figures[part][side] += done[case["id"], side]
     print(json.dumps({"model": args.model} | {part: figures[part] for part in (*CATEGORIES, "all")}, indent=2))
 
 
