@@ -152,10 +152,6 @@ def main() -> None:
     args.output.touch()
     done = {(row["id"], row["agent"]): row["right"] for row in read_lines(args.output)}
     chosen = [(category, case) for category in CATEGORIES for case in cases[category][-args.last :]]
-    figures: dict[str, dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    for category, _ in chosen:
-        for part in (category, "all"):
-            figures[part]["cases"] += 1
     for side, make_calls in sides.items():  # A side at a time, so that the server's cache keeps its prompt's start.
         for category, case in chosen:
             if (case["id"], side) not in done:
@@ -165,9 +161,11 @@ def main() -> None:
                 row = {"id": case["id"], "category": category, "agent": side, "right": right, "calls": calls}
                 with args.output.open("a", encoding="utf-8") as saved:
                     print(json.dumps(row | {"seconds": round(time.monotonic() - started, 1)}), file=saved)
-            for part in (category, "all"):
-                figures[part][side] += done[case["id"], side]
-    print(json.dumps({"model": args.model} | {part: figures[part] for part in (*CATEGORIES, "all")}, indent=2))
+    figures = {}
+    for part in (*CATEGORIES, "all"):
+        ids = [case["id"] for category, case in chosen if part in (category, "all")]
+        figures[part] = {"cases": len(ids)} | {side: sum(done[case_id, side] for case_id in ids) for side in sides}
+    print(json.dumps({"model": args.model} | figures, indent=2))
 
 
 if __name__ == "__main__":
