@@ -83,6 +83,27 @@ def test_a_request_is_not_taken_for_a_remark_or_a_mere_question(message):
     assert not wording.is_inquiry(message)
 
 
+@pytest.mark.parametrize(
+    ("description", "purpose"),
+    [
+        ("Get the weather. Use it for forecasts.", "get the weather"),
+        ("Calculates the area.", "calculate the area"),
+        ("Fetches a page", "fetch a page"),
+        ("Queries the index.", "query the index"),
+        ("Assess a risk.", "assess a risk"),
+        ("Processes a refund.", "process a refund"),
+        ("Search for a lawyer.", "search for a lawyer"),
+        ("Searches for a lawyer.", "search for a lawyer"),
+        ("Retrieve a U.S. state's population. By year.", "retrieve a U.S. state's population"),
+        ("Current weather for a city.", "get current weather for a city"),
+        ("Status of an order.", "get status of an order"),
+        ("", "get weather"),
+    ],
+)
+def test_a_description_is_worded_to_fit_a_question(description, purpose):
+    assert wording.purpose(ToolSpec("get_weather", description, {})) == purpose
+
+
 def test_any_message_and_value_are_weighed_without_an_exception():
     rng = random.Random(3)
     bits = ["", " ", "9" * 400, "1e99", "²", "٣", "@", "周三", "don't", ",", "\n", "I", "<", "5pm", "ß", "?"]

@@ -106,13 +106,12 @@ def revising(message: str, row: dict[str, str]) -> tuple[str, ...]:
 
 
 def checking(request: str, tool: ToolSpec, strict: bool) -> tuple[str, ...]:
-    purpose = " ".join(tool.description.split()).split(". ")[0].rstrip(".") or wording.name_words(tool.name)
-    purpose = purpose if wording.starts_with_verb(purpose) else f"get {purpose[0].lower()}{purpose[1:]}"
+    purpose = wording.purpose(tool)
     occasion = re.search(r"\basks to ([^.]+)", " ".join(tool.description.split()))
     if strict and occasion and wording.suits(request, tool):  # It has the user's word for the act.
         purpose = occasion[1]
     question = "Does this message ask you to" if strict else "Would it help to"
-    return ('Message: "', request, f'"\n{question} {purpose[0].lower()}{purpose[1:]}? Answer Yes or No.')
+    return ('Message: "', request, f'"\n{question} {purpose}? Answer Yes or No.')
 
 
 def translating(request: str) -> tuple[str, ...]:

@@ -10,6 +10,8 @@ _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
 _SUFFIX = re.compile(r"(?<=\w{3})(ation|ing|er|or|ed|e)?s?$")
 _DOUBLED = re.compile(r"(?<=\w\w)(\w)\1$")
+_NOUN_PHRASE = re.compile(r"(the|an?|current|latest|today.s|\w+ (of|for|in))\b|[^a-z]", re.IGNORECASE)
+_THIRD_PERSON = re.compile(r"^([a-z]{3,}?)(ies|(?:(?<=[cs]h)|(?<=ss)|(?<=x))es|(?<![siu])s)(?= )")
 _CUE_CHARS = 2000
 
 
@@ -171,9 +173,13 @@ def names(text: str, tool: ToolSpec) -> bool:
     return mentions(text, tool) and 2 * len(subject(tool) & stems(text)) >= len(subject(tool))
 
 
-def starts_with_verb(description: str) -> bool:
-    """False for a phrase such as "Current weather for a city"."""
-    return not re.match(r"(?i)(the|an?|current|latest|today.s|\w+ (of|for|in))\b|[^a-z]", description)
+def purpose(tool: ToolSpec) -> str:
+    """The description's first sentence, worded to follow "to": "Sends mail" as "send mail"."""
+    sentence = re.split(r"(?<!\.\w)\. ", " ".join(tool.description.split()))[0].rstrip(".") or name_words(tool.name)
+    sentence = sentence[:1].lower() + sentence[1:]
+    if _NOUN_PHRASE.match(sentence) and not re.match(r"(search|look|check|ask|query)(e?s)? ", sentence):
+        return f"get {sentence}"
+    return _THIRD_PERSON.sub(lambda verb: f"{verb[1]}y" if verb[2] == "ies" else verb[1], sentence)
 
 
 def suits(text: str, tool: ToolSpec) -> bool:
