@@ -125,6 +125,24 @@ def test_an_earlier_call_repeats_only_when_asked_afresh(guided, message, again):
     assert bool(agent.send(message, session_id="s").calls) == again
 
 
+def test_a_guessed_value_makes_the_question_strict(guided):
+    agent = guided(proposal("get_weather", city="oval"), "No", "A syncytium.")
+    assert agent.send("Which kind of cell has several nuclei?").calls == []
+    assert "Does this message ask you to get the weather" in agent.script.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize(("city", "runs"), [("Oslo", True), ("Oslo Norway", False)])
+def test_calling_again_outweighs_a_no_only_with_the_users_own_values(guided, city, runs):
+    agent = guided(proposal("get_weather", city=city), "No", proposal("get_weather", city=city), "21 degrees.")
+    assert bool(agent.send("Do I need a coat in Oslo?").calls) == runs
+
+
+@pytest.mark.parametrize(("message", "count"), [("Look up orders AA and Aa", 2), ("Look up order AA", 1)])
+def test_calls_that_differ_by_case_are_two_only_if_the_message_has_both(guided, message, count):
+    both = json.dumps([{"name": "lookup_order", "arguments": {"order_id": each}} for each in ("AA", "Aa")])
+    assert len(guided(f"<tool_call>{both}", "Shipped to Leeds.").send(message).calls) == count
+
+
 def test_a_chain_waits_for_the_value_that_its_second_call_needs(guided):
     def both(city):
         return [call("lookup_order", order_id="C3"), call("get_weather", city=city)]

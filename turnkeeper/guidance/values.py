@@ -20,9 +20,11 @@ class Origin(IntEnum):
     """Worked out from something in the request: a date, a code, a converted number."""
     COMPOSED = 2
     """Text that is the model's to write, such as the rows of a table."""
-    TRANSLATED = 3
+    GUESSED = 3
+    """Like nothing in the request, which does have a word or number that no value uses."""
+    TRANSLATED = 4
     """Perhaps a translation, which only the model can tell."""
-    MISSING = 4
+    MISSING = 5
 
 
 _NUMBER = re.compile(r"(?<![\d.])(?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:e[-+]?\d{1,2})?", re.IGNORECASE)
@@ -110,9 +112,9 @@ class Sources:
         scaled = size < 1e300 and any(
             math.isclose(size, number * scale) for number in self._asked_numbers for scale in _SCALES
         )
-        unused = self._asked_numbers - _numbers(self._used)
-        worded = _NUMBER_WORD.search(self._request)
-        return Origin.DERIVED if size in (0, 1) or scaled or unused or worded else Origin.MISSING
+        if size in (0, 1) or scaled or _NUMBER_WORD.search(self._request):
+            return Origin.DERIVED
+        return Origin.GUESSED if self._asked_numbers - _numbers(self._used) else Origin.MISSING
 
     def _identifier(self, value: float) -> Origin:
         if value in self._numbers:
@@ -152,7 +154,9 @@ class Sources:
         if value.istitle():  # A proper name comes from another one, or from a word that is spelled like it.
             named = set(re.findall(r"(?<=[\w,] )[^\W\d_]+", self._request))
             spare = [w for w in spare if (w in named and w[0].isupper()) or w[0].upper() == value[0]]
-        return Origin.DERIVED if spare else Origin.MISSING
+        if not spare:
+            return Origin.MISSING
+        return Origin.DERIVED if value.istitle() or value.isupper() else Origin.GUESSED
 
     def _if_reused(self, parts: set[str]) -> Origin:
         return Origin.COMPOSED if parts & self._facts - self._own else Origin.MISSING

@@ -67,10 +67,10 @@ class Vetting:
 
     def _repeat(self, call: ToolCall, tool: ToolSpec, accepted: list[ToolCall]) -> str:
         conversation, message = self._conversation, self._conversation.message
-        if any(_same(call, other) for other in (*accepted, *(step.call for step in conversation.steps))):
+        if any(_same(call, other, message) for other in (*accepted, *(step.call for step in conversation.steps))):
             return "it was already made in this turn"
         earlier = (step for turn in conversation.earlier for step in turn.steps if step.status == "ok")
-        if not any(_same(call, step.call) for step in earlier) or wording.AFRESH.search(message):
+        if not any(_same(call, step.call, message) for step in earlier) or wording.AFRESH.search(message):
             return ""
         spelled_out = is_in(call.args, message) and bool(call.args or wording.mentions(message, tool))
         asked_before = any(turn.message == message for turn in conversation.earlier)
@@ -88,7 +88,7 @@ class Vetting:
         missing = [name for name in invented if name in tool.parameters.get("required", ())]
         if missing and wording.is_remark(self._conversation.message) and not self._is_answer(tool):
             return "the user asked for nothing"
-        if not self._fits(call, tool, doubtful=bool(invented)):
+        if not self._fits(call, tool, max(origins.values(), default=Origin.GIVEN)):
             return "it does not fit the message"
         if missing:
             verdict.missing += [name for name in (_label(m) for m in missing) if name not in verdict.missing]
@@ -100,8 +100,9 @@ class Vetting:
         verdict.composed |= Origin.COMPOSED in origins.values()
         return ""
 
-    def _fits(self, call: ToolCall, tool: ToolSpec, doubtful: bool) -> bool:
+    def _fits(self, call: ToolCall, tool: ToolSpec, least_sure: Origin) -> bool:
         conversation, message = self._conversation, self._conversation.message
+        doubtful = least_sure is Origin.MISSING
         if self._is_answer(tool) and not (doubtful and wording.is_inquiry(message)):
             return True
         named, foreign = wording.mentions(message, tool), bool(wording.NOT_LATIN.search(message))
@@ -118,8 +119,8 @@ class Vetting:
         if wording.acts(tool):
             anchored = named or shared or foreign or not call.args or wording.POINTING.search(message)
             return bool(anchored) and self._confirms(tool, strict=True)
-        strict = wording.records(tool) or (doubtful and not foreign)
-        if self._insisted and wording.reads(tool) and not doubtful and shared:
+        strict = wording.records(tool) or ((doubtful or least_sure is Origin.GUESSED) and not foreign)
+        if self._insisted and wording.reads(tool) and least_sure is Origin.GIVEN and shared:
             return True
         return wording.suits(message, tool) or self._confirms(tool, strict)
 
@@ -148,11 +149,14 @@ class Vetting:
         return bool(unusable or wording.stems(value) & wording.stems(self._english))
 
 
-def _same(one: ToolCall, other: ToolCall) -> bool:
-    def folded(call: ToolCall) -> str:
-        return json.dumps([call.name, call.args], sort_keys=True, ensure_ascii=False).casefold()
-
-    return folded(one) == folded(other)
+def _same(one: ToolCall, other: ToolCall, message: str) -> bool:
+    """Case counts only where the message has both spellings, as in "the frequency of AA and of Aa"."""
+    first, second = (json.dumps([call.name, call.args], sort_keys=True, ensure_ascii=False) for call in (one, other))
+    if first.casefold() != second.casefold():
+        return False
+    pairs = zip(wording.words(first), wording.words(second), strict=False)
+    spellings = {word for pair in pairs if pair[0] != pair[1] for word in pair}
+    return not spellings or not spellings <= set(wording.words(message))
 
 
 def _label(name: str) -> str:
