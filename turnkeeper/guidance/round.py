@@ -8,6 +8,7 @@ from turnkeeper.exchange import RawCall, RawReply, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
 from turnkeeper.guidance.carrying import handed_on_call, tool_followed_up
+from turnkeeper.guidance.completing import completed
 from turnkeeper.guidance.replying import is_answer, is_excuse, write_reply
 from turnkeeper.guidance.tables import revised_call, week_call
 from turnkeeper.guidance.vetting import Verdict, Vetting
@@ -142,7 +143,7 @@ def _judge(asker: Asker, vetting: Vetting, proposal: RawReply) -> Verdict:
         elif refills < _MOST_REFILLS and not vetting.unasked(tools[call.name]):
             refills += 1
             sound += filter(None, [_fill(asker, tools[call.name])])
-    verdict = vetting.judge(sound)
+    verdict = vetting.judge(completed(asker, sound))
     verdict.calls += faulty  # `validate` refuses these, and tells the model the right name.
     return verdict
 
