@@ -30,7 +30,9 @@ def play(guided, message, name, **args):
     [
         ("Forecast for Paris, with the wind", {"include_wind": True}),
         ("Paris forecast in Fahrenheit, and how about winds?", {"include_wind": True, "unit": "fahrenheit"}),
+        ("Forecast No. 2 for Paris, with the wind", {"include_wind": True}),
         ("Forecast for Paris", {}),
+        ("Forecast for Paris, no wind", {}),
         ("Forecast for Paris without wind", {}),
         ("Forecast for Paris, I don’t care about wind", {}),
         ("Forecast for Paris in Celsius or Fahrenheit", {}),

@@ -9,8 +9,8 @@ from turnkeeper.guidance.asking import Asker
 from turnkeeper.text import to_json
 
 _NEGATION = re.compile(
-    r"\b(no|not|non|never|neither|without|exclud\w+|except|skip\w*|omit\w*|ignor\w+|less|off|disabl\w+|false"
-    r"|instead|rather|other than|leav\w+)\b|n['’]t\b|[不别没无非]|除了",
+    r"\b(no(?!\.? ?\d)|not|non|never|neither|without|exclud\w+|except|skip\w*|omit\w*|ignor\w+|less|off"
+    r"|disabl\w+|false|instead|rather|other than|leav\w+)\b|n['’]t\b|[不别没无非]|除了",
     re.IGNORECASE,
 )
 _SWITCH_WORDS = wording.FILLER | wording.stems("include allow enable")
