@@ -158,6 +158,16 @@ def test_faulty_arguments_are_written_again_under_the_schema(guided):
     assert [bool(request.schema) for request in agent.script.requests] == [False, True, False]
 
 
+def test_faulty_calls_each_keep_their_own_valid_values(guided):
+    days = ("Friday", "Saturday", "Sunday", "Sunday")
+    faulty = [call("book_table", date=day, guests="some") for day in days]
+    agent = guided(faulty, *['{"date": "Friday", "guests": 4}'] * 3, "Booked.")
+    turn = agent.send("Book a table for 4 on Friday, Saturday and Sunday")
+    assert ran(turn) == [("book_table", {"date": day, "guests": 4}) for day in days[:3]]
+    schemas = [request.schema for request in agent.script.requests if request.schema]
+    assert [schema["properties"]["date"] for schema in schemas] == [{"const": day} for day in days[:3]]
+
+
 def test_a_tool_that_the_model_declines_is_still_used(guided):
     agent = guided("I don't have access to real-time data.", '{"city": "Oslo"}', "21 degrees.")
     assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]

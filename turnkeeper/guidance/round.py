@@ -3,19 +3,20 @@
 import difflib
 from dataclasses import asdict
 
-from turnkeeper.calls import read_object, read_reply
+from turnkeeper.calls import read_reply
 from turnkeeper.exchange import RawCall, RawReply, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
 from turnkeeper.guidance.carrying import handed_on_call, tool_followed_up
 from turnkeeper.guidance.completing import completed
+from turnkeeper.guidance.filling import filled_call, valid_values
 from turnkeeper.guidance.replying import is_answer, is_excuse, write_reply
 from turnkeeper.guidance.tables import revised_call, week_call
 from turnkeeper.guidance.vetting import Verdict, Vetting
 from turnkeeper.text import to_json
 
 _CLOSING_TAG = "</tool_call>"
-_MOST_REFILLS = 2
+_MOST_REFILLS = 4
 
 
 def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
@@ -28,7 +29,7 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
     if not feedback and (tool := _tool_gathered_for(asker)):
         if call := week_call(asker, tool):
             return _as_reply([call])
-        verdict = vetting.judge(list(filter(None, [_fill(asker, tool)])))
+        verdict = vetting.judge(list(filter(None, [filled_call(asker, tool)])))
     elif asker.tools and (feedback or _may_need_calls(asker)):
         proposal = _propose(asker, feedback)
         if _is_plain_answer(asker, proposal):
@@ -36,7 +37,7 @@ def guided_round(asker: Asker, feedback: str, show: bool) -> RawReply:
         declined = (_tool_declined(asker) if is_excuse(proposal) else None) or tool_followed_up(asker)
         offered = {tool.name for tool in asker.tools}
         if declined and not any(call.name in offered for call in read_reply(proposal, asker.tools).calls):
-            verdict = vetting.judge(list(filter(None, [_fill(asker, declined)])))
+            verdict = vetting.judge(list(filter(None, [filled_call(asker, declined)])))
         else:
             verdict = _judge(asker, vetting, proposal)
     if not verdict.calls:
@@ -132,7 +133,7 @@ def _judge(asker: Asker, vetting: Vetting, proposal: RawReply) -> Verdict:
     tools = {tool.name: tool for tool in asker.tools}
     sound: list[ToolCall] = []
     faulty: list[ToolCall] = []
-    refills = 0
+    refilled: list[ToolCall] = []
     for call in reading.calls:
         if call.name not in tools:
             if difflib.get_close_matches(call.name, tools, 1, 0.7):
@@ -140,24 +141,12 @@ def _judge(asker: Asker, vetting: Vetting, proposal: RawReply) -> Verdict:
             continue
         if not call.fault:
             sound.append(ToolCall(call.id, call.name, call.args))
-        elif refills < _MOST_REFILLS and not vetting.unasked(tools[call.name]):
-            refills += 1
-            sound += filter(None, [_fill(asker, tools[call.name])])
+            continue
+        tool = tools[call.name]
+        begun = ToolCall("", call.name, valid_values(call.args, tool))
+        if len(refilled) < _MOST_REFILLS and begun not in refilled and not vetting.unasked(tool):
+            refilled.append(begun)
+            sound += filter(None, [filled_call(asker, tool, begun.args)])
     verdict = vetting.judge(completed(asker, sound))
     verdict.calls += faulty  # `validate` refuses these, and tells the model the right name.
     return verdict
-
-
-def _fill(asker: Asker, tool: ToolSpec) -> ToolCall | None:
-    """Have only the arguments written, held to the tool's schema."""
-    conversation = asker.conversation
-    if not tool.parameters.get("properties"):
-        return ToolCall("", tool.name, {})
-    question = prompts.filling(conversation.request_for(tool), tool, bool(conversation.steps))
-    reply = asker.about("arguments", question, schema=tool.parameters)
-    whole = [made for made in read_reply(reply, [tool]).calls if made.name == tool.name]
-    args, _, fault = (whole[0].args, (), whole[0].fault) if whole else read_object(reply, tool)
-    if fault:
-        asker.note(f"Dropped {tool.name}: {fault}")
-        return None
-    return ToolCall("", tool.name, args)
