@@ -57,10 +57,19 @@ def test_a_value_with_a_source_is_kept(message, name, value):
         ("Email Jo the figures", "to", "jo@example.com"),
         ("Remind me to call the bank", "time", "10:00"),
         ("Book a table", "guests", 4),
+        ("Book a table near gate B7", "guests", 4),
+        ("What's the weather like on Friday?", "city", "London"),
     ],
 )
 def test_an_invented_value_is_missing(message, name, value):
     assert origin(message, name, value) is Origin.MISSING
+
+
+def test_a_percentage_is_no_source_for_another_number():
+    tool = ToolSpec("get_price", "", {"properties": {"price": {}, "discount": {}}})
+    conversation = Conversation((), "What does it cost with 35% off?", (), "", None, "")
+    sources = Sources(conversation, tool, {"price": 80, "discount": 0.35})
+    assert (sources.origin("discount", 0.35), sources.origin("price", 80)) == (Origin.DERIVED, Origin.MISSING)
 
 
 @pytest.mark.parametrize(

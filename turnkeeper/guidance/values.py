@@ -28,12 +28,13 @@ class Origin(IntEnum):
 
 
 _NUMBER = re.compile(r"(?<![\d.])(?:\d{1,30}(?:\.\d{1,30})?|\.\d{1,30})(?:e[-+]?\d{1,2})?", re.IGNORECASE)
+_CODE = re.compile(r"\b[A-Z]+\d\w*")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}\b)")
 _NUMBER_WORD = re.compile(
     r"\b(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven"
     r"|eigh|nine)ty|hundred|thousand|[mb]illion|half|quarter|dozen|couple|pair|single|double|twice|triple|square\w*"
     r"|cube\w*|first|second|third|\w+[rfxnh]th|percent|pi|both|week\w*|month\w*|annual\w*|year\w*|decade|daily|hour"
-    r"|tomorrow|today)\b|%|[零二两三四五六七八九十百千万亿半双俩]|一(?![下些起])|[明后]天",
+    r"|tomorrow|today)\b|[零二两三四五六七八九十百千万亿半双俩]|一(?![下些起])|[明后]天",
     re.IGNORECASE,
 )
 _SCALES = (1, 1e-2, 1e2, 1e3, 1e-3, 1e6, 1e-6, 1e9, 1e-9, 60, 1 / 60, 3600, 12)
@@ -114,7 +115,9 @@ class Sources:
         )
         if size in (0, 1) or scaled or _NUMBER_WORD.search(self._request):
             return Origin.DERIVED
-        return Origin.GUESSED if self._asked_numbers - _numbers(self._used) else Origin.MISSING
+        used = _numbers(self._used)
+        used |= {round(number * 100, 9) for number in used}  # A rate of 0.25 has used the "25%".
+        return Origin.GUESSED if _numbers(_CODE.sub("", self._request)) - used else Origin.MISSING
 
     def _identifier(self, value: float) -> Origin:
         if value in self._numbers:
@@ -154,6 +157,7 @@ class Sources:
         if value.istitle():  # A proper name comes from another one, or from a word that is spelled like it.
             named = set(re.findall(r"(?<=[\w,] )[^\W\d_]+", self._request))
             spare = [w for w in spare if (w in named and w[0].isupper()) or w[0].upper() == value[0]]
+            spare = [word for word in spare if not wording.TIME.fullmatch(word)]
         if not spare:
             return Origin.MISSING
         return Origin.DERIVED if value.istitle() or value.isupper() else Origin.GUESSED
