@@ -134,7 +134,25 @@ def test_a_guessed_value_makes_the_question_strict(guided):
 @pytest.mark.parametrize(("city", "runs"), [("Oslo", True), ("Oslo Norway", False)])
 def test_calling_again_outweighs_a_no_only_with_the_users_own_values(guided, city, runs):
     agent = guided(proposal("get_weather", city=city), "No", proposal("get_weather", city=city), "21 degrees.")
-    assert bool(agent.send("Do I need a coat in Oslo?").calls) == runs
+    assert bool(agent.send("Is it raining in Oslo?").calls) == runs
+
+
+def test_a_call_first_made_in_place_of_the_reply_is_still_questioned(guided):
+    agent = guided(WAY_OUT, proposal("get_weather", city="Rome"), "No", "The Pantheon.")
+    turn = agent.send("What is there to see in Rome?")
+    assert (turn.calls, turn.reply) == ([], "The Pantheon.")
+
+
+@pytest.mark.parametrize(
+    ("message", "name", "args"),
+    [
+        ("Has A77 shipped?", "lookup_order", {"order_id": "A77"}),
+        ("Should I take a coat to Oslo?", "get_weather", {"city": "Oslo"}),
+    ],
+)
+def test_an_id_or_a_decision_is_reason_enough_to_read(guided, message, name, args):
+    agent = guided(proposal(name, **args), "It has shipped to Leeds, and it is 21 degrees.")
+    assert ran(agent.send(message)) == [(name, args)]
 
 
 @pytest.mark.parametrize(("message", "count"), [("Look up orders AA and Aa", 2), ("Look up order AA", 1)])

@@ -31,11 +31,11 @@ class Vetting:
         self._conversation = asker.conversation
         self._confirmed: dict[str, bool] = {}
         self._english: str | None = None
-        self._insisted = False
+        self._heard_again: set[str] = set()
 
     def hear_again(self) -> None:
-        """The model wrote a call when asked for a reply. For a tool that only reads, that outweighs its "no"."""
-        self._insisted = True
+        """The model wrote a call when asked for a reply. A tool that only reads may then run despite its "no"."""
+        self._heard_again = set(self._confirmed)
 
     def judge(self, proposed: list[ToolCall]) -> Verdict:
         verdict = Verdict()
@@ -120,7 +120,8 @@ class Vetting:
             anchored = named or shared or foreign or not call.args or wording.POINTING.search(message)
             return bool(anchored) and self._confirms(tool, strict=True)
         strict = wording.records(tool) or ((doubtful or least_sure is Origin.GUESSED) and not foreign)
-        if self._insisted and wording.reads(tool) and least_sure is Origin.GIVEN and shared:
+        harmless = wording.reads(tool) and least_sure is Origin.GIVEN and shared
+        if harmless and (tool.name in self._heard_again or _asks_indirectly(message, call)):
             return True
         return wording.suits(message, tool) or self._confirms(tool, strict)
 
@@ -147,6 +148,13 @@ class Vetting:
                 self._english = str(json.loads(reply.text)["english"])
         unusable = not self._english or wording.NOT_LATIN.search(self._english)
         return bool(unusable or wording.stems(value) & wording.stems(self._english))
+
+
+def _asks_indirectly(message: str, call: ToolCall) -> bool:
+    """As in "Has A1042 shipped?" and "Do I need a coat in Oslo?". Asked if the tool fits, a small model says no."""
+    ids = [value for name, value in call.args.items() if "id" in wording.name_words(name).split()]
+    coded = any(any(map(str.isdigit, str(value))) and is_in(value, message) for value in ids)
+    return coded or bool(wording.DECIDING.search(message))
 
 
 def _same(one: ToolCall, other: ToolCall, message: str) -> bool:

@@ -83,6 +83,7 @@ REPLACEMENT = _cue(
     r"([^,.;!?]{1,60}?)(?: (?:in )?(?:there|instead|its place))*\W*$|换[成为]([^，。；！？]{1,30})\W*$"
 )
 PERSONAL_ERRAND = _cue(r"我的|帮我|给我|替我")
+DECIDING = _cue(r"(^|[.,;!?] )(should|shall|do|will) (i|we)\b")
 POINTING = _cue(r"\b(it|that|them|this one|those|same)\b")
 DECLINING = _cue(r"\W*(no|nope|not now|never ?mind|forget it|thanks|thank you)\b|不|算了|谢")
 ASKS_BACK = _cue(r"[?？]|please (provide|tell|give|share|specify)|let me know|请(提供|告诉|问|输入)")
