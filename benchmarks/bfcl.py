@@ -17,8 +17,7 @@ from typing import Any
 from langchain_ollama import ChatOllama
 
 from turnkeeper import Agent, tool
-from turnkeeper.events import TextDelta
-from turnkeeper.results import Turn
+from turnkeeper.results import TextDelta, Turn
 from turnkeeper.tooling.signature import Signature
 
 CATEGORIES = ("simple_python", "multiple", "parallel", "irrelevance")

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from turnkeeper import Agent, Turn, tool
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.models.base import Model, OnText, Traits
 from turnkeeper.settings import Settings
-from turnkeeper.text import to_json
 
 PROCESSES = multiprocessing.get_context("forkserver")
 _WARM = ("turnkeeper.agent", "turnkeeper.storage.postgres_checkpointer", "langchain_core.tracers.context", "Stemmer")

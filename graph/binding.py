@@ -8,7 +8,7 @@ from langchain_core.runnables import RunnableConfig
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update
-from turnkeeper.storage.entries import filled
+from turnkeeper.storage.entries import drop_empty
 
 
 class Node(Protocol):
@@ -22,6 +22,6 @@ def as_node(step: Callable[[Run], Update], setup: Setup) -> Node:
         run = Run(setup, state, config.get("configurable", {}))
         run.node = step.__name__
         run.caller.check()
-        return run.with_fallback(step) | {"progress": filled(vars(run.progress))}
+        return run.with_fallback(step) | {"progress": drop_empty(vars(run.progress))}
 
     return node

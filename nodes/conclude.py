@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
-from turnkeeper.calls import read_reply
+from turnkeeper.common.text import clip
 from turnkeeper.errors import ModelUnavailable
 from turnkeeper.exchange import Request
-from turnkeeper.memory.plain import without_tool_roles
+from turnkeeper.memory.tool_messages_as_text import without_tool_roles
 from turnkeeper.models.base import Model
+from turnkeeper.repair import read_reply
 from turnkeeper.runtime.replies import answer, new_key
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
-from turnkeeper.text import clip
 
 _AT_THE_LIMIT = (
     "No more tools can be called. Answer my last message now from what you have, in my language, "

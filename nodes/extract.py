@@ -4,14 +4,14 @@ from dataclasses import asdict
 
 from pydantic import BaseModel, ValidationError
 
-from turnkeeper.calls import read_object
+from turnkeeper.common.text import to_json
 from turnkeeper.errors import OutputError
 from turnkeeper.exchange import RawReply, Request, ToolSpec
-from turnkeeper.memory.plain import without_tool_roles
+from turnkeeper.memory.tool_messages_as_text import without_tool_roles
+from turnkeeper.repair import read_object
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
-from turnkeeper.storage.entries import Entry, filled
-from turnkeeper.text import to_json
+from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.tooling.signature import json_schema
 from turnkeeper.tooling.tool import problems
 
@@ -55,5 +55,5 @@ def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseM
         wanted.model_validate_json(to_json(value))
     except ValidationError as error:
         return f"The object is not valid ({problems(error)})."
-    run.journal.record(Entry("output", run.turn, to_json(value), filled({"repairs": [asdict(r) for r in repairs]})))
+    run.journal.record(Entry("output", run.turn, to_json(value), drop_empty({"repairs": [asdict(r) for r in repairs]})))
     return ""

@@ -2,11 +2,11 @@
 
 from langchain_core.messages import RemoveMessage
 
-from turnkeeper.calls import read_reply
-from turnkeeper.environment import redact
+from turnkeeper.common.environment import redact
 from turnkeeper.errors import Cancelled, SessionBusy
 from turnkeeper.exchange import Request
 from turnkeeper.memory.summary import as_transcript, folding_prompt, summary_tokens
+from turnkeeper.repair import read_reply
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry, by_turn

@@ -6,15 +6,14 @@ from collections.abc import Mapping, Sequence
 from langgraph.errors import GraphInterrupt
 from pydantic_core import to_jsonable_python
 
-from turnkeeper.events import CallStarted
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Call, Pending
+from turnkeeper.results import Call, CallStarted, Pending
 from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.ledger import Progress
 from turnkeeper.storage.messages import to_message
-from turnkeeper.text import to_json
 from turnkeeper.tooling.executor import Attempt, Executor
 from turnkeeper.tooling.planning import plan
 

@@ -1,12 +1,12 @@
 """Turn the raw reply into an answer, valid calls, or feedback. Repair comes before approval."""
 
-from turnkeeper.calls import ReadCall, Reading, call_shape, read_reply
 from turnkeeper.exchange import RawReply, ToolCall
+from turnkeeper.repair import ReadCall, Reading, call_shape, read_reply
 from turnkeeper.runtime.open_calls import collect
 from turnkeeper.runtime.replies import answer, repairs_of, take_reply
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
-from turnkeeper.storage.entries import Entry, call_data, filled, result_key
+from turnkeeper.storage.entries import Entry, call_data, drop_empty, result_key
 from turnkeeper.storage.ledger import Outcome
 from turnkeeper.storage.messages import to_message
 from turnkeeper.tooling.planning import ALREADY_DECLINED
@@ -44,7 +44,7 @@ def _accept_calls(run: Run, reply: RawReply, reading: Reading, key: str) -> Upda
             return recorded
         for call_id, outcome in refused.items():
             run.ledger.settle(call_id, outcome)
-        return run.journal.append(Entry("assistant", run.turn, reading.text, filled(data), key))
+        return run.journal.append(Entry("assistant", run.turn, reading.text, drop_empty(data), key))
 
     message = run.journal.write(write)
     if any(outcome.status == "invalid" for outcome in refused.values()):

@@ -4,8 +4,8 @@ import pytest
 
 from support.guided import WAY_OUT, notes, proposal, ran, send_email
 from turnkeeper import tool
-from turnkeeper.events import TextDelta, TextWithdrawn
 from turnkeeper.exchange import RawReply
+from turnkeeper.results import TextDelta, TextWithdrawn
 from turnkeeper.testing import call
 
 

@@ -10,7 +10,7 @@ from support.model_server import Reply, calls
 from support.ports import free_port
 from turnkeeper import ConfigError, ModelError, TextDelta
 from turnkeeper.models.ollama import server_url
-from turnkeeper.runtime import asking
+from turnkeeper.runtime import model_request
 
 
 def add(a: int, b: int) -> int:
@@ -20,7 +20,7 @@ def add(a: int, b: int) -> int:
 
 @pytest.fixture(autouse=True)
 def no_pauses(monkeypatch):
-    monkeypatch.setattr(asking, "_FIRST_PAUSE", 0)
+    monkeypatch.setattr(model_request, "_FIRST_PAUSE", 0)
 
 
 @pytest.fixture(params=["ollama/mock", "openai/mock", "ChatOpenAI"])

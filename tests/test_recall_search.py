@@ -6,12 +6,12 @@ from pathlib import Path
 
 import pytest
 
+from turnkeeper.common.words import keywords, words
 from turnkeeper.errors import InvalidInput
 from turnkeeper.storage import search_terms
 from turnkeeper.storage.search import _digest
 from turnkeeper.testing import call
 from turnkeeper.tools import search_history
-from turnkeeper.words import keywords, words
 
 
 def load(agent, *texts, **options):

@@ -15,7 +15,7 @@ def draft_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
     Args:
         to: Email addresses, or "" if unknown.
     """
-    from turnkeeper.tooling.mail import compose
+    from turnkeeper.integrations.mail import compose
 
     settings = services(ctx).settings
     if not settings.drafts_dir:

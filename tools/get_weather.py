@@ -25,7 +25,7 @@ _WMO_SKIES = {
 @tool(idempotent=True)
 def get_weather(city: str, ctx: ToolContext) -> str:
     """Get a city's current temperature, humidity and wind. Use it when the user asks about the weather."""
-    from turnkeeper.tooling.web import ServiceError, get_json
+    from turnkeeper.integrations.web import ServiceError, get_json
 
     settings = services(ctx).settings
     place = _find(city, settings.geocoding_url)
@@ -44,7 +44,7 @@ def get_weather(city: str, ctx: ToolContext) -> str:
 
 def _find(city: str, address: str) -> _Place:
     """The service knows bare names only, and may list a village ahead of the capital of the same name."""
-    from turnkeeper.tooling.web import get_json
+    from turnkeeper.integrations.web import get_json
 
     name, regions = _parts(city)
     chinese = bool(_HAN.search(name))

@@ -8,8 +8,8 @@ _NAMES_SHOWN = 10
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)
 def search_documents(query: str, ctx: ToolContext) -> str:
     """Search the user's notes and documents by keywords. Use it when they ask what their notes or files say."""
-    from turnkeeper.documents.folder import open_folder
-    from turnkeeper.documents.index import index_of
+    from turnkeeper.integrations.documents.folder import open_folder
+    from turnkeeper.integrations.documents.index import index_of
 
     found = index_of(open_folder(services(ctx).settings)).search(query, _PASSAGES)
     blocks = [

@@ -3,9 +3,9 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.settings import Settings
-from turnkeeper.text import one_line
 from turnkeeper.tooling.context import ToolContext, services
 from turnkeeper.tooling.tool import tool
 
@@ -42,7 +42,7 @@ def search_web(query: str, ctx: ToolContext) -> str:
 
 
 def _searxng(query: str, address: str) -> list[_Result]:
-    from turnkeeper.tooling.web import ServiceError, get_json
+    from turnkeeper.integrations.web import ServiceError, get_json
 
     try:
         reply = get_json(
@@ -59,7 +59,7 @@ def _searxng(query: str, address: str) -> list[_Result]:
 
 
 def _wikipedia(query: str, settings: Settings) -> list[_Result]:
-    from turnkeeper.tooling.web import ServiceError, get_json
+    from turnkeeper.integrations.web import ServiceError, get_json
 
     language = next((code for code, letters in _SCRIPTS.items() if re.search(letters, query)), "en")
     site = settings.wikipedia_url.replace("{language}", language).rstrip("/")

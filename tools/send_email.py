@@ -9,8 +9,8 @@ def send_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
     Args:
         to: Email addresses, with commas between them.
     """
-    from turnkeeper.tooling.mail import compose
-    from turnkeeper.tooling.smtp import read_account, send
+    from turnkeeper.integrations.mail import compose
+    from turnkeeper.integrations.smtp import read_account, send
 
     settings = services(ctx).settings
     account = read_account(settings.smtp_url)

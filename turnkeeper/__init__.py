@@ -15,8 +15,7 @@ from turnkeeper.errors import (
     StorageError,
     TurnkeeperError,
 )
-from turnkeeper.events import CallFinished, CallStarted, TextDelta, TextWithdrawn
-from turnkeeper.results import Call, Pending, Turn
+from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent

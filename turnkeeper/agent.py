@@ -8,18 +8,17 @@ from typing import Any, Self, TypedDict, Unpack
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
-from turnkeeper import streaming
+from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
-from turnkeeper.events import Event
 from turnkeeper.graph import Context, build_graph
 from turnkeeper.models.base import Model
-from turnkeeper.results import Hit, Turn
+from turnkeeper.results import Event, Hit, Turn
+from turnkeeper.runtime import streaming
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.setup import Setup, SystemPrompt
+from turnkeeper.runtime.turns import Job, new_session_id
 from turnkeeper.sessions import Sessions
-from turnkeeper.settings import DEFAULT_USER
 from turnkeeper.tooling.tool import Approval, ToolSource
-from turnkeeper.turns import Job, new_session_id
 
 
 class TurnOptions(TypedDict, total=False):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Role = Literal["system", "user", "assistant", "tool"]
+TOP_LOGPROBS = 10
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,18 @@ class Request:
     max_tokens: int | None = None
     """Overrides the reply length in the settings."""
     stop: tuple[str, ...] = ()
+    logprobs: bool = False
+    """Asks for `RawReply.tokens`. A server that cannot give them answers without."""
+
+
+@dataclass(frozen=True)
+class Token:
+    """A token of the reply, with the log-probabilities that the model gave before any schema was applied."""
+
+    text: str
+    logprob: float
+    alternatives: tuple[tuple[str, float], ...] = ()
+    """The likeliest tokens at this place, up to `TOP_LOGPROBS` of them."""
 
 
 @dataclass(frozen=True)
@@ -85,3 +98,4 @@ class RawReply:
     output_tokens: int = 0
     extra: dict[str, Any] = field(default_factory=dict)
     """Facts for the trace that only some providers give, such as cached tokens or sources."""
+    tokens: tuple[Token, ...] = ()

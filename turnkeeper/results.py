@@ -1,4 +1,4 @@
-"""The values that callers get back."""
+"""The values that callers get back, and the events that `Agent.stream` yields before the `Turn`."""
 
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
@@ -143,3 +143,30 @@ class Hit:
     score: float
     key: str
     """Names the message within its session."""
+
+
+@dataclass(frozen=True)
+class TextDelta:
+    """More of the reply. It is provisional until the `Turn` arrives."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class TextWithdrawn:
+    """The text streamed so far is not the reply: discard it."""
+
+
+@dataclass(frozen=True)
+class CallStarted:
+    call: Call
+
+
+@dataclass(frozen=True)
+class CallFinished:
+    """A call has its result. One that was invalid or rejected never started."""
+
+    call: Call
+
+
+Event = TextDelta | TextWithdrawn | CallStarted | CallFinished

@@ -10,10 +10,9 @@ from typing import Any, Literal, get_args, get_origin
 
 from platformdirs import user_data_path
 
-from turnkeeper.environment import read_environment
+from turnkeeper.common.environment import read_environment
 from turnkeeper.errors import ConfigError
 
-DEFAULT_USER = "default"
 _MAY_BE_ZERO = {"temperature", "retries", "wait_seconds", "recall_tokens"}
 _SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
 

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.models.base import Model, OnText, Traits, reply_room
 from turnkeeper.settings import Settings
-from turnkeeper.text import to_json
 
 __all__ = ["RawCall", "RawReply", "ScriptedModel", "call"]
 

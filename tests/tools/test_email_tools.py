@@ -10,9 +10,9 @@ from aiosmtpd.smtp import AuthResult
 
 from support.ports import free_port
 from turnkeeper import ToolContext
+from turnkeeper.integrations import smtp
 from turnkeeper.settings import Settings
 from turnkeeper.testing import call
-from turnkeeper.tooling import smtp
 from turnkeeper.tooling.context import Services
 from turnkeeper.tools import draft_email, send_email
 

@@ -13,8 +13,8 @@ import pytest
 
 from support.ports import free_port
 from turnkeeper import ConfigError, tool
+from turnkeeper.integrations import mcp_tools
 from turnkeeper.testing import call
-from turnkeeper.tooling import mcp_tools
 
 SCRIPT = str(Path(__file__).with_name("mcp_example_server.py"))
 STDIO = {"command": sys.executable, "args": [SCRIPT]}

@@ -3,9 +3,9 @@
 import argparse
 import sys
 
-from turnkeeper.cli.answering import add_output_options, take_turn
 from turnkeeper.cli.exits import UsageError
 from turnkeeper.cli.files import not_text, piped_text
+from turnkeeper.cli.one_shot import add_output_options, take_turn
 from turnkeeper.cli.options import add_options, add_session_choice, chosen_session, open_agent, turn_options
 
 
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from turnkeeper.agent import SendOptions
-    from turnkeeper.turns import MAX_MESSAGE_CHARS, new_session_id
+    from turnkeeper.runtime.turns import MAX_MESSAGE_CHARS, new_session_id
 
     # One character over the limit is enough for the agent to refuse the message.
     parts = (" ".join(word for word in args.words if word != "-"), _piped(MAX_MESSAGE_CHARS + 1))

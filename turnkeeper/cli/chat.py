@@ -11,7 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from turnkeeper.cli.conversation import Conversation
+    from turnkeeper.cli.chat_loop import Conversation
 
     with open_agent(args) as agent:
         return Conversation(agent, args, chosen_session(args, agent.sessions)).hold()

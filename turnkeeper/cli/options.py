@@ -9,9 +9,10 @@ from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from turnkeeper.environment import redact
+from turnkeeper.common.environment import redact
+from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import ConfigError, InvalidInput, TurnkeeperError
-from turnkeeper.settings import DEFAULT_USER, load_settings
+from turnkeeper.settings import load_settings
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent, TurnOptions

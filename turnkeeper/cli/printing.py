@@ -80,7 +80,7 @@ def complain(text: str) -> None:
 
 def explain(error: Exception) -> str:
     """An error's message, with no secret in it."""
-    from turnkeeper.environment import read_environment, redact
+    from turnkeeper.common.environment import read_environment, redact
 
     if isinstance(error, TurnkeeperError):
         text = str(error)

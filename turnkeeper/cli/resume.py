@@ -3,9 +3,9 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.cli.answering import add_output_options, take_turn
 from turnkeeper.cli.exits import UsageError
 from turnkeeper.cli.files import parse_json
+from turnkeeper.cli.one_shot import add_output_options, take_turn
 from turnkeeper.cli.options import add_options, add_session_argument, open_agent, turn_options
 from turnkeeper.errors import InvalidDecision
 from turnkeeper.results import Pending
@@ -61,7 +61,7 @@ def _decisions(args: argparse.Namespace, pending: list[Pending]) -> list[dict[st
     if any(call.reason == "question" for call in pending):
         raise InvalidDecision(f"{pending[0].name} waits for an answer, not a decision. Use --answer TEXT.")
     if args.edit is not None and pending:
-        from turnkeeper.cli.deciding import edit_of
+        from turnkeeper.cli.approval_prompt import edit_of
 
         if len(pending) > 1:
             raise InvalidDecision(f"{len(pending)} calls are waiting, and --edit changes one. Use --decisions.")

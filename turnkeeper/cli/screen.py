@@ -13,8 +13,7 @@ from rich.text import Text
 
 from turnkeeper.cli.markdown import Reply
 from turnkeeper.cli.printing import call_text, inert, line, spelled_out
-from turnkeeper.events import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn
-from turnkeeper.results import Call, Message, Pending, Turn
+from turnkeeper.results import Call, CallFinished, CallStarted, Event, Message, Pending, TextDelta, TextWithdrawn, Turn
 
 PROMPT = "› "
 _MARKS = {

@@ -32,8 +32,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from turnkeeper.common.spans import export_from_environment
     from turnkeeper.server import create_app, listening
-    from turnkeeper.telemetry import export_from_environment
 
     args.agent = args.spec or args.agent
     if args.agent and args.model:

@@ -1,7 +1,7 @@
 """Scenario files: measuring how well a model holds a conversation with tools."""
 
 from turnkeeper.evaluation.recording import scenario_from_session
-from turnkeeper.evaluation.running import MadeCall, Outcome, Played, Player, play, turnkeeper_player
+from turnkeeper.evaluation.runner import MadeCall, Outcome, Played, Player, play, turnkeeper_player
 from turnkeeper.evaluation.scenario import SHIPPED, Scenario, ScenarioError, ScenarioFile, load_scenarios
 
 __all__ = [

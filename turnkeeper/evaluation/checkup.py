@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from turnkeeper.environment import redact
+from turnkeeper.common.environment import redact
 from turnkeeper.errors import TurnkeeperError
-from turnkeeper.evaluation.running import Outcome, play, turnkeeper_player
+from turnkeeper.evaluation.runner import Outcome, play, turnkeeper_player
 from turnkeeper.evaluation.scenario import load_scenarios
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.providers import load_model

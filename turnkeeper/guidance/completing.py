@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.guidance import wording
 from turnkeeper.guidance.asking import Asker
-from turnkeeper.text import to_json
 
 _NEGATION = re.compile(
     r"\b(no(?!\.? ?\d)|not|non|never|neither|without|exclud\w+|except|skip\w*|omit\w*|ignor\w+|less|off"

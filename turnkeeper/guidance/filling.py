@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from turnkeeper.calls import mend_arguments, read_object, read_reply
 from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.guidance import prompts
 from turnkeeper.guidance.asking import Asker
+from turnkeeper.repair import mend_arguments, read_object, read_reply
 
 
 def valid_values(args: dict[str, Any], tool: ToolSpec) -> dict[str, Any]:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 
-from turnkeeper.calls import read_reply
 from turnkeeper.exchange import RawReply
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
 from turnkeeper.guidance.conversation import Step
+from turnkeeper.repair import read_reply
 
 _TOOL_TALK = re.compile(r"\b(provided|available|given) (tools?|functions?)\b|\btool calls?\b|\) returned:", re.I)
 _EXCUSE = re.compile(

@@ -3,7 +3,7 @@
 import difflib
 from dataclasses import asdict
 
-from turnkeeper.calls import read_reply
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, wording
 from turnkeeper.guidance.asking import Asker
@@ -13,7 +13,7 @@ from turnkeeper.guidance.filling import filled_call, valid_values
 from turnkeeper.guidance.replying import is_answer, is_excuse, write_reply
 from turnkeeper.guidance.tables import revised_call, week_call
 from turnkeeper.guidance.vetting import Verdict, Vetting
-from turnkeeper.text import to_json
+from turnkeeper.repair import read_reply
 
 _CLOSING_TAG = "</tool_call>"
 _MOST_REFILLS = 4

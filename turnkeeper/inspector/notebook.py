@@ -2,8 +2,8 @@
 
 from html import escape
 
+from turnkeeper.common.text import clip, to_json
 from turnkeeper.results import Step, Turn
-from turnkeeper.text import clip, to_json
 
 _TEXT_CHARS = 2000
 _CELL = "text-align:left;vertical-align:top;padding:4px 10px;border-top:1px solid #8884"

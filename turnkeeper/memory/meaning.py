@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from turnkeeper.environment import redact
+from turnkeeper.common.environment import redact
+from turnkeeper.common.text import one_line, storable
 from turnkeeper.errors import StorageError
 from turnkeeper.models.embeddings import Embedder
 from turnkeeper.settings import Settings
@@ -13,7 +14,6 @@ from turnkeeper.storage.search import Owner, SearchIndex
 from turnkeeper.storage.search_terms import PLACES
 from turnkeeper.storage.search_vectors import Vectors
 from turnkeeper.storage.store import Store
-from turnkeeper.text import one_line, storable
 
 _EMBEDDED_CHARS = 1000
 _BATCH = 32

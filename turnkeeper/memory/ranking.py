@@ -5,8 +5,8 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from turnkeeper.common.words import is_unspaced, keywords, words
 from turnkeeper.storage.search import Indexed, Owner, SearchIndex
-from turnkeeper.words import is_unspaced, keywords, words
 
 QUERY_CHARS = 2000
 _MOST_TERMS = 64

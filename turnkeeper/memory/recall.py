@@ -4,6 +4,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
+from turnkeeper.common.text import checked_id, one_line
 from turnkeeper.errors import InvalidInput
 from turnkeeper.memory.ranking import QUERY_CHARS, rank
 from turnkeeper.memory.records import Records, best_matches
@@ -13,7 +14,6 @@ from turnkeeper.settings import Settings
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.search import Owner, SearchIndex, is_searchable
 from turnkeeper.storage.store import Store
-from turnkeeper.text import checked_id, one_line
 
 if TYPE_CHECKING:
     from turnkeeper.memory.meaning import Meaning

@@ -5,9 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from functools import cache
 
+from turnkeeper.common.words import FUNCTION_CHARACTERS, is_unspaced, keywords, words
 from turnkeeper.memory.ranking import QUERY_CHARS, rarity
 from turnkeeper.storage.search import Owner, SearchIndex
-from turnkeeper.words import FUNCTION_CHARACTERS, is_unspaced, keywords, words
 
 _MOST_TERMS = 12
 _NEWEST_HOLDERS = 40

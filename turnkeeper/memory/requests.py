@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, Quote, Request, ToolCall
 from turnkeeper.memory.rendering import DELETED, Renderer, quote
 from turnkeeper.models.wire import wire_message
-from turnkeeper.storage.entries import Entry, call_data, filled
+from turnkeeper.storage.entries import Entry, call_data, drop_empty
 from turnkeeper.storage.journal import Journal
-from turnkeeper.text import to_json
 
 _SHORT_TEXT = 24
 
@@ -37,9 +37,9 @@ def pack_request(request: Request, journal: Journal, turn: int, known: dict[str,
             previous = message.seq
         else:
             others = {"calls": call_data(message.calls), "call_id": message.call_id, "name": message.name}
-            messages.append({message.role: [piece(p) for p in message.pieces]} | filled(others))
+            messages.append({message.role: [piece(p) for p in message.pieces]} | drop_empty(others))
     tools = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
-    return filled(
+    return drop_empty(
         {
             "messages": messages,
             "tools": tools and place(to_json(tools)),

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.memory.prompt import shrink, system_message
 from turnkeeper.memory.tokens import message_tokens
 from turnkeeper.settings import Settings
-from turnkeeper.text import to_json
 
 _ASK = (
     "Stop here and write a summary of the conversation so far, including any earlier summary. Keep names, "

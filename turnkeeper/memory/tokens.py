@@ -6,8 +6,8 @@ Small models' vocabularies spend a token on each digit and up to three on a Chin
 import string
 from collections.abc import Iterable
 
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, ToolSpec
-from turnkeeper.text import to_json
 
 _MESSAGE_FRAME = 6
 _TOOL_INSTRUCTIONS = 250

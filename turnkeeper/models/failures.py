@@ -2,8 +2,8 @@
 
 import re
 
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import ContextOverflow, ModelError, ModelUnavailable
-from turnkeeper.text import one_line
 
 # No two servers word it alike, and few give it a code.
 _OVERFLOW = re.compile(

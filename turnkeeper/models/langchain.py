@@ -9,14 +9,14 @@ from langchain_core.messages import AIMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
 from pydantic import ValidationError
 
+from turnkeeper.common.text import one_line, to_json
+from turnkeeper.common.threads import within
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable, TurnkeeperError
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.models.base import Model, OnText, Traits, reply_room
 from turnkeeper.models.failures import refused, timed_out
 from turnkeeper.models.wire import wire_message, wire_tool
 from turnkeeper.settings import Settings
-from turnkeeper.text import one_line, to_json
-from turnkeeper.threads import within
 
 _DEFAULT_CONTEXT = 32_768
 _CUT_OFF = ("length", "max_tokens", "max_output_tokens")

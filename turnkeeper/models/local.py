@@ -13,12 +13,12 @@ from typing import Any
 
 from platformdirs import user_cache_path
 
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import ModelError, missing_extra
 from turnkeeper.exchange import RawReply, Request
 from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
 from turnkeeper.models.failures import refused
 from turnkeeper.settings import Settings
-from turnkeeper.text import one_line
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # At four bits the default model misplaces facts that it gets right at eight.

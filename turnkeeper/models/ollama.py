@@ -11,14 +11,14 @@ from typing import Any
 
 import httpx
 
+from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
-from turnkeeper.exchange import PromptMessage, RawCall, RawReply, Request
+from turnkeeper.exchange import TOP_LOGPROBS, PromptMessage, RawCall, RawReply, Request, Token
 from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
 from turnkeeper.models.failures import not_installed, refused
 from turnkeeper.models.transport import client, error_text, failures, lines
 from turnkeeper.models.wire import wire_tool
 from turnkeeper.settings import Settings
-from turnkeeper.text import to_json
 
 # Models sold as "4B" count up to about 4.5 billion parameters.
 _SMALL_MODEL = 4.5e9
@@ -67,6 +67,7 @@ class OllamaModel(Model):
         text: list[str] = []
         reasoning: list[str] = []
         calls: list[RawCall] = []
+        tokens: list[Token] = []
         line: dict[str, Any] = {}
         with (
             self._failures(seconds),
@@ -81,6 +82,7 @@ class OllamaModel(Model):
                 text.append(message.get("content") or "")
                 reasoning.append(message.get("thinking") or "")
                 calls += map(_raw_call, message.get("tool_calls") or ())
+                tokens += map(_token, line.get("logprobs") or ())
                 on_text(text[-1])
         if not line.get("done"):
             raise ModelUnavailable(f"Ollama stopped in mid-reply for {self._model}. Check its log, then resume.")
@@ -92,6 +94,7 @@ class OllamaModel(Model):
             input_tokens=line.get("prompt_eval_count", 0),
             output_tokens=line.get("eval_count", 0),
             extra={"prompt_seconds": round(line.get("prompt_eval_duration", 0) / 1e9, 3)},
+            tokens=tuple(tokens),
         )
 
     def installed(self) -> list[str]:
@@ -120,6 +123,8 @@ class OllamaModel(Model):
             "stream": True,
             "truncate": False,
         }
+        if request.logprobs:
+            body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
         if request.tools:
             body["tools"] = [wire_tool(tool) for tool in request.tools]
         if request.schema is not None:
@@ -179,6 +184,11 @@ def _raw_call(call: dict[str, Any]) -> RawCall:
     arguments = function.get("arguments") or {}
     text = arguments if isinstance(arguments, str) else to_json(arguments)
     return RawCall(function.get("name") or "", text, call.get("id") or "")
+
+
+def _token(given: dict[str, Any]) -> Token:
+    alternatives = tuple((each["token"], each["logprob"]) for each in given.get("top_logprobs") or ())
+    return Token(given["token"], given["logprob"], alternatives)
 
 
 def _parameter_count(shown: dict[str, Any]) -> float:

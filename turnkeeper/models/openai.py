@@ -11,6 +11,7 @@ from typing import Any
 
 import httpx
 
+from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.models.base import Model, OnText, Traits, reply_room
@@ -18,7 +19,6 @@ from turnkeeper.models.failures import not_installed, refused
 from turnkeeper.models.transport import client, error_text, failures, lines
 from turnkeeper.models.wire import wire_message, wire_tool
 from turnkeeper.settings import Settings
-from turnkeeper.text import to_json
 
 _OFFICIAL_URL = "https://api.openai.com/v1"
 _OFFICIAL_CONTEXT = 128_000

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, ToolSpec
-from turnkeeper.text import to_json
 
 
 def wire_tool(tool: ToolSpec) -> dict[str, Any]:

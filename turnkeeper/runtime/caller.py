@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from turnkeeper.errors import Cancelled
-from turnkeeper.events import Event, TextDelta, TextWithdrawn
+from turnkeeper.results import Event, TextDelta, TextWithdrawn
 
 CALLER_KEY = "__turnkeeper_caller"
 

@@ -6,16 +6,16 @@ from dataclasses import dataclass, replace
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
+from turnkeeper.common.text import storable
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.rendering import stamp
 from turnkeeper.runtime.open_calls import close_calls, progress_of_calls, result_entry
 from turnkeeper.runtime.replies import new_key
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import TurnProgress
-from turnkeeper.storage.entries import Entry, filled, unanswered
+from turnkeeper.storage.entries import Entry, drop_empty, unanswered
 from turnkeeper.storage.ledger import Progress
 from turnkeeper.storage.messages import is_recorded, newest_place, to_entry, to_message
-from turnkeeper.text import storable
 from turnkeeper.tooling.planning import superseded
 
 _LONGEST_WINDOW = 60
@@ -74,7 +74,7 @@ def record_messages(run: Run, window: Sequence[Entry], arrived: Sequence[Entry])
             if entry.kind == "user":
                 turn += 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
-                entry = replace(entry, data=filled(data))
+                entry = replace(entry, data=drop_empty(data))
             elif not turn:
                 continue
             taken = entry.kind != "tool" and (not entry.key or run.journal.find(entry.key))

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 
-from turnkeeper.events import CallFinished
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.tokens import count_tokens
-from turnkeeper.results import Call, Pending
+from turnkeeper.results import Call, CallFinished, Pending
 from turnkeeper.runtime.run import Run
-from turnkeeper.storage.entries import Entry, filled, result_key, unanswered
+from turnkeeper.storage.entries import Entry, drop_empty, result_key, unanswered
 from turnkeeper.storage.ledger import Outcome, Progress
 from turnkeeper.tooling.decisions import Decision
 from turnkeeper.tooling.planning import declined, plan
@@ -75,7 +74,7 @@ def result_entry(run: Run, call: ToolCall, outcome: Outcome, progress: Mapping[s
         "attempts": attempts > 1 and attempts,
         "cap": cap < len(outcome.text) and cap,
     }
-    return Entry("tool", turn, outcome.text, filled(data), result_key(call.id))
+    return Entry("tool", turn, outcome.text, drop_empty(data), result_key(call.id))
 
 
 def apply_decisions(run: Run, message: Entry, pending: Sequence[Pending], decisions: Mapping[str, Decision]) -> Entry:

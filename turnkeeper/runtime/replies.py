@@ -4,14 +4,14 @@ import secrets
 from dataclasses import asdict
 from typing import Any
 
-from turnkeeper.calls import Reading
 from turnkeeper.exchange import RawCall, RawReply
 from turnkeeper.memory.prompt import system_message
 from turnkeeper.memory.summary import turns_due
 from turnkeeper.memory.tokens import message_tokens
+from turnkeeper.repair import Reading
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
-from turnkeeper.storage.entries import Entry, by_turn, filled
+from turnkeeper.storage.entries import Entry, by_turn, drop_empty
 from turnkeeper.storage.messages import to_message
 
 
@@ -47,7 +47,7 @@ def repairs_of(reading: Reading) -> list[dict[str, Any]]:
 
 def answer(run: Run, text: str, key: str, **data: Any) -> Update:
     """Record the turn's final reply, and work out what is still to do after it."""
-    entry = run.journal.record(Entry("assistant", run.turn, text, filled(data), key))
+    entry = run.journal.record(Entry("assistant", run.turn, text, drop_empty(data), key))
     run.caller.complete(entry.text)
     render = run.renderer()
     turns = [[render(message) for message in turn] for turn in by_turn([*run.window, entry])]

@@ -4,23 +4,23 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, context_value, user_of
+from turnkeeper.common.threads import lazy
 from turnkeeper.errors import InvalidInput, ModelError, ModelUnavailable
 from turnkeeper.exchange import PromptMessage, RawReply, Request
-from turnkeeper.identity import LEASE_KEY, RUNTIME_KEY, context_value, user_of
 from turnkeeper.memory.prompt import fit_prompt, system_message, too_long
 from turnkeeper.memory.rendering import Renderer
 from turnkeeper.memory.requests import pack_request
 from turnkeeper.memory.tokens import count_tokens, message_tokens
 from turnkeeper.models.base import Model, Traits, reply_room
-from turnkeeper.runtime.asking import Exchange, ask_model, retrying
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
+from turnkeeper.runtime.model_request import Exchange, ask_model, retrying
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context, State, Update, progress_of
-from turnkeeper.storage.entries import Entry, filled
+from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_entry
-from turnkeeper.threads import lazy
 from turnkeeper.tooling.context import Services, ToolContext
 
 _CONTEXT_IF_UNKNOWN = 32_768
@@ -130,7 +130,7 @@ class Run:
             known[self.summary] = self.state.get("summary_seq", 0)
             packed = pack_request(exchange.request, self.journal, self.turn, known)
             data = {"node": self.node, "purpose": purpose, "model": model.name, "request": packed}
-            self.journal.append(Entry("model", self.turn, exchange.reply.text, filled(data | exchange.facts())))
+            self.journal.append(Entry("model", self.turn, exchange.reply.text, drop_empty(data | exchange.facts())))
 
         return ask_model(
             model,

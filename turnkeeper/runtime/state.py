@@ -5,7 +5,7 @@ from typing import Any, NotRequired
 
 from langgraph.graph import MessagesState
 
-from turnkeeper.settings import DEFAULT_USER
+from turnkeeper.common.identity import DEFAULT_USER
 
 Update = dict[str, Any]
 

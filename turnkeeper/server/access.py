@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 
+from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.common.text import checked_id
 from turnkeeper.errors import ConfigError, SessionNotFound
-from turnkeeper.server.failures import Refusal
-from turnkeeper.settings import DEFAULT_USER
+from turnkeeper.server.error_responses import Refusal
 from turnkeeper.storage.keys import PREFIX, Key, Keys, digest
-from turnkeeper.text import checked_id
 
 UserOf = Callable[[Request], str | Awaitable[str | None] | None]
 _SHORTEST_KEY = 16

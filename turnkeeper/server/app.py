@@ -20,9 +20,9 @@ from turnkeeper.errors import ConfigError
 from turnkeeper.inspector import STATIC
 from turnkeeper.server import bodies, chat_routes, session_routes, turn_routes
 from turnkeeper.server.access import Access, UserOf
-from turnkeeper.server.failures import log, refusal_for
+from turnkeeper.server.error_responses import log, refusal_for
 from turnkeeper.server.limits import RateLimit, read_limits
-from turnkeeper.server.running import RunningTurns
+from turnkeeper.server.live_turns import RunningTurns
 from turnkeeper.server.service import Service
 from turnkeeper.storage.keys import Keys
 

@@ -11,16 +11,15 @@ from fastapi import Header, Response
 from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import Agent
+from turnkeeper.common.text import checked_id, storable
 from turnkeeper.errors import InvalidInput
-from turnkeeper.events import TextDelta, TextWithdrawn
-from turnkeeper.results import Turn
+from turnkeeper.results import TextDelta, TextWithdrawn, Turn
 from turnkeeper.server import bodies, histories
 from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
-from turnkeeper.server.failures import Refusal
-from turnkeeper.server.running import KEEP_ALIVE, Item, RunningTurn, event_stream
+from turnkeeper.server.error_responses import Refusal
+from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, event_stream
 from turnkeeper.server.service import Visit, Visiting, guarded_router
 from turnkeeper.server.turn_routes import IdempotencyKey, resuming, sending, start
-from turnkeeper.text import checked_id, storable
 from turnkeeper.tooling.context import ToolContext
 
 # This protocol cannot take text back, and what precedes a call is usually shorter than this.

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from turnkeeper.agent import Agent
+from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.errors import SessionNotFound
-from turnkeeper.formats.plain import OPENING
 from turnkeeper.results import Turn
+from turnkeeper.runtime.turns import new_session_id
+from turnkeeper.sessions.history_import import OPENING
 from turnkeeper.storage.entries import Entry, by_turn, request_key
 from turnkeeper.storage.journal import TITLE_CHARS
-from turnkeeper.text import one_line, storable, to_json
-from turnkeeper.turns import new_session_id
 
 History = Sequence[tuple[str, str]]
 """Each message's role and text."""

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
 from turnkeeper.errors import ConfigError
-from turnkeeper.server.failures import Refusal
+from turnkeeper.server.error_responses import Refusal
 
 _MINUTE = 60
 

@@ -12,7 +12,7 @@ import uvicorn
 from fastapi import FastAPI
 
 from turnkeeper.errors import ConfigError
-from turnkeeper.server.failures import log
+from turnkeeper.server.error_responses import log
 from turnkeeper.server.service import Service
 
 _BACKLOG = 2048

@@ -15,9 +15,9 @@ from turnkeeper.agent import Agent
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server.access import Access, Client
 from turnkeeper.server.bodies import ErrorBody
-from turnkeeper.server.failures import Refusal
+from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.limits import Limits, RateLimit
-from turnkeeper.server.running import RunningTurns
+from turnkeeper.server.live_turns import RunningTurns
 
 _PARSED_IN_PLACE = 16_384
 

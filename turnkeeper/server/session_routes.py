@@ -9,12 +9,12 @@ from fastapi.responses import JSONResponse
 
 from turnkeeper import results
 from turnkeeper.agent import Agent
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import SessionNotFound
 from turnkeeper.inspector import turn_stats
 from turnkeeper.server import bodies
 from turnkeeper.server.service import Visiting, guarded_router
-from turnkeeper.text import one_line
-from turnkeeper.views import session_info
+from turnkeeper.sessions.views import session_info
 
 TurnNumber = Annotated[int | None, Query(description="Only this turn; with `last`, the turns up to it.")]
 Last = Annotated[int | None, Query(description="Only the latest few turns.")]

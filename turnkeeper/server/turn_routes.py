@@ -9,13 +9,12 @@ from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import Agent, ResumeOptions, SendOptions
 from turnkeeper.errors import InvalidInput, SessionNotFound
-from turnkeeper.events import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn
-from turnkeeper.results import Turn
+from turnkeeper.results import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn, Turn
+from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
-from turnkeeper.server.failures import Refusal
-from turnkeeper.server.running import KEEP_ALIVE, RunningTurn, event_stream
+from turnkeeper.server.error_responses import Refusal
+from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, event_stream
 from turnkeeper.server.service import Visit, Visiting, guarded_router
-from turnkeeper.turns import new_session_id
 
 Events = AsyncGenerator[Event | Turn, None]
 IdempotencyKey = Annotated[

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
+from turnkeeper.common.text import checked_id
 from turnkeeper.errors import SessionNotFound
 from turnkeeper.results import Pending
 from turnkeeper.storage.database import Database, marks
 from turnkeeper.storage.search import SearchIndex
-from turnkeeper.text import checked_id
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from turnkeeper.identity import LEASE_KEY, RUNTIME_KEY, user_of
+from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, user_of
 from turnkeeper.storage.copies import fork_session
 from turnkeeper.storage.database import T, marks
 from turnkeeper.storage.leases import fence, lost_race

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass, field
 
+from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Pending
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.store import Store
-from turnkeeper.text import storable
 
 
 @dataclass(frozen=True)

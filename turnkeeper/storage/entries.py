@@ -58,7 +58,7 @@ def _packable(value: Any) -> Any:
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
-def filled(data: dict[str, Any]) -> dict[str, Any]:
+def drop_empty(data: dict[str, Any]) -> dict[str, Any]:
     """Empty values are left out of the journal."""
     return {name: value for name, value in data.items() if value}
 

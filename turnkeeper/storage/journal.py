@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
 from turnkeeper.storage.catalog import SessionRow
@@ -13,7 +14,6 @@ from turnkeeper.storage.database import Database, T, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, call_data
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.search import SearchIndex
-from turnkeeper.text import one_line, storable, to_json
 
 TITLE_CHARS = 80
 _BATCH = 500

@@ -5,9 +5,9 @@ import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
 from turnkeeper.storage.database import Database
-from turnkeeper.text import checked_id
 
 PREFIX = "tk_"
 _SELECT = "SELECT id, user_id, label, created_at FROM api_keys"

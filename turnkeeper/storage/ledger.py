@@ -6,11 +6,11 @@ A row is on disk before its tool starts, so a crash can never hide that the tool
 import json
 from dataclasses import asdict, dataclass
 
+from turnkeeper.common.text import storable, to_json
 from turnkeeper.results import CallStatus
 from turnkeeper.storage.entries import result_key
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.leases import lost_race
-from turnkeeper.text import storable, to_json
 
 
 @dataclass(frozen=True)

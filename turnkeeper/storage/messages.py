@@ -5,8 +5,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 
+from turnkeeper.common.text import clip
 from turnkeeper.storage.entries import Entry, Kind, result_key
-from turnkeeper.text import clip
 
 _MARK = "turnkeeper"
 _KINDS: dict[str, Kind] = {"human": "user", "ai": "assistant", "tool": "tool"}

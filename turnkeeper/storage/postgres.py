@@ -10,10 +10,10 @@ from typing import Any
 import psycopg
 from psycopg_pool import ConnectionPool
 
-from turnkeeper.environment import redact
+from turnkeeper.common.environment import redact
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database, Row, T
-from turnkeeper.text import one_line
 
 _OUTAGE_SECONDS = 30
 _POOL_SIZE = 10

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.common.text import checked_id, one_line, storable
 from turnkeeper.errors import InvalidInput
-from turnkeeper.settings import DEFAULT_USER
 from turnkeeper.storage.database import Database
-from turnkeeper.text import checked_id, one_line, storable
 
 MAX_FACTS = 200
 MAX_FACT_CHARS = 1000

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from turnkeeper.common.words import words
 from turnkeeper.storage.database import Database, Row, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
 from turnkeeper.storage.search_terms import PLACES, term_index, token_prefix
-from turnkeeper.words import words
 
 INDEXED_CHARS = 200_000
 _MOST_TERMS = 40_000  # A tsvector holds 1 MB.

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.results import Hit
-from turnkeeper.settings import DEFAULT_USER, Settings
+from turnkeeper.settings import Settings
 from turnkeeper.storage.profiles import Profiles
 
 

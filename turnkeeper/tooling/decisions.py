@@ -5,8 +5,8 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
-from turnkeeper.calls import mend_arguments
 from turnkeeper.errors import InvalidDecision
+from turnkeeper.repair import mend_arguments
 from turnkeeper.results import Pending
 from turnkeeper.tooling.planning import missing_tool
 from turnkeeper.tooling.tool import Tool, problems

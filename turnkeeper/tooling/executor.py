@@ -13,15 +13,15 @@ from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 from pydantic_core import to_jsonable_python
 
-from turnkeeper.environment import redact
+from turnkeeper.common.environment import redact
+from turnkeeper.common.spans import span
+from turnkeeper.common.text import one_line, to_json
+from turnkeeper.common.threads import background_loop, spawn
 from turnkeeper.errors import Cancelled, OutcomeUnknown
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import CallStatus
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
-from turnkeeper.telemetry import span
-from turnkeeper.text import one_line, to_json
-from turnkeeper.threads import background_loop, spawn
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.tool import Tool
 

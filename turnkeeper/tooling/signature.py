@@ -12,8 +12,8 @@ from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
-from turnkeeper.text import one_line
 from turnkeeper.tooling.context import ToolContext
 
 Arguments = dict[str, Any]

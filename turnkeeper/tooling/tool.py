@@ -10,10 +10,10 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.settings import Settings
-from turnkeeper.text import one_line
 from turnkeeper.tooling.signature import Arguments, Signature, of_function, of_langchain_tool
 
 Approval = bool | Literal["always"] | Callable[..., bool]

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from turnkeeper.errors import ConfigError
 from turnkeeper.memory.tokens import tool_tokens
 from turnkeeper.settings import Settings
-from turnkeeper.tooling.loading import folder_tools, package_tools
+from turnkeeper.tooling.discovery import folder_tools, package_tools
 from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
 
 
@@ -17,7 +17,7 @@ class Toolbox:
         self.tools = _default_tools(settings) if given is None else _by_name(map(tool, given))
         with ExitStack() as held:
             if settings.mcp_config:
-                from turnkeeper.tooling.mcp_tools import McpTools
+                from turnkeeper.integrations.mcp_tools import McpTools
 
                 servers = held.enter_context(closing(McpTools(settings.mcp_config, settings)))
                 self.tools |= _by_name(servers.start(self.tools))

@@ -1,0 +1,1 @@
+"""Leaf helpers that several parts share."""

@@ -1,0 +1,25 @@
+"""Who a LangGraph run acts for. The nodes and the checkpointer must agree on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+DEFAULT_USER = "default"
+# LangGraph copies other configurable values into checkpoint metadata, but none that start with "__".
+LEASE_KEY = "__turnkeeper_lease"
+RUNTIME_KEY = "__pregel_runtime"
+_STUDIO_USER = "langgraph-studio-user"
+
+
+def user_of(configurable: Mapping[str, Any]) -> str:
+    """The authenticated user if there is one, else the user that the caller names."""
+    runtime = configurable.get(RUNTIME_KEY)
+    account = getattr(getattr(runtime, "server_info", None), "user", None)
+    if account is not None and account.identity not in ("", _STUDIO_USER):
+        return str(account.identity)
+    named = context_value(getattr(runtime, "context", None), "user_id")
+    return str(named if named not in (None, "", DEFAULT_USER) else configurable.get("user_id") or DEFAULT_USER)
+
+
+def context_value(context: object, name: str) -> Any:
+    """A larger graph hands down its own context, which may be any object or a dict."""
+    return context.get(name) if isinstance(context, Mapping) else getattr(context, name, None)

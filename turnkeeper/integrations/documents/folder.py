@@ -1,0 +1,113 @@
+"""The files that may be read: visible documents that really lie inside the folder."""
+
+import difflib
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from turnkeeper.common.text import one_line, storable
+from turnkeeper.errors import ConfigError, InvalidInput
+from turnkeeper.integrations.documents.formats import READERS, Section, Unreadable, sections
+from turnkeeper.settings import Settings
+
+MAX_MEGABYTES = 25
+_PART_CHARS = 3000
+_ROOM_FOR_HEADING = 400
+_BREAKS = ("\n#", "\n\n", "\n", "。", ". ", "，", " ")
+
+Version = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Folder:
+    root: Path
+    part_chars: int
+
+    def listing(self) -> tuple[dict[str, Path], dict[str, str]]:
+        """The documents by name, and what is wrong with each subfolder that cannot be listed."""
+        found: dict[str, Path] = {}
+        faults: dict[str, str] = {}
+
+        def note(error: OSError) -> None:
+            faults[self._name(Path(error.filename))] = f"cannot be opened ({error.strerror})."
+
+        for parent, folders, files in os.walk(self.root, onerror=note):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            paths = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
+            found |= {self._name(path): path for path in paths if path.suffix.lower() in READERS}
+        return found, faults
+
+    def find(self, wanted: str) -> tuple[str, Path]:
+        """Only a listed name is ever opened, so no path that a model writes can lead elsewhere."""
+        listed = self.listing()[0]
+        if wanted in listed:
+            return wanted, listed[wanted]
+        name = wanted.strip().replace("\\", "/").removeprefix(f"{self.root.as_posix()}/").removeprefix("./")
+        matches = [each for each in listed if each == name]
+        matches = matches or [each for each in listed if f"/{each}".casefold().endswith(f"/{name}".casefold())]
+        if len(matches) == 1:
+            return matches[0], listed[matches[0]]
+        nearest = matches[:10] or difflib.get_close_matches(name[:200], listed, 5, 0)
+        cause = "Several documents are" if matches else "No Markdown, text, HTML or PDF file in the folder is"
+        choices = f" Give one of these: {', '.join(nearest)}" if nearest else ""
+        raise InvalidInput(f'{cause} named "{one_line(wanted, 100)}".{choices}')
+
+    def version(self, path: Path) -> Version:
+        """Changes whenever the file does. Raises `Unreadable` for a file that may not be read."""
+        try:
+            real = Path(os.path.realpath(path, strict=True))
+            if not real.is_relative_to(self.root):
+                raise Unreadable("is a link that leads outside the folder.")
+            if any(part.startswith(".") for part in real.relative_to(self.root).parts):
+                raise Unreadable("is a link to a hidden file.")
+            if not real.is_file():
+                raise Unreadable("is not a regular file.")
+            status = real.stat()
+        except OSError as error:
+            raise Unreadable(f"cannot be opened ({error.strerror}).") from None
+        if status.st_size > MAX_MEGABYTES * 2**20:
+            raise Unreadable(f"is larger than {MAX_MEGABYTES} MB. Split it.")
+        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+    def parts(self, path: Path) -> tuple[Section, ...]:
+        """The document, in pieces that each fit one tool result."""
+        return _parts(path, self.version(path), self.part_chars)
+
+    def _name(self, path: Path) -> str:
+        return storable(path.relative_to(self.root).as_posix())
+
+
+def open_folder(settings: Settings) -> Folder:
+    if not settings.documents_dir:
+        raise ConfigError("No documents are set up. Set AGENT_DOCUMENTS_DIR to their folder.")
+    root = Path(settings.documents_dir).expanduser().resolve()
+    if not root.is_dir():
+        raise ConfigError(
+            f"AGENT_DOCUMENTS_DIR names {root}, which is not a folder. Create it, or correct the setting."
+        )
+    return Folder(root, min(_PART_CHARS, max(settings.max_result_chars - _ROOM_FOR_HEADING, 100)))
+
+
+@lru_cache(maxsize=4)
+def _parts(path: Path, version: Version, size: int) -> tuple[Section, ...]:
+    """Kept by version, so that paging through a long PDF parses it once."""
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise Unreadable(f"cannot be opened ({error.strerror}).") from None
+    return tuple(Section(text, whole.page) for whole in sections(data, path.suffix) for text in cut(whole.text, size))
+
+
+def cut(text: str, size: int) -> Iterator[str]:
+    """Pieces of at most `size` characters, each ending at the strongest break in its second half."""
+    start = 0
+    while start < len(text):
+        end = start + size
+        if end < len(text):
+            places = (text.rfind(mark, start + size // 2, end) for mark in _BREAKS)
+            end = next((place + 1 for place in places if place >= 0), end)
+        if text[start:end].strip():
+            yield text[start:end].strip("\n")
+        start = end

@@ -1,0 +1,19 @@
+"""Pure functions that turn a model's raw reply into valid calls, feedback or an answer."""
+
+from turnkeeper.repair.arguments import mend_arguments
+from turnkeeper.repair.feedback import call_shape
+from turnkeeper.repair.objects import read_object
+from turnkeeper.repair.reading import ReadCall, Reading, Repair
+from turnkeeper.repair.reply import read_reply
+from turnkeeper.repair.stream import StreamFilter
+
+__all__ = [
+    "ReadCall",
+    "Reading",
+    "Repair",
+    "StreamFilter",
+    "call_shape",
+    "mend_arguments",
+    "read_object",
+    "read_reply",
+]

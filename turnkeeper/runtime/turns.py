@@ -1,0 +1,166 @@
+"""One turn from start to end, under the session's lease. Sync, async and streaming calls all come here."""
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.pregel import Pregel
+from langgraph.types import Command
+from pydantic import BaseModel, ValidationError
+
+from turnkeeper.common.identity import LEASE_KEY
+from turnkeeper.common.spans import model_attributes, span, usage_attributes
+from turnkeeper.common.text import checked_id, storable, to_json
+from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
+from turnkeeper.results import Pending, Turn
+from turnkeeper.runtime.caller import CALLER_KEY, Caller
+from turnkeeper.runtime.open_calls import apply_decisions
+from turnkeeper.runtime.replies import new_key
+from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.setup import Setup
+from turnkeeper.runtime.state import Context
+from turnkeeper.sessions.views import turn_of
+from turnkeeper.storage.catalog import SessionRow
+from turnkeeper.storage.entries import request_key
+from turnkeeper.tooling.decisions import match_decisions
+
+MAX_MESSAGE_CHARS = 4_000_000
+_CONTINUE: dict[str, Any] = {"messages": []}
+
+
+@dataclass
+class Job:
+    setup: Setup
+    graph: Pregel[Any, Any, Any, Any]
+    session_id: str
+    context: Context
+    caller: Caller
+    _token: str | None = None
+
+    def send(self, message: str, request_id: str | None) -> Turn:
+        if not isinstance(message, str) or not message or message.isspace():
+            raise InvalidInput("The message is empty or not text. Send a string with something in it.")
+        if len(message) > MAX_MESSAGE_CHARS:
+            raise MessageTooLong(f"The message is over {MAX_MESSAGE_CHARS:,} characters long. Shorten it.")
+        key = new_key() if request_id is None else request_key(checked_id(request_id, "request_id"))
+        return self._under_lease(self.setup.store.catalog.open, lambda: self._send(storable(message), key))
+
+    def resume(self, decisions: object, answer: object) -> Turn:
+        # Read before waiting for the lease: decisions belong to what was pending when they were made.
+        seen = self._session().waiting
+        return self._under_lease(self.setup.store.catalog.owned, lambda: self._resume(seen, decisions, answer))
+
+    def cancel(self) -> None:
+        """Free the session at once. The turn's thread stops at its next step, and can write nothing more."""
+        self.caller.cancelled.set()
+        if self._token:
+            self.setup.store.leases.release(self._token)
+
+    def _under_lease(self, find: Callable[[str, str], SessionRow], work: Callable[[], int]) -> Turn:
+        settings, leases = self.setup.settings, self.setup.store.leases
+        wanted = self.caller.output
+        if wanted is not None and not (isinstance(wanted, type) and issubclass(wanted, BaseModel)):
+            raise InvalidInput(f"output is {wanted!r}. Give a Pydantic model class.")
+        spec = self.context.model or self.setup.models[0]
+        name = spec if isinstance(spec, str) else self.setup.model(spec).name
+        attributes = model_attributes(name, self.session_id) | {"agent.name": "turnkeeper"}
+        try:
+            with span("invoke_agent", "turnkeeper", attributes, settings) as current:
+                self._token = leases.acquire(
+                    lambda: find(self.session_id, self.context.user_id).id,
+                    seconds=settings.lease_seconds,
+                    wait=settings.wait_seconds,
+                    check=self.caller.check,
+                )
+                self.caller.check()
+                turn = self._turn(work())
+                current.set(usage_attributes(turn.usage.input_tokens, turn.usage.output_tokens))
+        except TurnkeeperError as error:
+            error.session_id = self.session_id
+            raise
+        finally:
+            if self._token:
+                leases.release(self._token)
+        self.caller.complete(turn.reply)
+        return turn
+
+    def _send(self, text: str, key: str) -> int:
+        run = self._run()
+        earlier = run.journal.find(key)
+        if earlier is None:
+            run.check_fits(text)
+            self._invoke({"messages": [HumanMessage(text, id=key)]})
+            return self._session().turns
+        if earlier.text != text:
+            raise InvalidInput("This request id was used for another message. Give each message an id of its own.")
+        if earlier.turn == run.journal.session.turns:
+            return self._resume(run.journal.session.waiting, None, None)
+        if not any(entry.is_answer for entry in run.journal.turns(earlier.turn, earlier.turn)):
+            raise InvalidInput("A later message closed this request's turn unanswered. Send it with a new id.")
+        return earlier.turn
+
+    def _resume(self, seen: list[Pending], decisions: object, answer: object) -> int:
+        run = self._run()
+        session = run.journal.session
+        waiting, questioned = session.waiting, any(call.reason == "question" for call in session.waiting)
+        if (decisions is not None or answer is not None) and waiting != seen:
+            raise InvalidDecision("What was waiting has been decided meanwhile. Read the session, then decide again.")
+        if questioned:
+            if answer is not None or decisions is not None:
+                self._answer({"decisions": decisions} if answer is None else answer)
+        elif answer is not None:
+            raise InvalidDecision("No tool is waiting for an answer. For an approval, pass decisions.")
+        elif decisions is not None:
+            matched = match_decisions(decisions, waiting, run.tools)
+            messages = run.journal.turns(session.turns, session.turns, messages_only=True)
+            asked = next(e for e in messages if any(call.id in matched for call in e.calls))
+            apply_decisions(run, asked, waiting, matched)
+            self._invoke(_CONTINUE)
+        elif session.status == "unfinished" or (self.caller.output and self._turn(session.turns).output is None):
+            self._invoke(_CONTINUE)
+        return session.turns
+
+    def _answer(self, value: object) -> None:
+        """Only the checkpoint can hand a value to `interrupt()`. A loaded session first has to get back there."""
+        state = self.graph.get_state(self._config())
+        if state.next != ("tools",) or not state.interrupts:
+            self._invoke(_CONTINUE)
+            state = self.graph.get_state(self._config())
+        if state.interrupts:
+            self._invoke(Command(resume={state.interrupts[0].id: value}))
+
+    def _invoke(self, given: Any) -> None:
+        # Each step is in the journal as it happens, so one checkpoint at the end is enough.
+        self.graph.invoke(given, self._config(), context=self.context, durability="exit")
+
+    def _config(self) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.session_id, LEASE_KEY: self._token, CALLER_KEY: self.caller}}
+
+    def _run(self) -> Run:
+        return Run(self.setup, {"messages": []}, self._config()["configurable"], self.context)
+
+    def _session(self) -> SessionRow:
+        return self.setup.store.catalog.owned(self.session_id, self.context.user_id)
+
+    def _turn(self, number: int) -> Turn:
+        journal = self.setup.store.journal(self.session_id, self.context.user_id)
+        entries = journal.turns(number, number)
+        turn = turn_of(journal.session, number, entries)
+        saved = [entry.text for entry in entries if entry.kind == "output"]
+        if self.caller.output is None or not saved:
+            return turn
+        try:
+            return replace(turn, output=self.caller.output.model_validate_json(saved[-1]))
+        except ValidationError:  # It was made for another class.
+            return turn
+
+
+def new_session_id(user_id: str, request_id: str | None) -> str:
+    """A request sent twice must find its session again, so with a request id the session's id follows from it."""
+    if request_id is None:
+        return str(uuid.uuid4())
+    named = [checked_id(user_id, "user_id"), checked_id(request_id, "request_id")]
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, to_json(named)))

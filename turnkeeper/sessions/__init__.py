@@ -1,0 +1,5 @@
+"""Reading, forking, exporting and importing sessions."""
+
+from turnkeeper.sessions.api import Sessions
+
+__all__ = ["Sessions"]

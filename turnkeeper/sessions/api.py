@@ -1,0 +1,171 @@
+"""`agent.sessions`: reading, copying and removing sessions. It loads neither LangGraph nor a model."""
+
+import builtins
+import uuid
+from collections.abc import Mapping
+from typing import Any
+
+from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.errors import InvalidInput
+from turnkeeper.memory.rendering import DELETED, quote
+from turnkeeper.memory.requests import unpack_requests
+from turnkeeper.results import Session, SessionInfo, TurnTrace
+from turnkeeper.sessions.views import messages_of, session_info, steps_of, usage_of
+from turnkeeper.storage.copies import fork_session, read_copy, write_copy
+from turnkeeper.storage.entries import by_turn
+from turnkeeper.storage.keys import Keys
+from turnkeeper.storage.store import Store
+
+_BATCH = 200
+_DAY = 86_400
+
+
+class Sessions:
+    """A session belongs to the user who opened it. For any other user, each call raises SessionNotFound."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    def list(
+        self, *, user_id: str = DEFAULT_USER, waiting: bool = False, limit: int | None = None, offset: int = 0
+    ) -> builtins.list[SessionInfo]:
+        """Most recently used first. `waiting` keeps only those with a call that waits for the user."""
+        _check_counts(limit=limit, offset=offset)
+        return [session_info(row) for row in self._store.catalog.recent(user_id, limit, offset, waiting)]
+
+    def get(
+        self,
+        session_id: str,
+        *,
+        user_id: str = DEFAULT_USER,
+        turn: int | None = None,
+        last: int | None = None,
+    ) -> Session:
+        """Every message, summarized or not. `turn` picks one turn, `last` the latest few; both, a few up to it."""
+        journal = self._store.journal(session_id, user_id)
+        entries = journal.turns(*_span(journal.session.turns, turn, last), messages_only=True)
+        summary = journal.summary()
+        info = vars(session_info(journal.session))
+        return Session(**info, summary=summary.text if summary else "", messages=messages_of(entries))
+
+    def trace(
+        self,
+        session_id: str,
+        *,
+        user_id: str = DEFAULT_USER,
+        turn: int | None = None,
+        last: int | None = None,
+    ) -> builtins.list[TurnTrace]:
+        """Every step, with exactly what the model was sent. Turns are picked as in `get`."""
+        journal = self._store.journal(session_id, user_id)
+        entries = journal.turns(*_span(journal.session.turns, turn, last))
+        steps, requests = steps_of(entries), unpack_requests(entries, journal)
+        for entry in entries:
+            if entry.kind == "model":
+                steps[entry.seq].details["request"] = requests[entry.seq]
+            elif entry.kind == "summary":
+                before = journal.summary_before(entry.seq)
+                steps[entry.seq].details["before"] = before.text if before else ""
+            elif "recalled" in entry.data:
+                steps[entry.seq].details["recalled"] = [
+                    {
+                        "session_id": source or session_id,
+                        "label": label,
+                        "text": found.text if found else DELETED,
+                    }
+                    for source, key, label, chars in entry.data["recalled"]
+                    for found in [quote(journal, source, key, chars)]
+                ]
+        return [
+            TurnTrace(own[0].turn, [steps[entry.seq] for entry in own if entry.seq in steps], usage_of(own))
+            for own in by_turn(entries)
+        ]
+
+    def export(self, session_id: str, *, user_id: str = DEFAULT_USER) -> dict[str, Any]:
+        """The whole session as JSON values, which `load` takes back."""
+        from turnkeeper.sessions.export import to_export
+
+        return to_export(read_copy(self._store, session_id, user_id), session_id)
+
+    def load(
+        self, data: Mapping[str, Any], *, user_id: str = DEFAULT_USER, session_id: str | None = None
+    ) -> SessionInfo:
+        """Add a session from an export or the plain form. Its id is the one given, else the export's, else new."""
+        from turnkeeper.sessions.import_forms import read_session
+
+        copy, own_id = read_session(data, self._store.now())
+        session_id = _or_new(own_id if session_id is None else session_id)
+        write_copy(self._store, copy, session_id, user_id)
+        return session_info(self._store.catalog.owned(session_id, user_id))
+
+    def fork(
+        self,
+        session_id: str,
+        *,
+        user_id: str = DEFAULT_USER,
+        turn: int | None = None,
+        new_id: str | None = None,
+    ) -> SessionInfo:
+        """A new session with the turns up to and including `turn`: all of them if left out, none if 0."""
+        turns = self._store.catalog.owned(session_id, user_id).turns
+        if turn != 0:
+            _span(turns, turn, None)
+        new_id = _or_new(new_id)
+        fork_session(self._store, session_id, new_id, user_id, turn)
+        return session_info(self._store.catalog.owned(new_id, user_id))
+
+    def delete(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:
+        """Remove every trace of the session. A turn that is running in it stops at its next write."""
+        self._store.catalog.remove([self._store.catalog.owned(session_id, user_id)])
+        self._store.catalog.scrub()
+
+    def forget_user(self, user_id: str) -> int:
+        """Delete all of a user's sessions, their profile and their API keys. Returns the number of sessions."""
+        rows = self._store.catalog.all_of(user_id)
+        for start in range(0, len(rows), _BATCH):
+            self._store.catalog.remove(rows[start : start + _BATCH])
+        Keys(self._store.db, self._store.now).revoke_all(user_id)
+        self._store.profiles.set([], user_id=user_id)
+        self._store.catalog.scrub()
+        return len(rows)
+
+    def expire(self, days: float = 30, *, user_id: str | None = None, dry_run: bool = False) -> builtins.list[str]:
+        """Delete sessions unused for `days`, everyone's unless a user is named, and return their ids.
+
+        Sessions that wait for the user are spared.
+        """
+        if isinstance(days, bool) or not isinstance(days, int | float) or not days >= 0:
+            raise InvalidInput(f"days is {days!r}. Give a number from 0.")
+        catalog, since = self._store.catalog, self._store.now() - days * _DAY
+        if dry_run:
+            return [row.id for row in catalog.idle(since, user_id)]
+
+        def remove_some() -> builtins.list[str]:
+            rows = catalog.idle(since, user_id, _BATCH)
+            catalog.remove(rows)
+            return [row.id for row in rows]
+
+        expired = []
+        while some := self._store.db.atomic(remove_some):
+            expired += some
+        if expired:
+            catalog.scrub()
+        return expired
+
+
+def _or_new(session_id: str | None) -> str:
+    return str(uuid.uuid4()) if session_id is None else session_id
+
+
+def _span(turns: int, turn: int | None, last: int | None) -> tuple[int, int]:
+    _check_counts(turn=turn, last=last)
+    if turn is not None and not 1 <= turn <= turns:
+        raise InvalidInput(f"There is no turn {turn}. The session has turns 1 to {turns}.")
+    end = turn or turns
+    return (turn or 0, end) if last is None else (max(end - last + 1, 0), end)
+
+
+def _check_counts(**counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and (not isinstance(count, int) or not 0 <= count < 2**31):
+            raise InvalidInput(f"{name} is {count!r}. Give a whole number from 0.")

@@ -1,0 +1,29 @@
+"""The export: a whole session as JSON values."""
+
+from dataclasses import asdict
+from typing import Any
+
+from turnkeeper.sessions.views import moment
+from turnkeeper.storage.copies import SessionCopy
+from turnkeeper.storage.entries import Entry, drop_empty
+
+FORMAT = "turnkeeper.session"
+VERSION = 1
+
+
+def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "version": VERSION,
+        "id": session_id,
+        "title": copy.title,
+        "createdAt": moment(copy.created_at).isoformat(),
+        "pending": [asdict(call) for call in copy.pending],
+        "ledger": {call_id: asdict(progress) for call_id, progress in sorted(copy.ledger.items())},
+        "journal": [_entry(entry) for entry in copy.entries],
+    }
+
+
+def _entry(entry: Entry) -> dict[str, Any]:
+    place = {"seq": entry.seq, "turn": entry.turn, "kind": entry.kind, "at": moment(entry.at).isoformat()}
+    return place | drop_empty({"key": entry.key, "text": entry.text, "data": entry.data})

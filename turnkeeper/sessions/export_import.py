@@ -1,0 +1,152 @@
+"""Reading an export back. What passes here can be shown, traced and continued."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, get_args
+
+from turnkeeper.errors import InvalidInput
+from turnkeeper.exchange import Role, ToolCall
+from turnkeeper.results import Pending
+from turnkeeper.sessions import export_schema
+from turnkeeper.sessions.export import FORMAT, VERSION
+from turnkeeper.sessions.import_checks import Arguments, Place, fault, shaped
+from turnkeeper.storage.copies import SessionCopy
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
+from turnkeeper.storage.ledger import Outcome, Progress
+
+
+def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
+    if data.get("format") != FORMAT:
+        raise fault(("format",), f'this should be "{FORMAT}"')
+    if (version := shaped(int, data.get("version"), ("version",))) > VERSION:
+        raise InvalidInput(
+            f"The export has format version {version}, and this Turnkeeper reads up to {VERSION}. Upgrade Turnkeeper."
+        )
+    export = shaped(export_schema.ExportShape, data)
+    entries = [_entry(raw, ("journal", index)) for index, raw in enumerate(export.journal)]
+    _check_order(entries)
+    open_calls = _open_calls(entries)
+    _check_summaries(entries)
+    parts = _Parts({entry.seq: entry for entry in entries})
+    entries = [
+        parts.with_request_checked(entry, ("journal", index, "data", "request")) if entry.kind == "model" else entry
+        for index, entry in enumerate(entries)
+    ]
+    for index, call in enumerate(export.pending):
+        # The user decides on what `pending` shows, and the journal's call is what runs.
+        if open_calls.pop(result_key(call.id), None) != ToolCall(call.id, call.name, call.args):
+            raise fault(("pending", index), "the journal has no open call with this id, name and arguments")
+    pending = [Pending(**vars(call)) for call in export.pending]
+    ledger = {
+        call_id: Progress(**row | {"outcome": row["outcome"] and Outcome(**row["outcome"])})
+        for call_id, row in data["ledger"].items()
+    }
+    return SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger), export.id
+
+
+def _entry(raw: object, place: Place) -> Entry:
+    entry = shaped(export_schema.EntryShape, raw, place)
+    shaped(export_schema.DATA_SHAPES.get(entry.kind, export_schema.Data), entry.data, (*place, "data"))
+    if entry.kind in MESSAGE_KINDS:
+        if entry.key is None:
+            raise fault((*place, "key"), "every message needs a key")
+        shaped(dict[str, Arguments], {"data": entry.data}, place)
+    return Entry(entry.kind, entry.turn, entry.text, entry.data, entry.key, entry.seq, entry.at.timestamp())
+
+
+def _check_order(entries: Sequence[Entry]) -> None:
+    seq = turns = 0
+    keys: set[str | None] = set()
+    for index, entry in enumerate(entries):
+        if entry.seq <= seq:
+            raise fault(("journal", index, "seq"), f"this should be above {seq}, the one before it")
+        if entry.key is not None and entry.key in keys:
+            raise fault(("journal", index, "key"), "an earlier entry has the same key")
+        if entry.kind == "user":
+            turns += 1
+            if entry.turn != turns:
+                raise fault(("journal", index, "turn"), f"this user message opens turn {turns}, not {entry.turn}")
+        elif entry.turn > turns:
+            raise fault(("journal", index, "turn"), f"no user message has opened turn {entry.turn}")
+        seq = entry.seq
+        keys.add(entry.key)
+
+
+def _open_calls(entries: Sequence[Entry]) -> dict[str | None, ToolCall]:
+    """The last round's calls that have no result, by their result's key. Any other call has its result next."""
+    waiting: dict[str | None, ToolCall] = {}
+    taken = {entry.key for entry in entries if entry.kind != "tool"}
+    asker = 0
+    for index, entry in sorted(enumerate(entries), key=lambda item: item[1].turn):
+        if entry.kind == "tool":
+            if waiting.pop(entry.key, None) is None:
+                raise fault(("journal", index), "this result answers no call of the assistant message before it")
+        elif entry.kind in MESSAGE_KINDS:
+            if waiting:
+                raise fault(("journal", asker, "data", "calls"), "a call has no result before the next message")
+            asker = index
+            for number, call in enumerate(entry.calls):
+                if (key := result_key(call.id)) in taken:
+                    raise fault(("journal", index, "data", "calls", number, "id"), "this id is already in use")
+                taken.add(key)
+                waiting[key] = call
+    return waiting
+
+
+def _check_summaries(entries: Sequence[Entry]) -> None:
+    """A turn that is still open must stay in the window."""
+    messages = (entry for entry in entries if entry.kind in MESSAGE_KINDS)
+    last = max(messages, key=lambda entry: (entry.turn, entry.seq), default=Entry("assistant", 0))
+    closed = last.turn if last.is_answer else last.turn - 1
+    for index, entry in enumerate(entries):
+        if entry.kind == "summary" and entry.data["through"] > min(entry.turn, closed):
+            raise fault(("journal", index, "data", "through"), "the summary covers a turn that had not ended")
+
+
+class _Parts:
+    """The entries that a recorded request refers to, as `memory.requests` packs them."""
+
+    def __init__(self, entries: Mapping[int, Entry]) -> None:
+        self._entries = entries
+        self._parsed: set[tuple[int, str]] = set()
+
+    def with_request_checked(self, entry: Entry, place: Place) -> Entry:
+        request = entry.data["request"]
+        for name, shape in (("tools", list[export_schema.ToolShape]), ("schema", dict[str, Any])):
+            if name in request and (request[name], name) not in self._parsed:
+                text = self._at(request[name], (*place, name)).text
+                try:
+                    shaped(shape, json.loads(text))
+                except (ValueError, RecursionError):
+                    raise fault((*place, name), f"the entry with seq {request[name]} holds no valid {name}") from None
+                self._parsed.add((request[name], name))
+        messages, seq = [], 0
+        for index, item in enumerate(request["messages"]):
+            here = (*place, "messages", index)
+            if type(item) is int:
+                seq += item
+                if self._at(seq, here).kind not in MESSAGE_KINDS:
+                    raise fault(here, f"the entry with seq {seq} is not a message")
+            messages.append(item if type(item) is int else self._inline(item, here))
+        return replace(entry, data=entry.data | {"request": request | {"messages": messages}})
+
+    def _inline(self, item: object, place: Place) -> dict[str, Any]:
+        rest = dict(shaped(dict[str, Any], item, place))
+        role = next((role for role in get_args(Role) if role in rest), None)
+        if role is None:
+            raise fault(place, "this message has no role")
+        pieces = shaped(list[Any], rest.pop(role), (*place, role))
+        shaped(export_schema.InlineShape, rest, place)
+        for index, piece in enumerate(pieces):
+            if type(piece) is int:
+                self._at(piece, (*place, role, index))
+            elif not isinstance(piece, str):
+                shaped(list[export_schema.QuoteShape], [piece], (*place, role))
+        # The role is read as the first name, and a JSON tool may have sorted the names.
+        return {role: pieces} | rest
+
+    def _at(self, seq: int, place: Place) -> Entry:
+        if seq not in self._entries:
+            raise fault(place, f"this refers to the entry with seq {seq}, which is missing")
+        return self._entries[seq]

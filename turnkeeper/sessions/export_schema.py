@@ -1,0 +1,153 @@
+"""The shape of an export. In an entry's `data`, only what the product reads is checked; the rest is kept."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import ConfigDict, Field, Strict
+
+from turnkeeper.sessions.import_checks import Arguments, Key, Moment, Shape
+from turnkeeper.storage.entries import Kind
+
+# Half of what the database's integers hold, so that the session can go on.
+Count = Annotated[int, Strict(), Field(ge=0, lt=2**30)]
+Number = Annotated[int, Strict(), Field(ge=1, lt=2**30)]
+Text = Annotated[str, Strict()]
+Seconds = Annotated[float, Field(ge=0, lt=1e12)]
+ResultStatus = Literal["ok", "error", "invalid", "rejected", "unknown"]
+
+_AS_LIST = Strict(False)
+QuoteShape = Annotated[tuple[Key | None, Key, Count], _AS_LIST]
+ToolShape = Annotated[tuple[Text, Text, dict[str, Any]], _AS_LIST]
+
+
+class Closed(Shape):
+    model_config = ConfigDict(extra="forbid")
+
+
+class CallShape(Closed):
+    id: Key
+    name: str
+    args: Arguments
+
+
+class PendingShape(CallShape):
+    reason: Literal["approval", "unknown_outcome", "question"]
+    description: str
+    attempts: Count = 0
+    question: Any = None
+
+
+class OutcomeShape(Closed):
+    status: ResultStatus
+    text: str
+    seconds: Seconds = 0
+
+
+class ProgressShape(Closed):
+    attempts: Count
+    asked: bool
+    granted: Count
+    paused: bool
+    outcome: OutcomeShape | None
+
+
+class EntryShape(Closed):
+    seq: Number
+    turn: Number
+    kind: Kind
+    at: Moment
+    key: Key | None = None
+    text: str = ""
+    data: dict[str, Any] = Field(default_factory=dict)
+
+
+class ExportShape(Closed):
+    format: str
+    version: Number
+    id: str
+    title: str
+    created_at: Moment = Field(alias="createdAt")
+    pending: list[PendingShape]
+    ledger: dict[Key, ProgressShape]
+    journal: list[Any]
+
+
+class RepairShape(Shape):
+    kind: str
+    before: str
+    after: str
+
+
+class Data(Shape):
+    node: str = ""
+    seconds: Seconds = 0
+    recalled: list[Annotated[tuple[Key | None, Key, Text, Count], _AS_LIST]] = Field(default_factory=list)
+    repairs: list[RepairShape] = Field(default_factory=list)
+
+
+class MessageData(Data):
+    name: str = ""
+    calls: list[Any] = Field(default_factory=list, max_length=0)
+
+
+class UserData(MessageData):
+    stamp: str = ""
+
+
+class AssistantData(MessageData):
+    calls: list[CallShape] = Field(default_factory=list)
+    status: Literal["answered", "max_rounds"] = "answered"
+    model: str = ""
+    reasoning: str = ""
+
+
+class ToolData(MessageData):
+    name: str = Field()
+    status: ResultStatus
+    attempts: Count = 0
+    cap: Count = 0
+
+
+class RequestShape(Shape):
+    messages: list[Any]
+    tools: Number = 1
+    schema_place: Number = Field(1, alias="schema")
+
+
+class InlineShape(Closed):
+    """A message of a request that is not in the journal, apart from its pieces."""
+
+    calls: list[CallShape] = Field(default_factory=list)
+    call_id: str = ""
+    name: str = ""
+
+
+class ModelData(Data):
+    model: str
+    purpose: str = ""
+    error: str = ""
+    tokens: Annotated[tuple[Count, Count], _AS_LIST]
+    calls: list[Annotated[tuple[Text, Text, Text], _AS_LIST]] = Field(default_factory=list)
+    request: RequestShape
+
+
+class DecisionShape(Shape):
+    type: Literal["approve", "edit", "reject"]
+
+
+class ApprovalData(Data):
+    call: PendingShape
+    decision: DecisionShape
+
+
+class SummaryData(Data):
+    through: Count
+
+
+DATA_SHAPES: dict[Kind, type[Data]] = {
+    "user": UserData,
+    "assistant": AssistantData,
+    "tool": ToolData,
+    "model": ModelData,
+    "approval": ApprovalData,
+    "summary": SummaryData,
+}
