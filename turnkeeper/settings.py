@@ -1,153 +1,174 @@
 """Settings: an argument, else `AGENT_<NAME>` in the environment, else in `.env`, else the default."""
 
 import difflib
-import math
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin
+from dataclasses import dataclass, field, fields, replace
+from typing import Annotated, Any, Literal
 
 from platformdirs import user_data_path
+from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic_core import from_json
 
-from turnkeeper.common.environment import read_environment
+from turnkeeper.common.environment import Environment, read_environment, secrets_in
 from turnkeeper.errors import ConfigError
 
-_MAY_BE_ZERO = {"temperature", "retries", "wait_seconds", "recall_tokens"}
-_SWITCH = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(("0", "false", "no", "off"), False)
+_SWITCH = dict.fromkeys(("1", "true", "yes"), "on") | dict.fromkeys(("0", "false", "no"), "off")
+
+
+def _word(value: object) -> str:
+    word = str(value).strip().lower()
+    return _SWITCH.get(word, word)
+
+
+def _names(value: Any) -> Any:
+    return value.replace("，", ",").replace(",", " ").split() if isinstance(value, str) else value
+
+
+Text = Annotated[
+    str,
+    StringConstraints(strip_whitespace=True),
+    BeforeValidator(lambda value: os.fspath(value) if isinstance(value, os.PathLike) else value),
+]
+Names = Annotated[tuple[Text, ...], BeforeValidator(_names)]
+Switch = Annotated[bool, BeforeValidator(_word)]
+Count = Annotated[int, Field(ge=0), BeforeValidator(str)]  # As text, True is refused and not taken for 1.
+PositiveCount = Annotated[int, Field(gt=0), BeforeValidator(str)]
+Number = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(str)]
+PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(str)]
+Guidance = Annotated[Literal["auto", "on", "off"], BeforeValidator(_word)]
+Reasoning = Annotated[Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"], BeforeValidator(_word)]
+JsonObject = Annotated[
+    Mapping[str, Any], BeforeValidator(lambda value: from_json(value) if isinstance(value, str) else value)
+]
 
 
 @dataclass(frozen=True)
 class Settings:
-    model: str = "ollama/qwen2.5"
+    model: Text = "ollama/qwen2.5"
     """`provider/name`, or `local`."""
-    fallback_models: tuple[str, ...] = ()
+    fallback_models: Names = ()
     """Tried in order when the model is down or overloaded."""
-    summary_model: str | None = None
+    summary_model: Text | None = None
     """Writes the summary in place of `model`."""
-    answer_model: str | None = None
+    answer_model: Text | None = None
     """Writes the final answer in place of `model`."""
-    answer_web_search: bool = False
+    answer_web_search: Switch = False
     """Lets the answer model use its provider's web search."""
-    system_prompt: str = "You are a helpful assistant. Reply in the user's language."
+    system_prompt: Text = "You are a helpful assistant. Reply in the user's language."
     """Your own instructions to the model."""
-    temperature: float | None = None
+    temperature: Number | None = None
     """Left out: 0 on Ollama and `local`, the provider's default elsewhere."""
-    max_tokens: int | None = None
+    max_tokens: PositiveCount | None = None
     """The longest reply. Left out: a quarter of the context, and on cloud models their own limit."""
-    context_tokens: int | None = None
+    context_tokens: PositiveCount | None = None
     """The context size. Left out: 8,192 on Ollama and `local`, 32,768 on a compatible server."""
-    request_timeout: float = 300
+    reasoning: Reasoning | None = None
+    """How much the model thinks before it answers. Left out: the provider's default."""
+    model_args: JsonObject = field(default_factory=dict, repr=False, hash=False)
+    """Further arguments for the LangChain class of a model that is given by name."""
+    request_timeout: PositiveNumber = 300
     """Seconds that one model request may take."""
-    retries: int = 2
+    retries: Count = 2
     """Further attempts after a failure that can pass."""
-    guidance: Literal["auto", "on", "off"] = "auto"
+    guidance: Guidance = "auto"
     """Step-by-step help with tools, for small models."""
-    max_rounds: int = 5
+    max_rounds: PositiveCount = 5
     """Attempts to act in one turn, before the model must answer."""
-    keep_turns: int = 5
+    max_turn_tokens: PositiveCount | None = None
+    """The most tokens, in and out, that one turn's model requests may use."""
+    keep_turns: PositiveCount = 5
     """Whole turns that stay in the window when older ones are summarized."""
-    fold_turns: int = 6
+    fold_turns: PositiveCount = 6
     """Turns folded into the summary at a time."""
-    timezone: str | None = None
+    timezone: Text | None = None
     """An IANA name such as `Asia/Shanghai`. Left out: the machine's."""
-    recall_tokens: int = 300
+    recall_tokens: Count = 300
     """The budget for old messages recalled into a turn; 0 turns that off."""
-    embeddings: str | None = None
+    embeddings: Text | None = None
     """`local` or `provider/name`, to search by meaning as well as by words."""
-    tools_dir: str | None = None
+    tools_dir: Text | None = None
     """A folder of Python files whose tools are offered beside the built-in ones."""
-    approve_tools: tuple[str, ...] = ()
+    approve_tools: Names = ()
     """Names of further tools that need approval."""
-    tool_timeout: float = 60
+    tool_timeout: PositiveNumber = 60
     """Seconds after which a tool's outcome counts as unknown."""
-    max_result_chars: int = 8000
+    max_result_chars: PositiveCount = 8000
     """How much of a tool's result the model sees."""
-    mcp_config: str | None = None
+    mcp_config: Text | None = None
     """A JSON file with an `mcpServers` object."""
-    documents_dir: str | None = None
+    documents_dir: Text | None = None
     """The folder that `search_documents` and `read_document` read."""
-    web_search: bool = False
+    web_search: Switch = False
     """Offers `search_web`, over Wikipedia unless `searxng_url` is set."""
-    searxng_url: str | None = None
+    web_contact: Text | None = None
+    """An email address or URL, which the web tools give in their User-Agent."""
+    searxng_url: Text | None = None
     """A SearXNG server. Setting it offers `search_web`."""
-    wikipedia_url: str = "https://{language}.wikipedia.org"
+    wikipedia_url: Text = "https://{language}.wikipedia.org"
     """The MediaWiki site that `search_web` uses without SearXNG."""
-    geocoding_url: str = "https://geocoding-api.open-meteo.com"
+    geocoding_url: Text = "https://geocoding-api.open-meteo.com"
     """Where `get_weather` looks up places."""
-    forecast_url: str = "https://api.open-meteo.com"
+    forecast_url: Text = "https://api.open-meteo.com"
     """Where `get_weather` reads the weather."""
-    drafts_dir: str | None = None
+    drafts_dir: Text | None = None
     """Where `draft_email` writes. Setting it offers the tool."""
-    smtp_url: str | None = field(default=None, repr=False)
+    smtp_url: Text | None = field(default=None, repr=False)
     """`smtp://user:password@host:587` or `smtps://...`. Setting it offers `send_email`."""
-    email_from: str | None = None
+    email_from: Text | None = None
     """The sender's address."""
-    db: str = field(default="", repr=False)
+    db: Text = field(default="", repr=False)
     """A SQLite file or a `postgresql://` URL. Left out: a file in the user's data folder."""
-    keep_checkpoints: int = 20
+    keep_checkpoints: PositiveCount = 20
     """Checkpoints kept for each session."""
-    wait_seconds: float = 120
+    wait_seconds: Number = 120
     """How long a turn waits for a session that another writer holds."""
-    lease_seconds: float = 5
+    lease_seconds: PositiveNumber = 5
     """How soon a dead process's session is free again."""
-    session_ttl_days: float | None = None
+    session_ttl_days: PositiveNumber | None = None
     """Makes the server expire sessions unused for this long."""
-    otel_content: bool = False
+    otel_content: Switch = False
     """Puts prompts, arguments and results in OpenTelemetry spans."""
     environment: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
 
+_PARSER = TypeAdapter(Settings)
+_NAMES = [each.name for each in fields(Settings) if each.name != "environment"]
+_UNSHOWN = {each.name for each in fields(Settings) if not each.repr}
+_WANTED = {
+    "string_type": "text",
+    "tuple_type": "names separated by commas",
+    "bool_parsing": "on or off",
+    "literal_error": "{expected}",
+    "int_parsing": "a whole number",
+    "float_parsing": "a number",
+    "finite_number": "a number",
+    "greater_than": "a number above 0",
+    "greater_than_equal": "a number from 0",
+}
+
+
 def load_settings(**given: Any) -> Settings:
     """An argument of None counts as left out."""
-    environment = read_environment()
-    kinds = {each.name: each.type for each in fields(Settings) if each.name != "environment"}
-    for name in given.keys() - kinds.keys():
-        close = difflib.get_close_matches(name, kinds, 1)
+    for name in given.keys() - _NAMES:
+        close = difflib.get_close_matches(name, _NAMES, 1)
         hint = f'Did you mean "{close[0]}"?' if close else "See docs/settings.md."
         raise ConfigError(f'There is no setting "{name}". {hint}')
-    values: dict[str, Any] = {}
-    for name, kind in kinds.items():
-        variable = f"AGENT_{name.upper()}"
-        label, value = name, given.get(name)
-        if value is None:
-            label, value = variable, environment.get(variable)
-        if value is not None:
-            try:
-                values[name] = _convert(value, kind, name in _MAY_BE_ZERO)
-            except ValueError as error:
-                raise ConfigError(f"{label} is {value!r}. Set it to {error}.") from None
-    if not values.get("db"):
-        values["db"] = str(user_data_path("turnkeeper", appauthor=False) / "turnkeeper.db")
-    return Settings(**values, environment=environment)
-
-
-def _convert(value: Any, kind: Any, zero_allowed: bool) -> Any:
-    """Raises ValueError with a description of what is wanted."""
-    if isinstance(kind, UnionType):
-        kind = next(option for option in get_args(kind) if option is not NoneType)
-    if kind is str:
-        if not isinstance(value, str | os.PathLike):
-            raise ValueError("text")
-        return os.fspath(value).strip()
-    if get_origin(kind) is tuple:
-        items = value.split(",") if isinstance(value, str) else value
-        return tuple(name for item in items if (name := _convert(item, str, False)))
-    word = str(value).strip().lower()
-    if kind is bool:
-        if word not in _SWITCH:
-            raise ValueError("on or off")
-        return _SWITCH[word]
-    if get_origin(kind) is Literal:
-        word = ("on" if _SWITCH[word] else "off") if word in _SWITCH else word
-        if word not in get_args(kind):
-            raise ValueError("one of " + ", ".join(get_args(kind)))
-        return word
-    wanted = ("a whole number" if kind is int else "a number") + (" from 0" if zero_allowed else " above 0")
+    environment = read_environment()
+    values = {name: environment[_variable(name)] for name in _NAMES if _variable(name) in environment}
+    values |= {name: value for name, value in given.items() if value is not None}
     try:
-        number = kind(word)
-    except ValueError:
-        raise ValueError(wanted) from None
-    if not math.isfinite(number) or number < 0 or (number == 0 and not zero_allowed):
-        raise ValueError(wanted)
-    return number
+        settings = _PARSER.validate_python(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        label = _variable(name) if given.get(name) is None else name
+        shown = "not valid" if name in _UNSHOWN else repr(values[name])
+        wanted = _WANTED.get(problem["type"], "a JSON object").format_map(problem.get("ctx", {}))
+        raise ConfigError(f"{label} is {shown}. Set it to {wanted}.") from None
+    db = settings.db or str(user_data_path("turnkeeper", appauthor=False) / "turnkeeper.db")
+    return replace(settings, db=db, environment=Environment(environment, secrets_in(settings.model_args)))
+
+
+def _variable(name: str) -> str:
+    return f"AGENT_{name.upper()}"
