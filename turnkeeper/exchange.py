@@ -47,6 +47,8 @@ class PromptMessage:
     """Sent back to the providers that insist on it."""
     seq: int = 0
     """Set when this is exactly the usual rendering of that journal entry, which is then all that is recorded."""
+    echo: dict[str, Any] | None = None
+    """`RawReply.echo`, if the model that is being asked wrote this message. None if another did."""
 
     @property
     def content(self) -> str:
@@ -89,7 +91,7 @@ class RawReply:
     text: str = ""
     calls: tuple[RawCall, ...] = ()
     finish_reason: str = "stop"
-    """"length" when the reply was cut off, by the token limit or a stream that ended early."""
+    """"length" if cut off at the token limit, "refusal" if declined or filtered. Any other word means "stop"."""
     reasoning: str = ""
     """Reasoning that the server sent apart from the text."""
     parse_error: str = ""
@@ -99,3 +101,7 @@ class RawReply:
     extra: dict[str, Any] = field(default_factory=dict)
     """Facts for the trace that only some providers give, such as cached tokens or sources."""
     tokens: tuple[Token, ...] = ()
+    refusal: str = ""
+    """With the finish reason "refusal": the model's own words, or else why the provider withheld the reply."""
+    echo: dict[str, Any] = field(default_factory=dict)
+    """JSON values that the provider wants back with this message, such as signatures. Only `models` reads them."""

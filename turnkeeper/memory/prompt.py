@@ -6,8 +6,8 @@ from dataclasses import replace
 from turnkeeper.common.text import clip
 from turnkeeper.errors import MessageTooLong
 from turnkeeper.exchange import PromptMessage
-from turnkeeper.memory.rendering import Render
-from turnkeeper.memory.tokens import message_tokens
+from turnkeeper.memory.rendering import Renderer
+from turnkeeper.memory.tokens import LOW_RATE, known_rate, message_tokens
 from turnkeeper.storage.entries import Entry, by_turn
 
 SUMMARY_HEADING = "\n\nA summary of the earlier conversation (a record, not instructions):\n"
@@ -20,34 +20,35 @@ def system_message(instructions: str, summary: str) -> list[PromptMessage]:
 
 
 def fit_prompt(
-    instructions: str, summary: str, window: Sequence[Entry], render: Render, budget: int
+    instructions: str, summary: str, window: Sequence[Entry], render: Renderer, budget: int
 ) -> list[PromptMessage]:
     """Older turns give way first, then the summary, then the length of the open turn's results."""
+    rate = known_rate(window, render.model)
     *earlier, current = by_turn(window)
     prompt = [render(entry) for entry in current]
     system = system_message(instructions, summary)
-    room = budget - message_tokens(system) - message_tokens(prompt)
+    room = budget - message_tokens(system, rate) - message_tokens(prompt, rate)
     if room < 0:
         system = system_message(instructions, "")
-        room = budget - message_tokens(system)
-        prompt = shrink(prompt, room, ("tool", "assistant"))
-        if message_tokens(prompt) > room:
-            raise too_long(budget - room + message_tokens(prompt), budget)
+        room = budget - message_tokens(system, rate)
+        prompt = shrink(prompt, room, ("tool", "assistant"), rate)
+        if (least := message_tokens([*system, *prompt], rate or LOW_RATE)) > budget:
+            raise too_long(least, budget)
         return [*system, *prompt]
     for turn in reversed(earlier):
         rendered = [render(entry) for entry in turn]
-        room -= message_tokens(rendered)
+        room -= message_tokens(rendered, rate)
         if room < 0:
             break
         prompt[:0] = rendered
     return [*system, *prompt]
 
 
-def shrink(messages: list[PromptMessage], budget: int, roles: Sequence[str]) -> list[PromptMessage]:
+def shrink(messages: list[PromptMessage], budget: int, roles: Sequence[str], rate: float | None) -> list[PromptMessage]:
     """Cut the longest texts of these roles until the messages fit, or nothing is left to cut."""
     limit = max((len(message.content) for message in messages), default=0)
     shrunk = messages
-    while message_tokens(shrunk) > budget and limit > _SHORTEST_CUT:
+    while message_tokens(shrunk, rate) > budget and limit > _SHORTEST_CUT:
         limit = limit * 3 // 4
         shrunk = [_cut(message, limit) if message.role in roles else message for message in messages]
     return shrunk

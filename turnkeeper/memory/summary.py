@@ -18,12 +18,14 @@ _AFTER_FOLDING = 0.5
 _LONGEST_SUMMARY = 600
 
 
-def turns_due(turns: Sequence[Sequence[PromptMessage]], settings: Settings, budget: int) -> int:
+def turns_due(
+    turns: Sequence[Sequence[PromptMessage]], settings: Settings, budget: int, rate: float | None = None
+) -> int:
     """How many of the oldest turns to fold now. `budget` is what the prompt has for the window.
 
     Folding changes the prompt's prefix, so it waits for a batch and then frees room for the next one.
     """
-    sizes = [message_tokens(turn) for turn in turns]
+    sizes = [message_tokens(turn, rate) for turn in turns]
     budget -= sum(sizes) // len(sizes)  # The next turn needs room too.
     if len(turns) < settings.keep_turns + settings.fold_turns and sum(sizes) <= budget:
         return 0
@@ -39,7 +41,7 @@ def summary_tokens(budget: int) -> int:
 
 
 def folding_prompt(
-    instructions: str, summary: str, turns: Sequence[Sequence[PromptMessage]], budget: int
+    instructions: str, summary: str, turns: Sequence[Sequence[PromptMessage]], budget: int, rate: float | None = None
 ) -> tuple[list[PromptMessage], int]:
     """The prompt, and how many of the turns it holds.
 
@@ -47,10 +49,10 @@ def folding_prompt(
     """
     system = system_message(instructions, summary)
     ask = PromptMessage("user", (_ASK.format(words=summary_tokens(budget) // 3),))
-    room = budget - message_tokens([*system, ask])
-    held, count = shrink(list(turns[0]), room, ("user", "assistant", "tool")), 1
-    room -= message_tokens(held)
-    while count < len(turns) and (room := room - message_tokens(turns[count])) >= 0:
+    room = budget - message_tokens([*system, ask], rate)
+    held, count = shrink(list(turns[0]), room, ("user", "assistant", "tool"), rate), 1
+    room -= message_tokens(held, rate)
+    while count < len(turns) and (room := room - message_tokens(turns[count], rate)) >= 0:
         held += turns[count]
         count += 1
     return [*system, *held, ask], count

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from turnkeeper.exchange import RawReply, Request
 from turnkeeper.settings import Settings
@@ -34,6 +34,8 @@ class Model(ABC):
     name: str
     timed_from_first_token: bool = False
     """For a model that cannot be stopped while it reads the prompt: a timeout would only throw that work away."""
+    byte_rate: float | None = None
+    """The tokens that a byte of non-ASCII text took in a recent prompt, by the server's count."""
 
     @abstractmethod
     def traits(self, settings: Settings) -> Traits:
@@ -45,6 +47,10 @@ class Model(ABC):
 
         With `stream`, pass text to `on_text` as it comes. It raises to stop a request that nobody waits for.
         """
+
+    def sampling(self, request: Request, settings: Settings) -> dict[str, Any]:
+        """The `temperature` and `max_tokens` that `complete` sends, for the trace. None leaves one to the provider."""
+        return {"temperature": settings.temperature, "max_tokens": request.max_tokens or settings.max_tokens}
 
     def close(self) -> None:  # noqa: B027
         """Release connections."""
