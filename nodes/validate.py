@@ -26,7 +26,8 @@ def validate(run: Run) -> Update:
     if run.setup.answer_model is not None:
         run.advance(drafted=True)
         return {}
-    return answer(run, reading.text, key, repairs=repairs_of(reading))
+    cut = reply.finish_reason == "length" and "length"
+    return answer(run, reading.text, key, repairs=repairs_of(reading), finish_reason=cut)
 
 
 def _accept_calls(run: Run, reply: RawReply, reading: Reading, key: str) -> Update:

@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 CallStatus = Literal["ok", "error", "invalid", "rejected", "unknown", "pending"]
+FinishReason = Literal["stop", "length", "refusal"]
 
 
 class Status(StrEnum):
@@ -80,6 +81,8 @@ class Turn:
     """The validated object, when `output=` was given."""
     steps: list[Step] = field(default_factory=list, repr=False, compare=False)
     """What happened, in order. `sessions.trace` adds each request's full prompt."""
+    finish_reason: FinishReason = "stop"
+    """`length`: the reply was cut off at the token limit. `refusal`: the model or its provider declined."""
 
     def _repr_html_(self) -> str:
         """In a notebook, a turn shows its steps."""
@@ -111,6 +114,7 @@ class Message:
     calls: list[Call] = field(default_factory=list)
     call_id: str = ""
     name: str = ""
+    finish_reason: FinishReason = "stop"
 
 
 @dataclass(frozen=True)
