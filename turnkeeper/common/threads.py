@@ -5,11 +5,12 @@ import contextvars
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import cache
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+from turnkeeper.common.forks import after_fork
+
 T = TypeVar("T")
-_starting = threading.Lock()
 
 
 class lazy(Generic[T]):
@@ -46,14 +47,29 @@ def within(seconds: float, work: Callable[[], T]) -> T:
     return spawn(work).result(seconds)
 
 
-def background_loop() -> asyncio.AbstractEventLoop:
+class _BackgroundLoop:
     """One event loop for the life of the process: async clients break when their loop is closed."""
-    with _starting:
-        return _started_loop()
+
+    def __init__(self) -> None:
+        self._reset()
+        after_fork(self, _BackgroundLoop._reset)
+
+    def __call__(self) -> asyncio.AbstractEventLoop:
+        with self._starting:
+            if self._loop is None:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=_keep_running, args=[self._loop], name="turnkeeper-loop", daemon=True).start()
+            return self._loop
+
+    def _reset(self) -> None:
+        self._starting = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
 
 
-@cache
-def _started_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="turnkeeper-loop", daemon=True).start()
-    return loop
+def _keep_running(loop: asyncio.AbstractEventLoop) -> None:
+    while not loop.is_closed():
+        with suppress(SystemExit, KeyboardInterrupt):  # Raised in any task, these two stop the loop.
+            loop.run_forever()
+
+
+background_loop = _BackgroundLoop()

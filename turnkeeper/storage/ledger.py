@@ -5,6 +5,7 @@ A row is on disk before its tool starts, so a crash can never hide that the tool
 
 import json
 from dataclasses import asdict, dataclass
+from typing import Any
 
 from turnkeeper.common.text import storable, to_json
 from turnkeeper.results import CallStatus
@@ -18,6 +19,8 @@ class Outcome:
     status: CallStatus
     text: str
     seconds: float = 0
+    artifact: Any = None
+    """JSON values that a LangChain tool returned for the program, and that the model never sees."""
 
 
 @dataclass(frozen=True)

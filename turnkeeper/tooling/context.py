@@ -1,6 +1,6 @@
 """What a tool may know about the run that calls it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,6 +31,8 @@ class ToolContext:
     idempotency_key: str = ""
     """The same for every attempt at one call and for no other call: pass it to the service that you call."""
     _services: Services | None = field(default=None, repr=False)
+    _call_id: str = field(default="", repr=False)
+    _state: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
 
 def services(context: ToolContext) -> Services:

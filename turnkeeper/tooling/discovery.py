@@ -36,7 +36,7 @@ def folder_tools(folder: str) -> Iterator[Tool]:
         sys.modules.pop(name, None)
         try:
             module = importlib.import_module(name)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             cause = one_line(f"{type(error).__name__}: {error}", 200)
             raise ConfigError(f"The tool file {file} does not load ({cause}). Mend it or move it away.") from error
         yield from _tools_of(module)

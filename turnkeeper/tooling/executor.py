@@ -3,26 +3,29 @@
 import asyncio
 import inspect
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
-from dataclasses import dataclass
+from contextlib import aclosing
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
+from langchain_core.tools import BaseTool
 from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
-from pydantic_core import to_jsonable_python
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.spans import span
-from turnkeeper.common.text import one_line, to_json
+from turnkeeper.common.text import one_line
 from turnkeeper.common.threads import background_loop, spawn
 from turnkeeper.errors import Cancelled, OutcomeUnknown
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import CallStatus
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
+from turnkeeper.tooling.callbacks import reported
 from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.langchain_tool import unpacked
+from turnkeeper.tooling.result_text import MAX_ITEMS, as_artifact, as_data, as_text
 from turnkeeper.tooling.tool import Tool
 
 _CANCEL_CHECK_SECONDS = 0.1
@@ -43,6 +46,8 @@ class Executor:
     loop: asyncio.AbstractEventLoop | None
     """Where async tools run. None: the background loop."""
     check_cancelled: Callable[[], None]
+    state: Mapping[str, Any] = field(default_factory=dict)
+    """The graph's, for tools that ask for it."""
 
     def run(self, attempts: Sequence[Attempt]) -> None:
         """Run attempts that the ledger shows as started, side by side.
@@ -89,67 +94,90 @@ class Executor:
 
     def _outcome(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]]) -> Outcome | None:
         tool, call, started = attempt.tool, attempt.call, time.perf_counter()
+        run, environment = partial(self._call, attempt, limit, tasks), self.settings.environment
         try:
-            value = tool.signature.invoke(call.args, attempt.context)
-            if inspect.isawaitable(value):
-                task = asyncio.run_coroutine_threadsafe(_awaited(value), self.loop or background_loop())
-                tasks.append(task)
-                self._wait(task, time.monotonic() + (limit or float("inf")))
-                if not task.done():
-                    task.cancel()
-                value = task.result()
-            status, text = _checked(tool, value)
+            outcome = run() if isinstance(tool.source, BaseTool) else reported(tool.spec, call, run, environment)
         except GraphBubbleUp:
             self.ledger.pause(call.id, attempt.number)
             raise
-        except (OutcomeUnknown, Cancelled, CancelledError):
+        except (OutcomeUnknown, Cancelled, CancelledError, asyncio.CancelledError):
             return None
-        except Exception as error:
-            status, text = _explained(tool, error)
-            text = redact(text, self.settings.environment)
-        return Outcome(status, text, round(time.perf_counter() - started, 3))
+        except (Exception, SystemExit) as error:
+            outcome = _explained(tool, error, environment)
+        return replace(outcome, seconds=round(time.perf_counter() - started, 3))
+
+    def _call(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]]) -> Outcome:
+        deadline = time.monotonic() + (limit or float("inf"))
+
+        def resolved(value: Any) -> Any:
+            if not inspect.isawaitable(value) and not inspect.isasyncgen(value):
+                return value
+            task = asyncio.run_coroutine_threadsafe(_awaited(value), self.loop or background_loop())
+            tasks.append(task)
+            self._wait(task, deadline)
+            if not task.done():
+                task.cancel()
+            if isinstance(result := task.result(), SystemExit):
+                raise result
+            return result
+
+        context = replace(attempt.context, _call_id=attempt.call.id, _state=self.state)
+        returned = unpacked(resolved(attempt.tool.signature.invoke(attempt.call.args, context)))
+        if isinstance(returned.content, Outcome):  # An evaluation replays a saved one.
+            return returned.content
+        outcome = _checked(attempt.tool, resolved(returned.content))
+        return replace(outcome, artifact=as_artifact(returned.artifact))
 
 
-async def _awaited(value: Awaitable[Any]) -> Any:
-    return await value
+async def _awaited(value: Any) -> Any:
+    """Gives an async generator's items as a generator's. Returns a SystemExit, which if raised would end the loop."""
+    try:
+        if not inspect.isasyncgen(value):
+            return await value
+        items = []
+        async with aclosing(value):
+            async for item in value:
+                items.append(item)
+                if len(items) > MAX_ITEMS:
+                    break
+        return iter(items)
+    except SystemExit as error:
+        return error
 
 
-def _checked(tool: Tool, value: Any) -> tuple[CallStatus, str]:
-    text = _as_text(value)
+def _checked(tool: Tool, value: Any) -> Outcome:
+    data = as_data(value)
+    text = as_text(data)
+    # A database's row is no dict, but the model gets one. What a generator gave is spent, and goes unchecked.
+    if not isinstance(value, Iterator) and (fault := _type_fault(tool, value)) and _type_fault(tool, data):
+        return Outcome(
+            "error",
+            f"Error: {tool.name} ran, but its result is not of the type that it declares "
+            f"({fault}). Do not rely on it, and do not call it again for this. It was: {text}",
+        )
+    return Outcome("ok", text)
+
+
+def _type_fault(tool: Tool, value: Any) -> str:
+    # A lax check would pass "12" as a number; a strict one would refuse a dict in place of a model.
+    strict = isinstance(value, str | bytes | bool | int | float)
     try:
         if tool.signature.returns is not None:
-            tool.signature.returns.validate_python((value,), strict=_has_plain_type(value))
+            tool.signature.returns.validate_python((value,), strict=strict)
     except ValidationError as error:
-        return "error", (
-            f"Error: {tool.name} ran, but its result is not of the type that it declares "
-            f"({error.errors()[0]['msg']}). Do not rely on it, and do not call it again for this. It was: {text}"
-        )
-    return "ok", text
+        return error.errors()[0]["msg"]
+    return ""
 
 
-def _has_plain_type(value: Any) -> bool:
-    """A lax check would pass "12" as a number; a strict one would refuse a dict in place of a model."""
-    return isinstance(value, str | bytes | bool | int | float)
-
-
-def _as_text(value: Any) -> str:
-    if value is None:
-        return "Done."
-    if isinstance(value, str):
-        return value or "(no text)"
-    try:
-        return to_json(to_jsonable_python(value, fallback=str))
-    except ValueError:  # The tool has run, so its result is kept in some form.
-        return repr(value)
-
-
-def _explained(tool: Tool, error: Exception) -> tuple[CallStatus, str]:
-    cause = one_line(f"{type(error).__name__}: {error}", 2000)
+def _explained(tool: Tool, error: BaseException, environment: Mapping[str, str]) -> Outcome:
+    cause = one_line(redact(f"{type(error).__name__}: {error}", environment), 2000)
     if tool.side_effects and "Timeout" in type(error).__name__:
-        return "unknown", (
-            f"{tool.name} timed out ({cause}). It may still have taken effect: tell the user, and do not repeat it."
+        return Outcome(
+            "unknown",
+            f"{tool.name} timed out ({cause}). It may still have taken effect: tell the user, and do not repeat it.",
         )
-    return "error", (
+    return Outcome(
+        "error",
         f"Error: {tool.name} raised {cause}\n"
-        "If other arguments would put this right, call it again with them. Otherwise tell the user what went wrong."
+        "If other arguments would put this right, call it again with them. Otherwise tell the user what went wrong.",
     )

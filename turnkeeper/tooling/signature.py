@@ -1,21 +1,25 @@
-"""How a tool is described to the model and called: from a function, a LangChain tool or a bare schema."""
+"""How a tool is described to the model and called, and how a function gives that."""
 
 import functools
 import inspect
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, get_args, get_origin
 
 import docstring_parser
-from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, ToolException
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaError
 
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.hints import hint
+from turnkeeper.tooling.injection import Injector, injector
 
+log = logging.getLogger("turnkeeper")
 Arguments = dict[str, Any]
 
 
@@ -50,88 +54,95 @@ def of_function(function: Callable[..., Any]) -> Signature:
     while isinstance(source, functools.partial):
         source = source.func
     name = getattr(source, "__name__", type(source).__name__)
+    annotated = source if inspect.isroutine(source) else type(source).__call__
+    doc = docstring_parser.parse(inspect.getdoc(source) or "")
+    notes = {parameter.arg_name.lstrip("*"): parameter.description for parameter in doc.params}
+    taken = _parameters(function, name)
+    hidden: dict[str, Injector] = {}
+    # Fields are numbered, since Pydantic reserves names that parameters may have, such as `json` or `_id`.
+    fields: dict[str, Any] = {}
+    for parameter in taken:
+        with _blaming(name, parameter.name):
+            kind = hint(annotated, parameter.name)
+            if inject := injector(kind):
+                hidden[parameter.name] = inject
+            else:
+                fields[f"p{len(fields)}"] = _field(parameter, kind, notes.get(parameter.name))
+    shown = dict(zip((parameter.name for parameter in taken if parameter.name not in hidden), fields, strict=True))
     try:
-        return _of_function(function, source, name)
-    except (NameError, PydanticUserError) as error:
+        model, schema = _model(name, fields)
+    except PydanticUserError:
+        for label, field in shown.items():
+            with _blaming(name, label):
+                _model(name, {field: fields[field]})
+        raise
+
+    def parse(args: Arguments) -> Arguments:
+        valid = model.model_validate(args)
+        return {label: getattr(valid, field) for label, field in shown.items()}
+
+    def invoke(args: Arguments, context: ToolContext) -> Any:
+        values = parse(args) | {label: inject(context) for label, inject in hidden.items()}
+        ordered = _by_position(taken, values)
+        return function(*ordered, **values)
+
+    return Signature(name, (doc.description or "").strip(), schema, invoke, parse, _checker(annotated))
+
+
+def _parameters(function: Callable[..., Any], name: str) -> list[inspect.Parameter]:
+    fixed = function.keywords if isinstance(function, functools.partial) else {}
+    every = [parameter for parameter in inspect.signature(function).parameters.values() if parameter.name not in fixed]
+    if every and every[-1].kind is every[-1].VAR_KEYWORD:
+        log.warning(
+            "The model cannot fill **%s of the tool %s. Name the parameters, or take a dict.", every.pop().name, name
+        )
+    return every
+
+
+def _by_position(parameters: list[inspect.Parameter], values: Arguments) -> list[Any]:
+    """Take from `values` those that cannot be passed by name: what stands before `/`, `*args` and what precedes it."""
+    rest = next((values.pop(p.name) for p in parameters if p.kind is p.VAR_POSITIONAL), [])
+    first = [p for p in parameters if p.kind is p.POSITIONAL_ONLY or (rest and p.kind is p.POSITIONAL_OR_KEYWORD)]
+    return [*(values.pop(parameter.name) for parameter in first), *rest]
+
+
+@contextmanager
+def _blaming(tool: str, parameter: str) -> Iterator[None]:
+    try:
+        yield
+    except NameError as error:
         raise ConfigError(
-            f"The parameters of the tool {name} cannot be described to a model ({one_line(str(error), 120)}). "
+            f"The type of the parameter {parameter} of the tool {tool} is not known at run time ({error}). "
+            "Define or import it at module level, outside TYPE_CHECKING."
+        ) from None
+    except PydanticUserError as error:
+        cause = one_line(str(error), 120)
+        raise ConfigError(
+            f"The parameter {parameter} of the tool {tool} cannot be described to a model ({cause}). "
             "Use JSON-like types or Pydantic models defined at module level, and pass objects through ToolContext."
         ) from None
 
 
-def _of_function(function: Callable[..., Any], source: Any, name: str) -> Signature:
-    annotated = source if inspect.isroutine(source) else type(source).__call__
-    hints = get_type_hints(annotated, localns={"ToolContext": ToolContext}, include_extras=True)
-    doc = docstring_parser.parse(inspect.getdoc(source) or "")
-    notes = {parameter.arg_name: parameter.description for parameter in doc.params}
-    fixed = function.keywords if isinstance(function, functools.partial) else {}
-    taken = [
-        parameter
-        for parameter in inspect.signature(function).parameters.values()
-        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD) and parameter.name not in fixed
-    ]
-    hidden = [p.name for p in taken if ToolContext in (hints.get(p.name), *get_args(hints.get(p.name)))]
-    shown = [parameter for parameter in taken if parameter.name not in hidden]
-    # Fields are numbered, since Pydantic reserves names that parameters may have, such as `json` or `_id`.
-    fields: dict[str, Any] = {
-        f"p{place}": _field(parameter, hints.get(parameter.name, Any), notes.get(parameter.name))
-        for place, parameter in enumerate(shown)
-    }
+def _model(name: str, fields: dict[str, Any]) -> tuple[type[BaseModel], dict[str, Any]]:
     model = create_model(name, __config__=ConfigDict(extra="forbid"), **fields)
-
-    def parse(args: Arguments) -> Arguments:
-        valid = model.model_validate(args)
-        return {parameter.name: getattr(valid, field) for parameter, field in zip(shown, fields, strict=True)}
-
-    def invoke(args: Arguments, context: ToolContext) -> Any:
-        values = parse(args) | dict.fromkeys(hidden, context)
-        return function(*[values.pop(p.name) for p in taken if p.kind is p.POSITIONAL_ONLY], **values)
-
-    description = (doc.description or "").strip()
-    return Signature(name, description, json_schema(model), invoke, parse, _checker(hints.get("return", Any)))
+    return model, json_schema(model)
 
 
 def _field(parameter: inspect.Parameter, kind: Any, note: str | None) -> Any:
     default = ... if parameter.default is parameter.empty else parameter.default
     if get_origin(kind) is Annotated:
         note = next((extra for extra in get_args(kind)[1:] if isinstance(extra, str)), note)
+    if parameter.kind is parameter.VAR_POSITIONAL:
+        kind, default = list[kind], []
     naming = Field(alias=parameter.name, description=note) if note else Field(alias=parameter.name)
     return Annotated[kind, naming], default
 
 
-def _checker(kind: Any) -> TypeAdapter[Any] | None:
-    if kind is Any:
+def _checker(function: Callable[..., Any]) -> TypeAdapter[Any] | None:
+    """The model is not told the return type, so one that cannot be checked is no reason to refuse the tool."""
+    try:
+        kind = hint(function, "return")
+        checker = TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))  # type: ignore[valid-type]
+    except (NameError, AttributeError, TypeError, PydanticUserError, SchemaError):
         return None
-    return TypeAdapter(tuple[kind], config=ConfigDict(arbitrary_types_allowed=True))
-
-
-def of_langchain_tool(tool: BaseTool) -> Signature:
-    schema: Any = tool.tool_call_schema
-    parameters = dict(schema) if isinstance(schema, dict) else json_schema(schema)
-    parameters.pop("description", None)
-    async_only = getattr(tool, "coroutine", None) is not None and getattr(tool, "func", None) is None
-
-    async def invoke_async(call: dict[str, Any]) -> Any:
-        return _content(await tool.ainvoke(call))
-
-    def invoke(args: Arguments, context: ToolContext) -> Any:
-        call = {"type": "tool_call", "name": tool.name, "args": dict(args), "id": context.idempotency_key}
-        return invoke_async(call) if async_only else _content(tool.invoke(call))
-
-    def parse(args: Arguments) -> Arguments:
-        if isinstance(schema, dict):
-            return args
-        if isinstance(tool.args_schema, type) and set(schema.model_fields) == set(tool.args_schema.model_fields):  # type: ignore[union-attr]
-            return dict(tool.args_schema.model_validate(args))  # type: ignore[union-attr]  # It has the validators.
-        return dict(schema.model_validate(args))
-
-    return Signature(tool.name, tool.description, parameters, invoke, parse)
-
-
-def _content(result: Any) -> Any:
-    if not isinstance(result, ToolMessage):
-        return result
-    content = str(result.text) or result.content
-    if result.status == "error":
-        raise ToolException(content)
-    return content
+    return checker if kind is not Any and checker.pydantic_complete else None

@@ -14,7 +14,8 @@ from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.settings import Settings
-from turnkeeper.tooling.signature import Arguments, Signature, of_function, of_langchain_tool
+from turnkeeper.tooling.langchain_tool import of_langchain_tool
+from turnkeeper.tooling.signature import Arguments, Signature, of_function
 
 Approval = bool | Literal["always"] | Callable[..., bool]
 ToolSource = Callable[..., Any] | BaseTool | Signature
@@ -69,13 +70,18 @@ class Tool:
     def side_effects(self) -> bool:
         return self.policy.get("side_effects", not self.idempotent or bool(self.policy.get("approval")))
 
+    @property
+    def return_direct(self) -> bool:
+        """Its result is the turn's reply."""
+        return isinstance(self.source, BaseTool) and self.source.return_direct
+
     def fault(self, args: Arguments) -> str:
         """What is wrong with these arguments; empty if nothing is."""
         try:
             self.signature.parse(args)
         except ValidationError as error:
             return problems(error)
-        except Exception as error:  # A validator may raise anything.
+        except (Exception, SystemExit) as error:  # A validator may raise anything.
             return one_line(f"{type(error).__name__}: {error}", 300)
         return ""
 
@@ -89,7 +95,7 @@ class Tool:
             return bool(rule)
         try:
             return bool(_apply_rule(rule, self.signature.parse(args), self.spec))
-        except Exception:  # A rule that cannot decide must not let the call through.
+        except (Exception, SystemExit):  # A rule that cannot decide must not let the call through.
             return True
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

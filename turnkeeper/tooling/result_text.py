@@ -1,0 +1,148 @@
+"""What a tool returned, as text for the model: its data, or a remark that it cannot be shown. Never a `repr`."""
+
+import base64
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from contextlib import suppress
+from enum import Enum
+from itertools import islice
+from typing import Any
+
+from pydantic import BaseModel
+from pydantic_core import to_jsonable_python
+
+from turnkeeper.common.text import to_json
+
+MAX_ITEMS = 100_000
+"""Of a generator or cursor, which may never end."""
+_CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a]")
+_TOO_DEEP = "[The result cannot be shown: it contains itself, or is nested too deeply.]"
+
+
+def as_text(data: Any) -> str:
+    """Takes what `as_data` gave."""
+    if data is None:
+        return "Done."
+    if isinstance(data, str):
+        return data or "(no text)"
+    try:
+        return to_json(data)
+    except ValueError:
+        return "[The result cannot be shown: a number in it is too long.]"
+
+
+def as_data(value: Any) -> Any:
+    """JSON values. Generators are run, and their errors raised."""
+    return _converted(value, _readable)
+
+
+def as_artifact(value: Any) -> Any:
+    """JSON values for the program, not the model, so bytes are kept, as base64."""
+    return _converted(value, lambda data: base64.b64encode(data).decode())
+
+
+def _converted(value: Any, of_bytes: Callable[[bytes], str]) -> Any:
+    def convert(value: Any) -> Any:
+        if isinstance(value, Enum):
+            return convert(value.value)
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, bytes | bytearray | memoryview):
+            return of_bytes(bytes(value))
+        if (pairs := _pairs(value)) is not None:
+            named = [[key if isinstance(key, str) else as_text(convert(key)), convert(item)] for key, item in pairs]
+            unique = dict(named)
+            return unique if len(unique) == len(named) else named  # A join may give two columns one name.
+        if isinstance(value, Sequence | Set | MappingView) and not isinstance(value, range):
+            return [convert(item) for item in value]
+        if isinstance(value, Iterator | range):
+            items = [convert(item) for item in islice(value, MAX_ITEMS + 1)]
+            return items if len(items) <= MAX_ITEMS else [f"[Only the first {MAX_ITEMS} items follow.]", *items[:-1]]
+        return convert(_simpler(value))
+
+    try:
+        return convert(value)
+    except RecursionError:
+        return _TOO_DEEP
+
+
+def _pairs(value: Any) -> Iterable[tuple[Any, Any]] | None:
+    """The names and values of a mapping, a dataclass or a database's row."""
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, Sequence) and (_has(value, "_fields") or _has(value, "keys")):
+        row: Any = value
+        return zip(row._fields if _has(row, "_fields") else row.keys(), row, strict=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and not _has(value, "__pydantic_serializer__"):
+        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
+    return None
+
+
+def _simpler(value: Any) -> Any:
+    """One step nearer to JSON. Libraries are known by their methods, so that none has to be installed."""
+    if _has(value, "itertuples"):  # pandas
+        return _table(value)
+    if _has(value, "to_frame"):  # A column or an index.
+        return value.to_frame()
+    if _has(value, "iter_rows") and _has(value, "columns"):  # Polars
+        return {"columns": value.columns, "rows": list(value.iter_rows())}
+    if _has(value, "to_pylist"):  # Arrow
+        return value.to_pylist()
+    if _has(value, "tolist"):
+        return _array(value)
+    if _has(value, "isoformat") and value != value:  # pandas' missing time.
+        return None
+    with suppress(ValueError):
+        return to_jsonable_python(value)
+    if isinstance(value, BaseModel):
+        return value.model_dump(by_alias=True)
+    if type(value).__str__ is not object.__str__:
+        return str(value)
+    # Of an object with private state, the public attributes would be only a part, or not its data at all.
+    state = {} if callable(value) or inspect.isawaitable(value) else _attributes(value)
+    if state and not any(name.startswith("_") for name in state):
+        return state
+    return f"[A {type(value).__name__} object, which cannot be shown. The tool should return text or plain data.]"
+
+
+def _has(value: object, name: str) -> bool:
+    """Asks the class: some objects answer to every name."""
+    return hasattr(type(value), name)
+
+
+def _table(frame: Any) -> dict[str, Any]:
+    labelled = any(frame.index.names) or not frame.index.equals(frame.reset_index(drop=True).index)
+    names = ["index"] if frame.index.nlevels == 1 and frame.index.name is None else [*frame.index.names]
+    labels = [[*label] if len(names) > 1 else [label] for label in frame.index]
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    if not labelled:
+        return {"columns": list(frame.columns), "rows": cells}
+    return {"columns": [*names, *frame.columns], "rows": [a + b for a, b in zip(labels, cells, strict=True)]}
+
+
+def _array(array: Any) -> Any:
+    kind = getattr(getattr(array, "dtype", None), "kind", "")
+    if kind in ("M", "m") or (kind == "f" and array.dtype.itemsize != 8):
+        # `tolist` gives nanosecond times as bare numbers, and a float32's 0.1 as 0.10000000149011612.
+        return array.astype(str).astype(float if kind == "f" else object).tolist() if array.ndim else _scalar(array)
+    if kind == "V" and array.dtype.names:
+        return {"columns": array.dtype.names, "rows": array.tolist()}
+    return array.tolist()
+
+
+def _scalar(value: Any) -> float | str:
+    return float(str(value)) if value.dtype.kind == "f" else str(value)
+
+
+def _attributes(value: object) -> dict[str, Any]:
+    slots = [name for name in getattr(type(value), "__slots__", ()) if name != "__weakref__" and hasattr(value, name)]
+    return {name: getattr(value, name) for name in slots} | getattr(value, "__dict__", {})
+
+
+def _readable(data: bytes) -> str:
+    with suppress(UnicodeDecodeError):
+        if not _CONTROL.search(text := data.decode()):
+            return text
+    return f"[{len(data)} bytes of binary data, which cannot be shown.]"
