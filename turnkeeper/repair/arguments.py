@@ -6,6 +6,7 @@ from typing import Any
 
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.feedback import call_shape, violations
+from turnkeeper.repair.leaked_marks import without_marks
 from turnkeeper.repair.literals import Unreadable, parse, plain
 from turnkeeper.repair.names import find_tool
 from turnkeeper.repair.reading import Draft, Repair, excerpt
@@ -66,7 +67,10 @@ def check(given: Any, spec: ToolSpec, *, restore: bool = True) -> Checked:
     try:
         schema = schema_of(spec.parameters)
         value = _unwrap(given, spec, schema, repairs)
-        args = plain(value)
+        written = plain(value)
+        value = without_marks(value, schema.properties())
+        if (args := plain(value)) != written:
+            repairs.append(Repair("marks", show(written), show(args)))
         if schema.accepts(args, schema.root):
             return Checked(args, tuple(repairs))
         value, restored = restore_strings(value, schema) if restore else (value, [])

@@ -5,15 +5,16 @@ from dataclasses import dataclass, field
 from functools import cache
 
 from turnkeeper.repair import template_marks
-from turnkeeper.repair.dialects import DIALECTS, Dialect, Found, Tools
+from turnkeeper.repair.dialects import DIALECTS, Dialect, Found
+from turnkeeper.repair.json_calls import Tools
 from turnkeeper.repair.literals import MALFORMED, skip
 from turnkeeper.repair.reading import Draft
 
 _LONGEST_TAG = 24
-_OPENER = re.compile(rf"{template_marks.any_of(template_marks.CALL_OPENERS)}|functools(?=\[)", re.I)
-_CLOSER = re.compile(template_marks.any_of(template_marks.CALL_CLOSERS), re.I)
+_OPENER = re.compile(rf"{template_marks.OPENER}|functools(?=\[)", re.I)
+_CLOSER = re.compile(template_marks.CLOSER, re.I)
 _SPACE = re.compile(r"\s*+")
-_BETWEEN = re.compile(rf"(?:[\s;,}}\]]|</s>|{template_marks.any_of(template_marks.NOISE)})*+")
+_BETWEEN = re.compile(rf"(?:[\s;,}}]|\](?!<\])|</s>|{template_marks.any_of(template_marks.NOISE)})*+")
 _EMPTY_LIST = re.compile(r"\[\s*+\]")
 # Gemma dresses its calls as a script: comments, an assignment, a print of the result.
 _SCRIPT = re.compile(r"#[^\n]*+|\w++ *+= *+(?=[\w.]++\()|print\(\w++\)")

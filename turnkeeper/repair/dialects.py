@@ -1,35 +1,22 @@
-"""The ways in which models write a call. The tags around a call are listed in `tokens`."""
+"""The ways in which models write a call. The tags around a call are listed in `template_marks`."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
-from turnkeeper.exchange import ToolSpec
-from turnkeeper.repair.arguments import ARGUMENT_KEYS, LABEL_KEYS, NAME_KEYS
-from turnkeeper.repair.literals import (
-    CUT_OFF,
-    MALFORMED,
-    REPEATED,
-    Unreadable,
-    read_parameters,
-    read_value,
-    skip,
-)
+from turnkeeper.repair.arguments import NAME_KEYS
+from turnkeeper.repair.gemma import read_arguments
+from turnkeeper.repair.json_calls import NAME, VERB, Tools, json_drafts
+from turnkeeper.repair.literals import CUT_OFF, MALFORMED, Unreadable, read_parameters, read_value, skip
 from turnkeeper.repair.names import find_tool
 from turnkeeper.repair.reading import Draft
-from turnkeeper.repair.schema import schema_of
+from turnkeeper.repair.schema import Node, schema_of
+from turnkeeper.repair.template_marks import MINIMAX_MARK, VENDOR
+from turnkeeper.repair.xml_arguments import read_tagged
 
-Tools = Sequence[ToolSpec]
-
-NAME = r"[^\W\d][\w.:/-]{0,127}+"
-HOLDER_KEYS = ("tool_calls", "tool_call", "function_call", "function", "tool_uses", "tool_use", "calls")
-_SEP = r"<[｜|]tool[▁_ ]sep[｜|]>"
+_SEP = r"<[｜|]{1,2}tool[▁_ ]sep[｜|]{1,2}>"
+_MINIMAX = f"(?:{re.escape(MINIMAX_MARK)})?"
 _SPACE = re.compile(r"\s*+")
-_VERB = re.compile(
-    r"(?:\w+\.)*(?:get|set|list|find|search|web|fetch|look|check|send|create|add|update|delete|remove|cancel"
-    r"|book|convert|calculate|translate|render|read|write|save|open|play|run|query)(?:up)?(?:_|[A-Z])"
-)
 _NAMED = re.compile(rf"""[{{,]\s*+["']?(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']({NAME})(["']|\Z)""")
 _HAS_ARGUMENTS = re.compile(r"""["']arguments["']\s*+:\s*+\{""")
 
@@ -52,46 +39,6 @@ class Dialect:
     """Takes the head's match, the tools, and whether markup has said that this is a call."""
     marked: bool = True
     """Whether the head is itself such markup."""
-
-
-def json_drafts(value: Any, tools: Tools, marked: bool) -> tuple[Draft, ...]:
-    """The calls that a JSON value stands for. Without markup, anything unusual makes it data."""
-    if isinstance(value, list):
-        groups = [json_drafts(item, tools, marked) for item in value]
-        if marked:
-            return tuple(draft for group in groups for draft in group or (Draft("", problem=MALFORMED),))
-        return tuple(draft for group in groups for draft in group) if all(groups) else ()
-    if not isinstance(value, dict):
-        return ()
-    body = {key: item for key, item in value.items() if key not in LABEL_KEYS}
-    name_key = next((key for key in NAME_KEYS if isinstance(body.get(key), str)), None)
-    if name_key is None:
-        return _held(body, tools, marked)
-    name = body.pop(name_key)
-    tool = find_tool(name, tools)
-    declared = schema_of(tool.parameters).properties() if tool else {}
-    key = next((key for key in ARGUMENT_KEYS if key in body), None)
-    if key and (len(body) == 1 or (marked and not body.keys() & declared.keys() - {key})):
-        args = body[key]
-        if key in declared and key not in ("arguments", "parameters") and not isinstance(args, dict):
-            args = body
-        if "description" in body and isinstance(args, dict) and args.get("type") == "object":
-            return (Draft(name, problem="the tool's definition was sent in place of arguments"),)
-        named_like_a_tool = key == "arguments" or value.get("type") == "function" or _VERB.match(name)
-        likely = tool or (named_like_a_tool and isinstance(args, dict) and re.fullmatch(NAME, name))
-        return (Draft(name, args),) if marked or likely else ()
-    flat = body | {key: value[key] for key in LABEL_KEYS if key in value and key in declared}
-    return (Draft(name, flat),) if marked or (tool and flat.keys() <= declared.keys()) else ()
-
-
-def _held(body: dict[str, Any], tools: Tools, marked: bool) -> tuple[Draft, ...]:
-    keys = [key for key in body if key not in ("role", "content")]
-    if len(keys) != 1:
-        return ()
-    key, inner = keys[0], body[keys[0]]
-    if key in HOLDER_KEYS:
-        return json_drafts(inner, tools, marked)
-    return (Draft(key, inner),) if isinstance(inner, dict) and find_tool(key, tools) else ()
 
 
 def _json(head: re.Match[str], tools: Tools, marked: bool) -> Found:
@@ -137,13 +84,13 @@ def _python(head: re.Match[str], tools: Tools, marked: bool) -> Found:
         call = _LIST_NEXT.match(text, end) if head["list"] else None
     end = skip(_PRINT_END, text, end) if head["print"] else end
     end = skip(_LIST_END, text, end) if head["list"] else end
-    likely = any(find_tool(d.name, tools) or (d.args and (head["list"] or _VERB.match(d.name))) for d in drafts)
+    likely = any(find_tool(d.name, tools) or (d.args and (head["list"] or VERB.match(d.name))) for d in drafts)
     return Found(tuple(drafts) if marked or likely else (), end, broken)
 
 
 _FENCE_OPEN = re.compile(r"\s*+(```\w*+)?")
 _FENCE_CLOSE = re.compile(r"\s*+```")
-_FUNCTION_END = re.compile(r"\s*+</(?:[｜|]DSML[｜|])?(?:function|invoke)>")
+_FUNCTION_END = re.compile(rf"\s*+{_MINIMAX}</{VENDOR}(?:function|invoke)>")
 
 
 def _name_then_json(head: re.Match[str], tools: Tools, marked: bool) -> Found:
@@ -160,59 +107,53 @@ def _name_then_json(head: re.Match[str], tools: Tools, marked: bool) -> Found:
     return Found((Draft(head["name"], args),), skip(_FUNCTION_END, text, end))
 
 
-_PARAMETER = re.compile(
-    r"""\s*+(?:<(?:[｜|]DSML[｜|])?parameter(?:=|\s++name=)["']?([^<>"'\n]++)["']?[^<>]{0,40}>"""
-    r"|<arg_key>([^<>]++)</arg_key>\s*+<arg_value>)"
-)
-_VALUE_MARK = re.compile(
-    r"(?P<nested><function=[\w.-]++>(?=\s*+<parameter=))|(?P<unnested></function>)"
-    r"|</(?:(?:[｜|]DSML[｜|])?parameter|arg_value)>(?=\s*+(?:<|\Z))|\n(?=<parameter=|</function>)"
-)
-_BLOCK_END = re.compile(r"\s*+(?=</(?:\w++:)?tool_call>)")
+_BLOCK_END = re.compile(rf"\s*+(?={_MINIMAX}</{VENDOR}tool_call>)")
 
 
 def _xml(head: re.Match[str], tools: Tools, marked: bool) -> Found:
-    text, at, name = head.string, head.end(), head["name"]
-    if text.startswith("{", skip(_SPACE, text, at)):
+    text, name = head.string, head["name"]
+    if text.startswith("{", skip(_SPACE, text, head.end())):
         return _name_then_json(head, tools, True)
-    args: dict[str, str] = {}
-    problem = ""
-    while parameter := _PARAMETER.match(text, at):
-        closer = _value_end(text, parameter.end())
-        if closer is None:
-            return Found((Draft(name, problem=CUT_OFF),), len(text), True)
-        value = text[parameter.end() : closer.start()]
-        # The template adds one line break on each side; any other space belongs to the value.
-        value = re.sub(r"\A\r?\n|\r?\n[ \t]*+\Z", "", value)
-        if args.setdefault((parameter[1] or parameter[2]).strip(), value) != value:
-            problem = REPEATED
-        at = closer.end()
+    try:
+        args, at = read_tagged(text, head.end(), _declared(name, tools))
+    except Unreadable as error:
+        return Found((Draft(name, problem=error.problem),), error.at, True)
     if end := _FUNCTION_END.match(text, at) or _BLOCK_END.match(text, at):
-        return Found((Draft(name, args, problem=problem),), end.end())
+        return Found((Draft(name, args),), end.end())
     cut = skip(_SPACE, text, at) == len(text)
-    if at == head.end() and not cut and not text.startswith("<", skip(_SPACE, text, at)):
+    if at == head.end() and not cut and not text.startswith(("<", "]<"), skip(_SPACE, text, at)):
         return Found((), at)
     return Found((Draft(name, problem=CUT_OFF if cut else MALFORMED),), at, True)
 
 
-def _value_end(text: str, at: int) -> re.Match[str] | None:
-    depth = 0
-    for mark in _VALUE_MARK.finditer(text, at):
-        if mark.lastgroup:
-            depth = depth + 1 if mark.lastgroup == "nested" else max(depth - 1, 0)
-        elif not depth:
-            return mark
-    return None
+def _gemma(head: re.Match[str], tools: Tools, marked: bool) -> Found:
+    name = head["name"]
+    if not marked and not find_tool(name, tools):
+        return Found((), head.end())
+    try:
+        args, end = read_arguments(head.string, head.end(), _declared(name, tools))
+    except Unreadable as error:
+        return Found((Draft(name, problem=error.problem),), error.at, True)
+    return Found((Draft(name, args),), end)
 
+
+def _react(head: re.Match[str], tools: Tools, marked: bool) -> Found:
+    """Its two labels say that this is a call, even of a tool that is not on offer."""
+    return _name_then_json(head, tools, True)
+
+
+def _declared(name: str, tools: Tools) -> dict[str, Node]:
+    tool = find_tool(name, tools)
+    return schema_of(tool.parameters).properties() if tool else {}
+
+
+ACTION = r"(?:\*\*)?Action(?: \d{1,2})?(?:\*\*)?[:：](?:\*\*)?"
+INVOKE = rf"""<{VENDOR}invoke(?:=| name=)["']?(?P<name>{NAME})["']?(?:>|(?=\{{)|\Z)"""
 
 DIALECTS = (
-    Dialect(
-        "xml",
-        r"<(?:[｜|]DSML[｜|])?(?:function|invoke)(?:=| name=)"
-        rf"""["']?(?P<name>{NAME})["']?(?:>|(?=\{{)|\Z)""",
-        _xml,
-    ),
-    Dialect("glm", rf"(?P<name>{NAME})(?=\s*+<arg_key>)", _xml),
+    Dialect("xml", rf"""<function(?:=| name=)["']?(?P<name>{NAME})["']?(?:>|(?=\{{)|\Z)""", _xml),
+    Dialect("xml", rf"(?:function{_SEP})?{INVOKE}", _xml),
+    Dialect("glm", rf"(?P<name>{NAME})(?=\s*+<{VENDOR}arg_key>|\s++[\w-]++</arg_key>)", _xml),
     Dialect("mistral", rf"(?P<name>{NAME})(?:\[CALL_ID\]\w*+)?\[ARGS\]", _name_then_json),
     Dialect("deepseek-v3", rf"function{_SEP}(?P<name>{NAME})", _name_then_json),
     Dialect("deepseek", rf"(?P<name>{NAME})\s*+{_SEP}", _name_then_json),
@@ -223,8 +164,13 @@ DIALECTS = (
         r"(?:\s|<\|(?:channel|constrain)\|>|commentary|json|code)*+(?:<\|message\|>|(?=\{)|\Z)",
         _name_then_json,
     ),
-    Dialect("gemma", rf"call:(?P<name>{NAME})(?=\{{)", _name_then_json, marked=False),
-    Dialect("react", rf"Action: *+(?P<name>{NAME})\s*+Action Input:", _name_then_json, marked=False),
+    Dialect("gemma", rf"call:(?P<name>{NAME})(?=\{{)", _gemma, marked=False),
+    Dialect(
+        "react",
+        rf"{ACTION} *+`?(?P<name>{NAME})`?\s*+(?:\*\*)?Action Input(?: \d{{1,2}})?(?:\*\*)?[:：](?:\*\*)?",
+        _react,
+        marked=False,
+    ),
     Dialect("json", r"(?:\[\s*+)?\{", _json, marked=False),
     Dialect("python", rf"(?P<list>\[\s*+)?(?P<print>print\(\s*+)?(?P<name>{NAME})\(", _python, marked=False),
     Dialect("named-json", rf"(?P<name>{NAME})(?=\s*+\{{)", _name_then_json, marked=False),

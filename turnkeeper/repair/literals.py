@@ -6,8 +6,10 @@
 import json
 import math
 import re
+from contextlib import suppress
 from typing import Any
 
+from turnkeeper.repair.escapes import UNESCAPED_DRIVE, unescape
 from turnkeeper.repair.reading import encodable
 
 MAX_DEPTH = 32
@@ -15,6 +17,7 @@ CUT_OFF = "the text was cut off before its end"
 MALFORMED = "the text is not valid JSON"
 TOO_DEEP = f"values are nested more than {MAX_DEPTH} deep"
 REPEATED = "a name is given twice with different values"
+BACKSLASHES = "each backslash that is meant as one must be doubled"
 NOT_FINITE = "a number is not finite or is too long"
 
 _GAP = re.compile(r"(?:\s++|(?://|#)[^\n]*+)*+")
@@ -27,12 +30,11 @@ _STRING = re.compile(
     r'|<escape>(.*?)<escape>|<\|"\|>(.*?)<\|"\|>',
     re.S,
 )
-_QUOTES = ('"', "'", "“", "<escape>", '<|"|>')
+QUOTES = ('"', "'", "“", "<escape>", '<|"|>')
 _GEMMA_GROUPS = (6, 7)
-_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.S)
-_ESCAPES = dict(zip("ntrbf/\\\"'", "\n\t\r\b\f/\\\"'", strict=True))
 _CONSTANTS = {"true": True, "false": False, "null": None, "none": None}
 _WRAPPING = re.compile(r"\s*+(?:```\w*+)?")
+_ANOTHER_OBJECT = re.compile(r"[\s,]*+(?=\{)")
 _LEFTOVER = re.compile(r"(?:[\s`;}]|</?[\w|｜▁]++>)*+")
 
 
@@ -56,10 +58,16 @@ class Written(float):
 
 def parse(text: str) -> tuple[Any, bool]:
     """The one value that the text holds, and whether it was strict JSON."""
-    try:
-        return json.loads(text, parse_float=Written, object_pairs_hook=_unique), True
-    except (ValueError, RecursionError):
-        value, end = read_value(text, skip(_WRAPPING, text, 0))
+    if not UNESCAPED_DRIVE.search(text):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text, parse_float=Written, object_pairs_hook=unique), True
+    value, end = read_value(text, skip(_WRAPPING, text, 0))
+    # A server that streams the arguments may send them again whole, or start with an empty object.
+    while isinstance(value, dict) and (again := _ANOTHER_OBJECT.match(text, end)):
+        other, end = read_value(text, again.end())
+        if value and other and other != value:
+            raise Unreadable("one JSON object is needed", end)
+        value = value or other
     if skip(_LEFTOVER, text, end) < len(text):
         raise Unreadable(MALFORMED, end)
     return value, False
@@ -101,7 +109,7 @@ def read_value(text: str, at: int, depth: int = 0) -> tuple[Any, int]:
         if depth > MAX_DEPTH + 4:
             raise Unreadable(TOO_DEEP, at)
         return (_object if text[at] == "{" else _array)(text, at, depth + 1)
-    if text.startswith(_QUOTES, at):
+    if text.startswith(QUOTES, at):
         return _string(text, at)
     if number := _NUMBER.match(text, at):
         if len(number[0]) > 300:
@@ -128,7 +136,7 @@ def read_parameters(text: str, at: int) -> tuple[tuple[Any, ...], dict[str, Any]
             value, at = read_value(text, at + 2 * text.startswith("**{", at), 1)
             positional.append(value)
         at = _next_item(text, at, ")")
-    return tuple(positional), _unique(pairs, at), at + 1
+    return tuple(positional), unique(pairs, at), at + 1
 
 
 def _object(text: str, at: int, depth: int) -> tuple[dict[str, Any], int]:
@@ -137,7 +145,7 @@ def _object(text: str, at: int, depth: int) -> tuple[dict[str, Any], int]:
     while not text.startswith("}", at):
         if word := _WORD.match(text, at):
             key, at = word[0], word.end()
-        elif text.startswith(_QUOTES, at):
+        elif text.startswith(QUOTES, at):
             key, at = _string(text, at)
         else:
             raise _stuck(text, at)
@@ -147,7 +155,7 @@ def _object(text: str, at: int, depth: int) -> tuple[dict[str, Any], int]:
         value, at = read_value(text, at + 1, depth)
         pairs.append((key, value))
         at = _next_item(text, at, "}")
-    return _unique(pairs, at), at + 1
+    return unique(pairs, at), at + 1
 
 
 def _array(text: str, at: int, depth: int) -> tuple[list[Any], int]:
@@ -176,17 +184,13 @@ def _string(text: str, at: int) -> tuple[str, int]:
         raise Unreadable(CUT_OFF, len(text))
     body = match[match.lastindex or 0]
     if "\\" in body and match.lastindex not in _GEMMA_GROUPS:
-        units = _ESCAPE.sub(_unescape, body).encode("utf-16", "surrogatepass")
-        body = units.decode("utf-16", "surrogatepass")
+        body = unescape(body)
+    if body is None:
+        raise Unreadable(BACKSLASHES, match.end())
     return body, match.end()
 
 
-def _unescape(match: re.Match[str]) -> str:
-    code = match[1]
-    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, match[0])
-
-
-def _unique(pairs: list[tuple[str, Any]], at: int = 0) -> dict[str, Any]:
+def unique(pairs: list[tuple[str, Any]], at: int = 0) -> dict[str, Any]:
     result = dict(pairs)
     if len(result) < len(pairs) and any(result[k] is not v and result[k] != v for k, v in pairs):
         raise Unreadable(REPEATED, at)

@@ -32,7 +32,8 @@ def find_tool(name: str, tools: Sequence[ToolSpec]) -> ToolSpec | None:
     if len(parts) != 1:
         return None
     bare = parts.pop()
-    for whole in (bare, _GLUED.sub("", bare)):
+    once = bare[: len(bare) // 2]
+    for whole in (bare, _GLUED.sub("", bare), once if bare == once * 2 else bare):
         for start in (0, *(match.end() for match in _NAMESPACE.finditer(whole))):
             if found := whole[start:] if whole[start:] in by_name else same_name(whole[start:], by_name):
                 return by_name[found]

@@ -57,6 +57,13 @@ _CONTINUES = re.compile(r"[ \t]*+[a-z,.;:|*)\"'”’，。、）\u4e00-\u9fff]"
 _BULLET = re.compile(r"^ *(?:[-*]|\d+\.) \Z", re.M)
 _CALLED_A_TAG = re.compile(r" (?:tags?|tokens?|markers?|is an?|is the)\b| ?(?:标签|标记)")
 _LEADS_TO_A_NOUN = "以用是到和与或个在把出现为即叫"
+OBSERVATION = re.compile(r"\s*+(?:\*\*)?(?:Observation|观察|观察结果)(?: ?\d{1,2})?(?:\*\*)?[:：]")
+_REACT_STEP = re.compile(
+    r"^[ *]*+(?:Question|Thought|Action|Observation|Final Answer|思考|观察|观察结果|最终答案)[ \d*]*+[:：]"
+    r".*+(?:\n.++)*+",
+    re.M,
+)
+_ABOUT_REACT = re.compile(r"ReAct|\b(?:trace|transcript|prompt)s?\b|提示词")
 _STOPS = ".!?。！？…>]}▷"
 
 
@@ -80,12 +87,16 @@ def calls_made(prose: list[str], blocks: list[Block], tools_known: list[bool]) -
     """Which blocks are meant to run. `prose` is the text before each block, then the text after the last."""
     made: list[int] = []
     showing = False
+    after_steps = _REACT_STEP.sub("", prose[-1]).strip()[:_NEAR]
     for index, block in enumerate(blocks):
         lead, trail = prose[index][-_NEAR:], prose[index + 1][:_NEAR]
         result_tag = _RESULT_TAG.search(prose[index + 1])
         if result_tag and result_tag[0] in template_marks.RESULTS.values():
             # The result's opening tag was dropped, so everything up to here lay inside it.
             made, showing = [], True
+        elif not block.marked and (block.dialect == "react" or OBSERVATION.match(trail)):
+            lead = _REACT_STEP.sub("", prose[index])[-_NEAR:]
+            showing = (showing and not lead.strip()) or _react_is_shown(lead, after_steps)
         elif block.marked and (block.fence is None or block.fence in template_marks.CALL_FENCES):
             showing = _marked_is_shown(lead, trail, block) or (showing and len(lead.strip()) < 5)
         else:
@@ -110,6 +121,16 @@ def _marked_is_shown(lead: str, trail: str, block: Block) -> bool:
         return False
     presented = lead.rstrip().endswith((":", "：")) or _EXPLAINS.search(lead) or _EXPLAINS.search(trail)
     return bool(presented and (_ABOUT_MARKUP.search(sentence) or _ABOUT_MARKUP.search(trail)))
+
+
+def _react_is_shown(lead: str, trail: str) -> bool:
+    """By the words outside the Thought and Observation steps, which may say anything."""
+    if _DISCLAIMS.search(lead) or _DISCLAIMS.search(trail) or _ABOUT_REACT.search(lead + trail):
+        return True
+    if _ANNOUNCES.search(_last_sentence(lead)):
+        return bool(_ABOUT_MARKUP.search(lead))
+    presented = lead.rstrip().endswith((":", "：")) and not _is_assent(lead)
+    return presented or bool(_EXPLAINS.search(lead) or _ABOUT_MARKUP.search(lead + trail))
 
 
 def _plain_is_shown(lead: str, trail: str, tail: str, block: Block, known: bool) -> bool:

@@ -2,13 +2,15 @@
 
 import re
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from turnkeeper.exchange import RawCall, RawReply, ToolSpec
 from turnkeeper.repair import template_marks
 from turnkeeper.repair.arguments import call_fault, check_draft, readable
-from turnkeeper.repair.dialects import HEAD_TOKENS, json_drafts
+from turnkeeper.repair.corrections import corrected_call
+from turnkeeper.repair.dialects import HEAD_TOKENS
 from turnkeeper.repair.feedback import call_shape, next_step
+from turnkeeper.repair.json_calls import json_drafts
 from turnkeeper.repair.names import find_tool, fold, safe_name
 from turnkeeper.repair.reading import Draft, ReadCall, Reading, Repair, encodable, excerpt
 from turnkeeper.repair.scan import Scan, scan
@@ -20,9 +22,16 @@ _HALF_TOKEN = re.compile(r"[<\[][^<\[\n]{3,40}\Z")
 
 
 def read_reply(
-    reply: RawReply, tools: Sequence[ToolSpec], *, taken: Callable[[str], bool] = lambda _: False
+    reply: RawReply,
+    tools: Sequence[ToolSpec],
+    *,
+    taken: Callable[[str], bool] = lambda _: False,
+    correcting: Collection[str] = (),
 ) -> Reading:
-    """`taken` says whether a call id is already in use in the session."""
+    """`taken` says whether a call id is already in use in the session.
+
+    `correcting` names the tools whose calls were just sent back, for which arguments alone are a call.
+    """
     found = scan(reply.text, tools, calling=bool(reply.calls))
     cut = reply.finish_reason == "length"
     text = encodable(found.text)
@@ -37,6 +46,10 @@ def read_reply(
         if block.drafts
     ]
     drafts = drafts or written
+    if correcting and not any(draft.name for draft in drafts):
+        whole = found.text + "".join(reply.text[block.start : block.end] for block in found.blocks)
+        if corrected := corrected_call(whole, [tool for tool in tools if tool.name in correcting]):
+            drafts, text, repairs = corrected, "", [Repair("dialect", "arguments", corrected[0].name)]
     if slip := _slip(reply, found, drafts):
         advice = next_step(tools) + (f" {call_shape(tools[0])}" if len(tools) == 1 else "")
         return Reading(text, reasoning, (), f"{slip} {advice}", ())

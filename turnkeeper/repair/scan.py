@@ -9,20 +9,22 @@ from functools import lru_cache
 
 from turnkeeper.repair import template_marks
 from turnkeeper.repair.blocks import Block, read_block
-from turnkeeper.repair.dialects import HEAD_TOKENS, Tools
+from turnkeeper.repair.dialects import ACTION, HEAD_TOKENS, INVOKE
+from turnkeeper.repair.json_calls import Tools
 from turnkeeper.repair.names import find_tool
-from turnkeeper.repair.quoting import calls_made, mentioned, mid_sentence
+from turnkeeper.repair.quoting import OBSERVATION, calls_made, mentioned, mid_sentence
 
-_SUSPECT = re.compile(r"[<\[{`◁]|~~~|\w\(")
-_CALL_TOKENS = (*template_marks.CALL_OPENERS, *template_marks.CALL_CLOSERS, *HEAD_TOKENS)
+_SUSPECT = re.compile(r"[<\[{`◁]|~~~|\w\(|Action Input")
+_CALL_TOKEN = f"{template_marks.OPENER}|{template_marks.CLOSER}|{template_marks.any_of(HEAD_TOKENS)}"
 _MARK = re.compile(
-    r"(?=[<\[`~◁tcf])(?:(?P<fence>```++|~~~++)|(?P<span>``[^\n]{1,500}?``|`[^`\n]++`)"
+    r"(?=[<\[\]`~◁tcf])(?:(?P<fence>```++|~~~++)|(?P<span>``[^\n]{1,500}?``|`[^`\n]++`)"
     rf"|(?P<think>(?i:{template_marks.any_of(template_marks.REASONING)}))"
     rf"|(?P<unthink>(?i:{template_marks.any_of(template_marks.REASONING_CLOSERS)}))"
     rf"|(?P<result>{template_marks.any_of(template_marks.RESULTS)})"
     rf"|(?P<noise>{template_marks.any_of(template_marks.NOISE)})"
-    rf"|(?P<call>(?i:{template_marks.any_of(_CALL_TOKENS)})))"
-    r"|(?P<bare>[\[{]|(?<![A-Za-z0-9_.:/-])(?:Action:|[A-Za-z_][A-Za-z0-9_.:/-]{0,127}+"
+    rf"|(?P<call>(?i:{_CALL_TOKEN})|{INVOKE}))"
+    r"|(?P<bare>[\[{]|(?<![A-Za-z])call:(?=[\w.:-]{1,128}+\{)"
+    rf"|(?<![A-Za-z0-9_.:/-])(?:{ACTION}|[A-Za-z_](?:(?!\bcall:)[A-Za-z0-9_.:/-]){{0,127}}+"
     r"(?=\(|\s{0,4}+(?:\{|\[ARGS\]|\[CALL_ID\]|<arg_key>|<[｜|]tool[▁_ ](?:sep|call_arg)))))"
 )
 _LANGUAGE = re.compile(r"[ \t]*+([\w+#-]*+(?![(.]))?")
@@ -94,6 +96,8 @@ class _Scanner:
     def _keep(self, block: Block) -> int:
         self._drop(block.start, block.end)
         self.blocks.append(block)
+        if OBSERVATION.match(self.text, block.end):
+            self.results.append(block.end)
         self.prose.append([])
         return block.end
 
@@ -170,7 +174,7 @@ class _Scanner:
         block = read_block(self.text, start, self.tools)
         before = self.text[max(start - 4, 0) : start].rstrip(" ")
         introduced = before.endswith((":", "：")) and not before.endswith(('":', "':"))
-        ends_reply = block.dialect == "json" and _TEXT_END.match(self.text, block.end)
+        ends_reply = block.dialect in ("json", "gemma") and _TEXT_END.match(self.text, block.end)
         if block.drafts and (block.marked or introduced or ends_reply or not mid_sentence(self.text, start)):
             return self._keep(block)
         if block.marked and not block.drafts:

@@ -8,15 +8,20 @@ from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair import template_marks
 from turnkeeper.repair.arguments import ARGUMENT_KEYS, LABEL_KEYS, NAME_KEYS
 from turnkeeper.repair.blocks import read_block
-from turnkeeper.repair.dialects import HEAD_TOKENS, HOLDER_KEYS
+from turnkeeper.repair.dialects import HEAD_TOKENS
+from turnkeeper.repair.json_calls import HOLDER_KEYS
 from turnkeeper.repair.quoting import mid_sentence
 from turnkeeper.repair.reading import encodable
+from turnkeeper.repair.schema import schema_of
 
 # Signs are compared without these, so that one sign covers every spacing, quoting and separator.
 _IGNORED = frozenset(" \t\r\n\"'“”_▁-")
-_START = re.compile(r"[<\[{`~◁]|(?<![A-Za-z0-9_])[A-Za-z_]")
+_START = re.compile(r"[<\[\]{`~◁*]|(?<![A-Za-z0-9_])[A-Za-z_]")
 _FENCE = re.compile(r"(?:```|~~~)[ \t]*\w*")
 _WORD = re.compile(r"\[?[A-Za-z_][A-Za-z0-9_.:/-]{0,128}")
+_VENDOR = re.compile(rf"(</?){template_marks.VENDOR}")
+_UNFINISHED_TAG = re.compile(r"</?[A-Za-z_]{1,40}\Z")
+_LONGEST_HEAD = 100
 _LOOKAHEAD = 1000
 _CONTEXT = 40
 _MORE, _PROSE, _CALL, _DOUBT, _THINK, _NOISE = "more", "prose", "call", "doubt", "think", "noise"
@@ -27,7 +32,8 @@ class StreamFilter:
 
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self._tools = tools
-        self._signs, self._prefixes = _signs(tuple(tool.name for tool in tools))
+        parameters = frozenset(key for tool in tools for key in schema_of(tool.parameters).properties())
+        self._signs, self._prefixes = _signs(tuple(tool.name for tool in tools), parameters)
         self._held: list[str] = []
         self._size = 0
         self._retry_at = 0
@@ -77,6 +83,8 @@ class StreamFilter:
 
     def _judge(self, text: str, at: int) -> tuple[str, int]:
         kind, end = self._sign(text, at)
+        if kind == _PROSE and (tag := _VENDOR.match(text, at)):
+            kind, end = self._vendor_tag(text, tag)
         if kind == _PROSE and (word := _WORD.match(text, at)):
             kind, end = self._word(text, word)
         if kind in (_CALL, _THINK, _NOISE) and text[at - 2 : at] == " `" and not self._in_code:
@@ -97,11 +105,16 @@ class StreamFilter:
             return _PROSE, at + 3
         return kind, end
 
-    def _sign(self, text: str, at: int) -> tuple[str, int]:
-        key = ""
+    def _vendor_tag(self, text: str, tag: re.Match[str]) -> tuple[str, int]:
+        if _UNFINISHED_TAG.match(text, tag.start()):
+            return _MORE, tag.start()
+        kind, end = self._sign(text, tag.end(), tag[1])
+        return (kind, end) if kind in (_CALL, _MORE) else (_PROSE, tag.start() + 1)
+
+    def _sign(self, text: str, at: int, key: str = "") -> tuple[str, int]:
         for index in range(at, min(len(text), at + _LOOKAHEAD)):
             char = text[index]
-            if char in _IGNORED:
+            if char in _IGNORED or (char in "|｜" and key.endswith("|")):
                 continue
             key += "|" if char == "｜" else char.lower()
             if key in self._signs:
@@ -127,10 +140,10 @@ class StreamFilter:
         block = read_block(text, fence.end() if fence else at, self._tools)
         if block.marked or (block.drafts and block.end < len(text)):
             return _CALL, at
-        if block.drafts or not text[block.end : block.end + _LOOKAHEAD].strip():
+        if block.drafts or not text[block.end : block.end + _LOOKAHEAD].strip(" \t\r\n`"):
             return _MORE, at
         rest = text[block.end : block.end + _CONTEXT].lstrip()
-        if rest.startswith(("<", "[")) or (block.end == block.start and len(text) < at + _CONTEXT):
+        if rest.startswith(("<", "[")) or (block.end == block.start and len(text) < at + _LONGEST_HEAD):
             kind = self._sign(text, text.index(rest[0], block.end))[0] if rest else _MORE
             if kind != _PROSE or block.end == block.start:
                 return _CALL if kind == _CALL else _MORE, at
@@ -161,7 +174,7 @@ def _squash(sign: str) -> str:
 
 
 @lru_cache(maxsize=32)
-def _signs(names: tuple[str, ...]) -> tuple[dict[str, str], frozenset[str]]:
+def _signs(names: tuple[str, ...], parameters: frozenset[str]) -> tuple[dict[str, str], frozenset[str]]:
     """What each opening means, and every beginning of one."""
     calls = [
         *template_marks.CALL_OPENERS,
@@ -171,11 +184,14 @@ def _signs(names: tuple[str, ...]) -> tuple[dict[str, str], frozenset[str]]:
     ]
     calls += [token for token in HEAD_TOKENS if token != "<|channel|>"]
     calls += [f"<|channel|>{channel} to=" for channel in ("commentary", "analysis")]
-    calls += ["[ARGS]", "<arg_key>", "<｜tool▁sep｜>", "<parameter=", "<|message|>", "Action Input:"]
+    calls += ["[ARGS]", "<arg_key>", "<｜tool▁sep｜>", "<parameter=", "<|message|>"]
     calls += [f"{name}{after}" for name in names for after in ("[ARGS]", "[CALL_ID]", "<")]
-    calls += [f"{before}{name}" for name in names for before in ("Action:", "call:")]
-    keys = (*NAME_KEYS, *ARGUMENT_KEYS, *LABEL_KEYS, *HOLDER_KEYS, "role", *names)
+    calls += ["</｜DSML｜", *(f"call:{name}" for name in names)]
+    # After feedback, arguments alone are a call.
+    keys = (*NAME_KEYS, *ARGUMENT_KEYS, *LABEL_KEYS, *HOLDER_KEYS, "role", *names, *parameters)
     doubts = [f"{bracket}{{{key}:" for bracket in ("", "[") for key in keys]
+    steps = [f"Action{number}" for number in ("", *range(1, 10))]
+    doubts += [sign for step in steps for sign in (f"{step}:", f"{step}：", f"**{step}:", f"**{step}**")]
     spaces = ("", "functions.", "default_api.", "tools.")
     doubts += [f"{a}{b}{name}(" for a in ("", "[", "print(") for b in spaces for name in names]
     doubts += [f"{name}{{" for name in names]

@@ -5,28 +5,25 @@ from collections.abc import Iterable
 
 
 def any_of(tokens: Iterable[str]) -> str:
-    """A pattern for these tokens. Decoders often turn DeepSeek's wide bars and blocks into ASCII."""
+    """A pattern for these tokens. Decoders often double DeepSeek's wide bars, or make them ASCII."""
     escaped = (re.escape(token) for token in sorted(tokens, key=len, reverse=True))
-    return "|".join(token.replace("｜", "[｜|]").replace("▁", "[▁_ ]") for token in escaped)
+    return "|".join(token.replace("｜", "[｜|]{1,2}").replace("▁", "[▁_ ]") for token in escaped)
 
 
-_CALL_TAGS: tuple[str, ...] = (
-    "tool_call",
-    "tool_calls",
-    "toolcall",
-    "tool-call",
-    "tool_use",
-    "tool_code",
-    "tools",
-)
-_CALL_TAGS += ("function_call", "function_calls", "functioncall", "seed:tool_call", "minimax:tool_call")
-_CALL_TAGS += ("｜DSML｜function_calls", "｜DSML｜tool_calls")
+VENDOR = r"(?: ?[｜|]{1,2} ?DSML ?[｜|]{1,2} ?|[A-Za-z]{1,20}+[:_](?=tool_call|function_call|arg_)|[A-Za-z]{1,20}+:)?"
+"""A pattern for what a family may put before a tag's name, as in `<｜DSML｜invoke`, `<seed:…` and `<longcat_…`."""
+MINIMAX_MARK = "]<]minimax[>["
+GEMMA_QUOTE = r'<\|\\?"\|>?'
+"""A pattern, since parsers leave this token escaped or cut short."""
+
+_VENDOR_TAGS = ("tool_call", "tool_calls", "function_call", "function_calls")
+_CALL_TAGS = (*_VENDOR_TAGS, "toolcall", "tool-call", "tool_use", "tool_code", "tools", "functioncall")
 CALL_OPENERS = (
     *(f"<{tag}>" for tag in _CALL_TAGS),
     *("[TOOL_CALLS]", "[TOOL_CALL]", "[TOOL_REQUEST]", "<|python_tag|>", "<|python_start|>"),
     *("<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<|tool_calls_section_begin|>"),
     *("<|tool_call|>", "<|tool_calls|>", "<|tool_call>", "<|tool_call_start|>", "<start_function_call>"),
-    *("<|action_start|>", "<|plugin|>", "<|START_ACTION|>"),
+    *("<|action_start|>", "<|plugin|>", "<|START_ACTION|>", MINIMAX_MARK),
 )
 CALL_CLOSERS = (
     *(f"</{tag}>" for tag in _CALL_TAGS),
@@ -35,12 +32,14 @@ CALL_CLOSERS = (
     *("<|/tool_call|>", "<|/tool_calls|>", "<tool_call|>", "<end_function_call>"),
     *("<|action_end|>", "<|END_ACTION|>"),
 )
+OPENER = rf"{any_of(CALL_OPENERS)}|<{VENDOR}(?:{'|'.join(_VENDOR_TAGS)})>"
+CLOSER = rf"{any_of(CALL_CLOSERS)}|</{VENDOR}(?:{'|'.join(_VENDOR_TAGS)})>"
 CALL_FENCES = ("tool_code", "tool_call", "tool_calls", "tool_use", "tool", "function_call")
 """Fence languages that mean a call."""
 DATA_FENCES = ("", "json", "jsonc", "json5", "xml", "text")
 CODE_FENCES = ("python", "py")
 
-_THINK_TAGS = ("think", "thinking", "thought", "reasoning", "seed:think")
+_THINK_TAGS = ("think", "thinking", "thought", "reasoning", "seed:think", "mm:think", "longcat_think")
 REASONING = {
     **{f"<{tag}>": f"</{tag}>" for tag in _THINK_TAGS},
     "[THINK]": "[/THINK]",
