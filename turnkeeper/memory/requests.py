@@ -50,14 +50,14 @@ def pack_request(request: Request, journal: Journal, turn: int, known: dict[str,
     )
 
 
-def unpack_requests(entries: Sequence[Entry], journal: Journal) -> dict[int, dict[str, Any]]:
-    """Each `model` entry's request in Chat Completions form, by the entry's place."""
+def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = DELETED) -> dict[int, dict[str, Any]]:
+    """Each `model` entry's request in Chat Completions form, by the entry's place. `missing` stands for a lost quote."""
     packed = {entry.seq: entry.data for entry in entries if entry.kind == "model"}
     parts = journal.at_places(sorted({place for data in packed.values() for place in _places(data["request"])}))
 
     def piece(value: Any) -> str | Quote:
         if isinstance(value, list):
-            return quote(journal, *value) or DELETED
+            return quote(journal, *value) or missing
         return value if isinstance(value, str) else parts[value].text
 
     def unpack(request: dict[str, Any], render: Renderer) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def unpack_requests(entries: Sequence[Entry], journal: Journal) -> dict[int, dic
             **({"schema": json.loads(parts[request["schema"]].text)} if "schema" in request else {}),
         }
 
-    return {seq: unpack(data["request"], Renderer(journal, data["model"], DELETED)) for seq, data in packed.items()}
+    return {seq: unpack(data["request"], Renderer(journal, data["model"], missing)) for seq, data in packed.items()}
 
 
 def _places(request: dict[str, Any]) -> Iterator[int]:

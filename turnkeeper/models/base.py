@@ -4,12 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
+from urllib.parse import urlsplit
 
 from turnkeeper.exchange import RawReply, Request
 from turnkeeper.settings import Settings
 
 OnText = Callable[[str], None]
 LOCAL_CONTEXT = 8192
+UNKNOWN_CONTEXT = 32_768
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,18 @@ def reply_room(settings: Settings, context_tokens: int) -> int:
     return min(settings.max_tokens or min(context_tokens // 4, 8192), context_tokens * 3 // 4)
 
 
+def is_remote(url: str) -> bool:
+    """A proxy that is set for the internet cannot reach this machine's own server."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" or parts.hostname not in ("127.0.0.1", "localhost", "::1")
+
+
 class Model(ABC):
     name: str
     timed_from_first_token: bool = False
     """For a model that cannot be stopped while it reads the prompt: a timeout would only throw that work away."""
+    runs_callbacks: bool = False
+    """Whether `complete` itself reports the request to LangChain's callbacks."""
     byte_rate: float | None = None
     """The tokens that a byte of non-ASCII text took in a recent prompt, by the server's count."""
 

@@ -1,9 +1,15 @@
 """A provider's failure as one line that says what to do."""
 
+import html
 import re
+from dataclasses import dataclass
+from typing import Any
 
+from turnkeeper.common.environment import redact
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ContextOverflow, ModelError, ModelUnavailable
+from turnkeeper.exchange import RawReply
+from turnkeeper.settings import Settings
 
 # No two servers word it alike, and few give it a code.
 _OVERFLOW = re.compile(
@@ -11,10 +17,81 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _PASSING = (408, 409, 425, 429)
+_OVERLOAD = re.compile(r"overload|rate_limit|server_error|No generations found|No data received", re.IGNORECASE)
+_BAD_CALL = re.compile(
+    r"pars(e|ing).{0,40}(tool|call)|tool.{0,40}pars|invalid character|unexpected end of JSON|XML syntax",
+    re.IGNORECASE,
+)
+_FILTERED = re.compile(r"content_filter|content_policy_violation|data_inspection_failed")
+_PAGE = re.compile(r"<(!doctype html|html|head|body|title|h1)\b", re.IGNORECASE)
+_TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,200})<", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What any client's exception says. Each SDK has its own classes, and most are not installed."""
+
+    status: int
+    """The HTTP status, 500 for an error inside a stream, or 0."""
+    detail: str
+    kinds: str
+    """The names of the exception's classes, and its cause's."""
+    retry_after: str | None
+
+    @property
+    def unreachable(self) -> bool:
+        return not self.status and "Connect" in self.kinds
+
+    @property
+    def unreadable(self) -> bool:
+        return "JSONDecodeError" in self.kinds
+
+    def as_reply(self) -> RawReply | None:
+        """Some errors are the model's doing and not the server's."""
+        ollama = "ResponseError" in self.kinds.split() and self.status == 500
+        unparsed = re.search(r"\b(OutputParserException|ValidationError)\b", self.kinds)
+        if unparsed or "tool_use_failed" in self.detail or (ollama and _BAD_CALL.search(self.detail)):
+            return RawReply(parse_error=self.detail)
+        if _FILTERED.search(self.detail):
+            why = f"The provider withheld the reply ({one_line(self.detail, 300)})."
+            return RawReply(finish_reason="refusal", refusal=why)
+        return None
+
+    def as_error(self, model: str, seconds: float) -> ModelError:
+        if self.status:
+            return refused(model, self.status, self.detail, self.retry_after)
+        if "Timeout" in self.kinds:
+            return timed_out(model, seconds)
+        if re.search("IncompleteStream|ProtocolError|ReadError", self.kinds):
+            return ModelUnavailable(f"{model} stopped in mid-reply. Check the server, then resume.")
+        passing = re.search("Connect|Transport|ModelAPIError|RateLimit", self.kinds) or _OVERLOAD.search(self.detail)
+        kind = ModelUnavailable if passing else ModelError
+        return kind(f"{model} failed ({one_line(self.detail, 300)}). Check the provider and its key, then resume.")
+
+
+def read_failure(error: BaseException, settings: Settings) -> Failure:
+    chain = [error, *filter(None, [error.__cause__])]
+    kinds = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
+    codes = [getattr(each, name, None) for each in chain for name in ("status_code", "code")]
+    status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", str(code))), 0)
+    body: Any = getattr(error, "body", None) or getattr(error, "error", None)
+    if "ContextOverflowError" in kinds:
+        status = 413
+    elif body and not status:
+        status = 500
+    body = body.get("error", body) if isinstance(body, dict) else body
+    if isinstance(body, dict) and "message" in body:
+        body = " ".join(map(str, filter(None, (body.get("code"), body["message"]))))
+    detail = redact(str(body or f"{type(error).__name__}: {error}"), settings.environment)
+    if "tool_use_failed" not in detail and _PAGE.search(detail[:300]):
+        title = _TITLE.search(detail)
+        detail = f'a web page titled "{html.unescape(title[1]).strip()}"' if title else "a web page"
+    headers = getattr(getattr(chain[-1], "response", None), "headers", None) or {}
+    return Failure(status, detail, kinds, headers.get("retry-after"))
 
 
 def refused(model: str, status: int, detail: str, retry_after: str | None = None) -> ModelError:
-    """The error for an HTTP status. A failure inside a stream counts as 500."""
+    """The error for an HTTP status."""
     said = one_line(detail, 300).rstrip(".")
     if status in (401, 403):  # The server's words may quote the key.
         return ModelError(f"{model} refused the API key (HTTP {status}). Check the provider's key variable.")

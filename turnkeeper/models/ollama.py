@@ -1,163 +1,179 @@
-"""`ollama/NAME`, over Ollama's own HTTP API.
-
-Its Python client strips nested tool schemas and cannot turn off silent truncation, so it is not used here.
-"""
+"""`ollama/NAME`, and a `ChatOllama` that the user built."""
 
 import json
 import re
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import httpx
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.messages import BaseMessage
+from langchain_ollama import ChatOllama
+from ollama import ResponseError
+from pydantic import PrivateAttr
 
-from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
-from turnkeeper.exchange import TOP_LOGPROBS, PromptMessage, RawCall, RawReply, Request, Token
-from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
-from turnkeeper.models.failures import not_installed, refused
-from turnkeeper.models.transport import client, error_text, failures, lines
-from turnkeeper.models.wire import wire_tool
+from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request
+from turnkeeper.models.adapter import LangChainModel, as_subclass
+from turnkeeper.models.base import LOCAL_CONTEXT, UNKNOWN_CONTEXT, OnText, Traits, is_remote, reply_room
+from turnkeeper.models.failures import Failure, not_installed, read_failure
+from turnkeeper.models.replies import RAW, raw_calls
 from turnkeeper.settings import Settings
 
 # Models sold as "4B" count up to about 4.5 billion parameters.
 _SMALL_MODEL = 4.5e9
-_PARSE_ERROR = re.compile(
-    r"pars(e|ing).{0,40}(tool|call)|tool.{0,40}pars|invalid character|unexpected end of JSON|XML syntax", re.I
-)
+_CLOUD_HOST = "ollama.com"
+_THINK = {"off": False, "minimal": "low", "xhigh": "high", "max": "high"}
 
 
-class OllamaModel(Model):
-    def __init__(
-        self,
-        name: str,
-        host: str | None,
-        headers: Mapping[str, str] | None = None,
-        options: Mapping[str, Any] | None = None,
-        fields: Mapping[str, Any] | None = None,
-    ) -> None:
-        """`options` and `fields` go into each request, and outrank the settings."""
-        self.name = f"ollama/{name}"
-        self._model = name
-        self._options = dict(options or {})
-        self._fields = dict(fields or {})
+class RawChatOllama(ChatOllama):
+    """Goes past the `ollama` client's types, which strip nested schemas, call ids and `truncate`."""
+
+    _http: httpx.Client = PrivateAttr()
+
+    def _create_chat_stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any
+    ) -> Iterator[dict[str, Any]]:
+        body = {name: value for name, value in self._chat_params(messages, stop, **kwargs).items() if value is not None}
+        for wire, message in zip(body["messages"], messages, strict=True):
+            if message.type == "tool":
+                wire["tool_name"] = message.name
+            if not wire["images"]:
+                del wire["images"]
+        parts: list[dict[str, Any]] = []
+        done = False
+        # Always streamed: hanging up is the only way to make the server stop a cancelled request.
+        with self._http.stream("POST", "/api/chat", json=body | {"stream": True, "truncate": False}) as response:
+            for line in _lines(response):
+                if done:  # Read to the end, so that the connection can be used again.
+                    continue
+                said = line.setdefault("message", {})
+                calls = said.get("tool_calls") or ()
+                if calls or said.get("thinking"):
+                    parts.append({"tool_calls": raw_calls(calls), "thinking": said.get("thinking") or ""})
+                    said["tool_calls"] = [call for call in calls if _is_well_formed(call)]
+                if done := line.get("done", False):
+                    line |= {RAW: parts, "done_reason": line.get("done_reason") or "stop"}
+                yield line
+        if not done:
+            raise IncompleteStreamError("The stream ended early.")
+
+
+class OllamaModel(LangChainModel):
+    def __init__(self, chat: ChatOllama, settings: Settings, options: dict[str, Any] | None = None) -> None:
+        """`options` are those for which `ChatOllama` has no field. Its own outrank the settings."""
+        super().__init__(as_subclass(chat, RawChatOllama), f"ollama/{chat.model}")
+        self._own_options = chat._chat_params([])["options"] | (options or {})
         self._shown: dict[str, Any] | None = None
-        self._http = client(server_url(host), headers)
+        self._takes_levels = True
+        self._borrowed = bool(chat.client_kwargs or chat.sync_client_kwargs)
+        self._http = self.chat._http = chat._client._client if self._borrowed else _client(chat.base_url, settings)
 
     def traits(self, settings: Settings) -> Traits:
-        if self._shown is None:
-            seconds = min(settings.request_timeout, 30)
-            with self._failures(seconds):
-                response = self._http.post("/api/show", json={"model": self._model}, timeout=seconds)
-                if response.is_error:
-                    raise self._refusal(response.status_code, error_text(response))
-                self._shown = response.json()
-        info = self._shown.get("model_info") or {}
+        shown = self._show(settings)
+        info = shown.get("model_info") or {}
         trained = next((size for key, size in info.items() if key.endswith(".context_length")), None)
-        wanted = self._options.get("num_ctx") or settings.context_tokens or LOCAL_CONTEXT
+        cloud = bool(shown.get("remote_host")) or self._http.base_url.host == _CLOUD_HOST
+        usual = (trained or UNKNOWN_CONTEXT) if cloud else LOCAL_CONTEXT
+        wanted = self._own_options.get("num_ctx") or settings.context_tokens or usual
         context = min(wanted, trained or wanted)
-        takes_tools = "tools" in self._shown.get("capabilities", ["tools"])
-        small = 0 < _parameter_count(self._shown) <= _SMALL_MODEL
-        guidance: Any = "always" if small or not takes_tools else "after_fault"
+        takes_tools = "tools" in shown.get("capabilities", ["tools"])
+        small = 0 < _parameter_count(shown) <= _SMALL_MODEL
+        # Guidance rests on `format`, which the cloud ignores.
+        guidance: Any = "always" if not takes_tools else "never" if cloud else "always" if small else "after_fault"
         return Traits(context, reply_room(settings, context), takes_tools, guidance)
 
-    def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
-        # Always streamed: hanging up is the only way to make the server stop a cancelled request.
-        body, seconds = self._body(request, settings), settings.request_timeout
-        text: list[str] = []
-        reasoning: list[str] = []
-        calls: list[RawCall] = []
-        tokens: list[Token] = []
-        line: dict[str, Any] = {}
-        with (
-            self._failures(seconds),
-            self._http.stream("POST", "/api/chat", json=body, timeout=seconds) as response,
-        ):
-            if response.is_error:
-                return self._slip(response.status_code, error_text(response))
-            for line in map(json.loads, lines(response)):
-                if "error" in line:
-                    return self._slip(500, str(line["error"]))
-                message = line.get("message") or {}
-                text.append(message.get("content") or "")
-                reasoning.append(message.get("thinking") or "")
-                calls += map(_raw_call, message.get("tool_calls") or ())
-                tokens += map(_token, line.get("logprobs") or ())
-                on_text(text[-1])
-        if not line.get("done"):
-            raise ModelUnavailable(f"Ollama stopped in mid-reply for {self._model}. Check its log, then resume.")
-        return RawReply(
-            "".join(text),
-            tuple(calls),
-            line.get("done_reason") or "stop",
-            "".join(reasoning),
-            input_tokens=line.get("prompt_eval_count", 0),
-            output_tokens=line.get("eval_count", 0),
-            extra={"prompt_seconds": round(line.get("prompt_eval_duration", 0) / 1e9, 3)},
-            tokens=tuple(tokens),
-        )
+    def sampling(self, request: Request, settings: Settings) -> dict[str, Any]:
+        room = self.traits(settings).reply_tokens if self._shown is not None else None
+        return {
+            "temperature": self._own_options.get("temperature", settings.temperature or 0),
+            "max_tokens": request.max_tokens or self._own_options.get("num_predict", room),
+        }
 
-    def installed(self) -> list[str]:
+    def explain(self, failure: Failure, settings: Settings) -> ModelError:
+        url, name = self._http.base_url, self.chat.model
+        if failure.unreachable:
+            return ModelUnavailable(
+                f'Cannot reach Ollama at {url}. Start it with "ollama serve", set OLLAMA_HOST, '
+                "or set AGENT_MODEL=local to run without a server."
+            )
+        if failure.status == 404:
+            return not_installed("Ollama", name, self._installed(), f'Run "ollama pull {name}" or set AGENT_MODEL.')
+        if "does not support tools" in failure.detail:
+            return ModelError(f"{self.name} has no tool support of its own. Set AGENT_GUIDANCE to auto or on.")
+        if failure.unreadable:
+            return ModelError(f"{url} does not answer as Ollama does. Check OLLAMA_HOST.")
+        return super().explain(failure, settings)
+
+    def close(self) -> None:
+        if not self._borrowed:
+            self._http.close()
+
+    def _options(self, request: Request, settings: Settings, bound: dict[str, Any]) -> dict[str, Any]:
+        context, sampling = self.traits(settings).context_tokens, self.sampling(request, settings)
+        options = self._own_options | {"temperature": sampling["temperature"], "num_predict": sampling["max_tokens"]}
+        options |= {"num_ctx": context} | bound.get("options", {})
+        bound = dict(bound)
+        if stop := [*request.stop, *(bound.pop("stop", None) or ())]:
+            options["stop"] = stop
+        if request.max_tokens:
+            options["num_predict"] = request.max_tokens
+        given: dict[str, Any] = {"reasoning": self._think(request, settings)} | bound | {"options": options}
+        if request.logprobs:
+            given |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+        return given if request.schema is None else given | {"format": request.schema}
+
+    def _think(self, request: Request, settings: Settings) -> Any:
+        if self.chat.reasoning is not None:
+            return self.chat.reasoning
+        if request.schema is not None or request.max_tokens:
+            return False  # Reasoning would use up a short reply's tokens.
+        level = _THINK.get(settings.reasoning or "", settings.reasoning)
+        if level and "thinking" not in self._show(settings).get("capabilities", ()):
+            return None
+        return level and (level if self._takes_levels else True)
+
+    def _send(
+        self, request: Request, settings: Settings, on_text: OnText, stream: bool, bound: dict[str, Any]
+    ) -> RawReply:
+        try:
+            return super()._send(request, settings, on_text, stream, bound)
+        except ResponseError as error:
+            if not (self._takes_levels and error.status_code == 400 and "think value" in str(error)):
+                raise
+        self._takes_levels = False  # Older servers take a level for few models.
+        return super()._send(request, settings, on_text, stream, bound)
+
+    def _show(self, settings: Settings) -> dict[str, Any]:
+        if self._shown is None:
+            seconds = min(settings.request_timeout, 30)
+            try:
+                response = _checked(self._http.post("/api/show", json={"model": self.chat.model}, timeout=seconds))
+                self._shown = dict(response.json())
+            except (httpx.HTTPError, ResponseError, ValueError, TypeError) as error:
+                raise self.explain(read_failure(error, settings), settings) from None
+        return self._shown
+
+    def _installed(self) -> list[str]:
         with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
             return [model["name"] for model in self._http.get("/api/tags", timeout=5).json()["models"]]
         return []
 
-    def close(self) -> None:
-        self._http.close()
 
-    def _body(self, request: Request, settings: Settings) -> dict[str, Any]:
-        traits = self.traits(settings)
-        options = {
-            "temperature": settings.temperature or 0,
-            "num_predict": traits.reply_tokens,
-        } | self._options
-        options["num_ctx"] = traits.context_tokens
-        if request.max_tokens:
-            options["num_predict"] = request.max_tokens
-        if request.stop:
-            options["stop"] = list(request.stop)
-        body = self._fields | {
-            "model": self._model,
-            "messages": [_message(message) for message in request.messages],
-            "options": options,
-            "stream": True,
-            "truncate": False,
-        }
-        if request.logprobs:
-            body |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
-        if request.tools:
-            body["tools"] = [wire_tool(tool) for tool in request.tools]
-        if request.schema is not None:
-            body["format"] = request.schema
-        if request.schema is not None or request.max_tokens:
-            body.setdefault("think", False)  # Reasoning would use up a short reply's tokens.
-        return body
-
-    def _slip(self, status: int, detail: str) -> RawReply:
-        if status == 500 and _PARSE_ERROR.search(detail):
-            return RawReply(parse_error=detail)
-        raise self._refusal(status, detail)
-
-    def _refusal(self, status: int, detail: str) -> ModelError:
-        if status == 404:
-            fix = f'Run "ollama pull {self._model}" or set AGENT_MODEL.'
-            return not_installed("Ollama", self._model, self.installed(), fix)
-        if "does not support tools" in detail:
-            return ModelError(f"{self.name} has no tool support of its own. Set AGENT_GUIDANCE to auto or on.")
-        return refused(self.name, status, detail)
-
-    def _failures(self, seconds: float) -> AbstractContextManager[None]:
-        url = self._http.base_url
-        unreachable = (
-            f'Cannot reach Ollama at {url}. Start it with "ollama serve", set OLLAMA_HOST, '
-            "or set AGENT_MODEL=local to run without a server."
-        )
-        return failures(self.name, seconds, unreachable, f"{url} does not answer as Ollama does. Check OLLAMA_HOST.")
+def by_name(name: str, settings: Settings, args: dict[str, Any]) -> OllamaModel:
+    fields = {key: value for key, value in args.items() if key in ChatOllama.model_fields}
+    options = {key: value for key, value in args.items() if key not in fields}
+    # Unvalidated, it builds no clients of its own, which would go unused.
+    chat = ChatOllama(model=name, **fields) if fields else ChatOllama.model_construct(model=name)
+    return OllamaModel(chat, settings, options.pop("options", {}) | options)
 
 
 def server_url(host: str | None) -> httpx.URL:
     """Read OLLAMA_HOST as Ollama does: the port is 11434 only where no scheme is given."""
     given = (host or "").strip() or "127.0.0.1"
+    given = f"https://{given}" if given == _CLOUD_HOST else given
     bare = "://" not in given
     try:
         url = httpx.URL(f"http://{'127.0.0.1' if given[0] == ':' else ''}{given}" if bare else given)
@@ -168,27 +184,42 @@ def server_url(host: str | None) -> httpx.URL:
     return url.copy_with(host="127.0.0.1") if url.host == "0.0.0.0" else url
 
 
-def _message(message: PromptMessage) -> dict[str, Any]:
-    wire: dict[str, Any] = {"role": message.role, "content": message.content}
-    if message.calls:
-        wire["tool_calls"] = [{"id": c.id, "function": {"name": c.name, "arguments": c.args}} for c in message.calls]
-    if message.call_id:
-        wire |= {"tool_call_id": message.call_id, "tool_name": message.name}
-    if message.reasoning:
-        wire["thinking"] = message.reasoning
-    return wire
+def _client(host: str | None, settings: Settings) -> httpx.Client:
+    url = server_url(host or settings.environment.get("OLLAMA_HOST"))
+    key = settings.environment.get("OLLAMA_API_KEY", "").strip()
+    return httpx.Client(
+        base_url=url,
+        headers={"Authorization": f"Bearer {key}"} if key else None,
+        timeout=settings.request_timeout,
+        limits=httpx.Limits(max_connections=None),
+        trust_env=is_remote(str(url)),
+        follow_redirects=True,
+    )
 
 
-def _raw_call(call: dict[str, Any]) -> RawCall:
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_error:
+        error = ResponseError(response.read().decode(errors="replace"), response.status_code)
+        vars(error)["response"] = response  # For its Retry-After.
+        raise error
+    return response
+
+
+def _lines(response: httpx.Response) -> Iterator[dict[str, Any]]:
+    """`iter_lines` also splits at Unicode line breaks, which JSON strings may hold."""
+    rest = b""
+    for data in chain(_checked(response).iter_bytes(), [b"\n"]):
+        *whole, rest = (rest + data).split(b"\n")
+        for line in map(json.loads, filter(bytes.strip, whole)):
+            if "error" in line:
+                raise ResponseError(str(line["error"]))
+            yield line
+
+
+def _is_well_formed(call: dict[str, Any]) -> bool:
+    """LangChain raises for any other."""
     function = call.get("function") or {}
-    arguments = function.get("arguments") or {}
-    text = arguments if isinstance(arguments, str) else to_json(arguments)
-    return RawCall(function.get("name") or "", text, call.get("id") or "")
-
-
-def _token(given: dict[str, Any]) -> Token:
-    alternatives = tuple((each["token"], each["logprob"]) for each in given.get("top_logprobs") or ())
-    return Token(given["token"], given["logprob"], alternatives)
+    return isinstance(function.get("name"), str) and isinstance(function.get("arguments"), dict)
 
 
 def _parameter_count(shown: dict[str, Any]) -> float:

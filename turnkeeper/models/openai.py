@@ -1,178 +1,189 @@
-"""`openai/NAME`: Chat Completions, at OpenAI or any compatible server.
+"""`openai/NAME`, at OpenAI or any compatible server, and a `ChatOpenAI` that the user built."""
 
-The reply is read as plain JSON: the SDK costs a quarter of a turn's CPU, and LangChain's parser completes
-arguments that were cut off.
-"""
-
-import json
-from collections.abc import Iterable, Iterator, Mapping
+import logging
+import re
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
-import httpx
+import openai
+from langchain_openai import ChatOpenAI
 
-from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
-from turnkeeper.exchange import RawCall, RawReply, Request
-from turnkeeper.models.base import Model, OnText, Traits, reply_room
-from turnkeeper.models.failures import not_installed, refused
-from turnkeeper.models.transport import client, error_text, failures, lines
-from turnkeeper.models.wire import wire_message, wire_tool
+from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request
+from turnkeeper.models.adapter import LangChainModel, as_subclass
+from turnkeeper.models.base import UNKNOWN_CONTEXT, OnText, Traits, is_remote, reply_room
+from turnkeeper.models.chat_completions import RawChatOpenAI
+from turnkeeper.models.failures import Failure, not_installed, read_failure
 from turnkeeper.settings import Settings
 
 _OFFICIAL_URL = "https://api.openai.com/v1"
 _OFFICIAL_CONTEXT = 128_000
-_COMPATIBLE_CONTEXT = 32_768
-_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
+_NO_KEY = "none"
+_SHORTEST_RESPONSE = 16
+# Nothing is stored at OpenAI, so reasoning has to travel with the messages.
+_RESPONSES = {"use_responses_api": True, "store": False, "include": ["reasoning.encrypted_content"]}
+# A server's refusal shows a quirk, which then holds for its later requests. The first new match counts.
+_QUIRKS = {
+    "responses": r"/responses\b|responses api",
+    "no_logprobs": r"logprobs",
+    "no_schema": r"response_format|json_schema|text\.format",
+    "no_usage": r"stream_options",
+    "no_stream": r"verified to stream|stream(ing)?\W+(is )?(not |un)supported|not support\W+stream",
+    "stream": r"\bstream",
+    "reasoning_everywhere": r"(?=.*reasoning_content).*(missing|passed back|required|must be)",
+    "no_effort": r"reasoning[._ ]effort|\bthinking\b.*(unknown|unsupported|not supported)",
+    "no_reasoning_back": r"reasoning_content|messages.*\breasoning\b",
+    "signatures": r"thought_signature",
+    "new_limit": r"max_completion_tokens",
+    "no_include": r"encrypted.content.*not supported",
+    "no_temperature": r"temperature.*(support|only)|(support|only).*temperature",
+}
+_BY_NAME = {"deepseek-": "reasoning_everywhere", "gemini": "signatures"}
 
 
-class OpenAIModel(Model):
-    def __init__(self, name: str, environment: Mapping[str, str]) -> None:
-        self.name = f"openai/{name}"
-        self._model = name
-        self._url = environment.get("OPENAI_BASE_URL", _OFFICIAL_URL).rstrip("/")
-        self._official = self._url == _OFFICIAL_URL
-        self._key = environment.get("OPENAI_API_KEY", "").strip()
+class OpenAIModel(LangChainModel):
+    def __init__(self, chat: ChatOpenAI, name: str = "", provider_tools: Sequence[dict[str, Any]] = ()) -> None:
+        super().__init__(chat, name, provider_tools)
+        self.chat = as_subclass(chat, RawChatOpenAI)
+        self._quirks = {quirk for word, quirk in _BY_NAME.items() if word in chat.model_name.lower()}
+
+    def sampling(self, request: Request, settings: Settings) -> dict[str, Any]:
+        temperature = None if "no_temperature" in self._quirks else self.chat.temperature
+        return {"temperature": temperature, "max_tokens": request.max_tokens or self.chat.max_tokens}
+
+    def _send(
+        self, request: Request, settings: Settings, on_text: OnText, stream: bool, bound: dict[str, Any]
+    ) -> RawReply:
+        """A refused request is sent again at once, for as long as the refusal shows what to change."""
+        quirks = set(self._quirks)
+        shown: set[str] = set()
+        while True:
+            streamed = "stream" in quirks or (stream and "no_stream" not in quirks)
+            options = bound | {"quirks": tuple(sorted(quirks))} | ({"stream": False} if "no_stream" in quirks else {})
+            try:
+                reply = super()._send(request, settings, on_text, streamed, options)
+                break
+            except (openai.APIStatusError, ValueError) as error:
+                quirk, lasting = self._quirk(read_failure(error, settings), request, quirks)
+                if not quirk:
+                    raise
+                quirks.add(quirk)
+                shown |= {quirk} if lasting else set()
+                if quirk == "responses":
+                    self.chat = self.chat.model_copy(update=_RESPONSES)
+        for quirk in shown & {"no_temperature", "no_effort"}:
+            logging.getLogger(__name__).warning(
+                "%s refuses the %s that is set, so it is left out.", self.name, quirk[3:]
+            )
+        self._quirks |= shown
+        return reply
+
+    def _quirk(self, failure: Failure, request: Request, known: set[str]) -> tuple[str, bool]:
+        """What to try next, and whether it is the server's way or may be only this request's fault."""
+        said = failure.detail[:1000].lower()
+        if "no generations found" in said and not known & {"stream", "no_stream"}:
+            return "no_stream", False  # It answered a request for a stream in one piece.
+        error = failure.as_error(self.name, 0)
+        refusal = failure.status in (400, 404, 422, 501) and type(error) is ModelError and not failure.as_reply()
+        for quirk, sign in _QUIRKS.items():
+            if quirk not in known and (refusal or quirk in ("no_logprobs", "no_schema")) and re.search(sign, said):
+                return quirk, "invalid schema" not in said
+        optional = {"no_logprobs": request.logprobs, "no_schema": request.schema is not None}
+        guesses = (quirk for quirk, sent in optional.items() if sent and quirk not in known)
+        return next(guesses, "") if refusal and failure.status != 404 else "", False
+
+    def _options(self, request: Request, settings: Settings, bound: dict[str, Any]) -> dict[str, Any]:
+        options = super()._options(request, settings, bound)
+        responses = self.chat._use_responses_api(bound)
+        if request.max_tokens:
+            options["max_tokens"] = max(request.max_tokens, _SHORTEST_RESPONSE if responses else 1)
+        if request.schema is not None:
+            schema = {"name": "reply", "schema": request.schema}
+            if responses:
+                options["text"] = {"format": {"type": "json_schema", "strict": False, **schema}}
+            else:
+                options["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if request.logprobs and not responses:
+            options |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+        return options
+
+
+class NamedOpenAIModel(OpenAIModel):
+    """Built from the settings, which its errors can therefore name."""
+
+    def __init__(
+        self, name: str, settings: Settings, args: dict[str, Any], provider_tools: Sequence[dict[str, Any]] = ()
+    ) -> None:
+        environment = settings.environment
+        self._url = _checked_url(args.get("base_url") or environment.get("OPENAI_BASE_URL", _OFFICIAL_URL))
+        self._official = f".{urlsplit(self._url).hostname}".endswith(".api.openai.com")
+        self._key = args.get("api_key") or environment.get("OPENAI_API_KEY", "").strip()
         if not (self._key.isascii() and self._key.isprintable()):
             raise ConfigError("OPENAI_API_KEY holds a character that no key has. Paste the key again.")
-        headers = {header: environment[variable] for variable, header in _HEADERS.items() if variable in environment}
-        headers |= {"Content-Type": "application/json"} | (
-            {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        )
-        self._http = client(_checked_url(self._url), headers)
+        self._http = openai.DefaultHttpxClient(trust_env=is_remote(self._url))
+        project = environment.get("OPENAI_PROJECT_ID")
+        fields: dict[str, Any] = {
+            "model": name,
+            "base_url": self._url,
+            "api_key": self._key or _NO_KEY,
+            "organization": environment.get("OPENAI_ORG_ID"),
+            "default_headers": {"OpenAI-Project": project} if project else None,
+            "http_client": self._http,
+            "openai_proxy": None,
+            "http_socket_options": (),
+            "timeout": settings.request_timeout,
+            "max_retries": 0,
+            "stream_usage": True,
+            "require_finish_signal": True,
+            "temperature": settings.temperature,
+            "max_tokens": settings.max_tokens,
+            "reasoning_effort": "none" if settings.reasoning == "off" else settings.reasoning,
+        } | (_RESPONSES if self._official or provider_tools else {"use_responses_api": False})
+        known = {each for key, field in ChatOpenAI.model_fields.items() for each in (key, field.alias)}
+        body = {key: value for key, value in args.items() if key not in known} | args.get("extra_body", {})
+        if settings.reasoning == "off" and name.startswith("deepseek-"):
+            fields["reasoning_effort"], body = None, {"thinking": {"type": "disabled"}} | body
+        fields |= {key: value for key, value in args.items() if key in known} | {"extra_body": body or None}
+        super().__init__(ChatOpenAI(**fields), f"openai/{name}", provider_tools)
+        if not self._official:
+            self._quirks.add("old_limit")  # Many servers ignore `max_completion_tokens` without a word.
 
     def traits(self, settings: Settings) -> Traits:
-        context = settings.context_tokens or (_OFFICIAL_CONTEXT if self._official else _COMPATIBLE_CONTEXT)
+        context = settings.context_tokens or (_OFFICIAL_CONTEXT if self._official else UNKNOWN_CONTEXT)
         return Traits(context, reply_room(settings, context))
 
     def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
         if self._official and not self._key:
             raise self._no_key()
-        body, seconds = self._body(request, settings, stream), settings.request_timeout
-        unreachable = f"Cannot reach {self._url}. Check that the server is up, and OPENAI_BASE_URL."
-        unreadable = f"{self._url} does not answer in OpenAI's format. Check OPENAI_BASE_URL."
-        with failures(self.name, seconds, unreachable, unreadable):
-            return self._post(body, seconds, on_text)
+        return super().complete(request, settings, on_text, stream)
+
+    def explain(self, failure: Failure, settings: Settings) -> ModelError:
+        if failure.unreachable:
+            return ModelUnavailable(f"Cannot reach {self._url}. Check that the server is up, and OPENAI_BASE_URL.")
+        if failure.unreadable:
+            return ModelError(f"{self._url} does not answer in OpenAI's format. Check OPENAI_BASE_URL.")
+        if failure.status == 404:
+            fix = "Set AGENT_MODEL, or check that OPENAI_BASE_URL is right (most end in /v1)."
+            return not_installed(self._url, self.chat.model_name, self._installed(), fix)
+        return self._no_key() if failure.status == 401 and not self._key else super().explain(failure, settings)
 
     def close(self) -> None:
         self._http.close()
 
-    def _body(self, request: Request, settings: Settings, stream: bool) -> dict[str, Any]:
-        body: dict[str, Any] = {"model": self._model, "messages": [wire_message(m) for m in request.messages]}
-        if request.tools:
-            body["tools"] = [wire_tool(tool) for tool in request.tools]
-        if request.schema is not None:
-            body["response_format"] = {
-                "type": "json_schema",
-                "json_schema": {"name": "reply", "schema": request.schema},
-            }
-        if request.stop:
-            body["stop"] = list(request.stop)
-        if settings.temperature is not None:
-            body["temperature"] = settings.temperature
-        if limit := request.max_tokens or settings.max_tokens:
-            # Many compatible servers read only the old name, and OpenAI's newer models only the new one.
-            body["max_completion_tokens" if self._official else "max_tokens"] = limit
-        if stream:
-            body |= {"stream": True, "stream_options": {"include_usage": True}}
-        return body
-
-    def _post(self, body: dict[str, Any], seconds: float, on_text: OnText) -> RawReply:
-        content = to_json(body).encode("utf-8", "replace")
-        with self._http.stream("POST", "/chat/completions", content=content, timeout=seconds) as response:
-            if response.is_success:
-                if body.get("stream") and "json" not in response.headers.get("content-type", ""):
-                    return self._read(_events(response), on_text)
-                return self._read([json.loads(response.read())], None)
-            status, detail = response.status_code, error_text(response)
-        if status == 400 and body.pop("response_format", None):  # Not every server takes a schema.
-            return self._post(body, seconds, on_text)
-        if detail.startswith("tool_use_failed"):
-            return RawReply(parse_error=detail)
-        if status == 404:
-            fix = "Set AGENT_MODEL, or check that OPENAI_BASE_URL is right (most end in /v1)."
-            raise not_installed(self._url, self._model, self._installed(), fix)
-        if status == 401 and not self._key:
-            raise self._no_key()
-        raise refused(self.name, status, detail, response.headers.get("retry-after"))
-
     def _no_key(self) -> ModelError:
         return ModelError(f"{self.name} needs a key. Set OPENAI_API_KEY in the environment or in .env.")
 
-    def _read(self, chunks: Iterable[Any], on_text: OnText | None) -> RawReply:
-        """A whole reply reads as a stream of one chunk."""
-        text: list[str] = []
-        reasoning: list[str] = []
-        calls = _Calls()
-        usage: dict[str, Any] = {}
-        finish = ""
-        for chunk in chunks:
-            if chunk.get("error"):
-                raise refused(self.name, 500, to_json(chunk["error"]))
-            usage = chunk.get("usage") or usage
-            for choice in (chunk.get("choices") or ())[:1]:
-                part = choice.get("delta") or choice.get("message") or {}
-                finish = choice.get("finish_reason") or finish
-                text.append(_text(part.get("content")) or part.get("refusal") or "")
-                reasoning.append(part.get("reasoning_content") or part.get("reasoning") or "")
-                for call in part.get("tool_calls") or ():
-                    calls.add(call, whole=on_text is None)
-                if on_text:
-                    on_text(text[-1])
-        if on_text and not finish:
-            raise ModelUnavailable(f"{self.name} stopped in mid-reply. Check the server, then resume.")
-        cached = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")
-        return RawReply(
-            "".join(text),
-            calls.whole(),
-            finish or "stop",
-            "".join(reasoning),
-            input_tokens=usage.get("prompt_tokens") or 0,
-            output_tokens=usage.get("completion_tokens") or 0,
-            extra={"cached_tokens": cached} if cached else {},
-        )
-
     def _installed(self) -> list[str]:
-        with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
-            return [model["id"] for model in self._http.get("/models", timeout=5).json()["data"]]
+        with suppress(openai.OpenAIError, ValueError, AttributeError, TypeError):
+            return [model.id for model in self.chat.root_client.models.list(timeout=5).data]
         return []
 
 
-class _Calls:
-    """Joins the fragments of streamed calls. Some servers give no index, or 0 for every call."""
-
-    def __init__(self) -> None:
-        self._calls: list[dict[str, Any]] = []
-        self._by_index: dict[int | None, dict[str, Any]] = {}
-
-    def add(self, fragment: dict[str, Any], whole: bool) -> None:
-        function, call_id = fragment.get("function") or {}, fragment.get("id") or ""
-        call = self._by_index.get(fragment.get("index"))
-        if whole or call is None or (function.get("name") and call["name"] and call_id != call["id"]):
-            call = self._by_index[fragment.get("index")] = {"id": call_id, "name": "", "arguments": []}
-            self._calls.append(call)
-        call["name"] = call["name"] or function.get("name") or ""
-        arguments = function.get("arguments") or ""
-        call["arguments"].append(arguments if isinstance(arguments, str) else to_json(arguments))
-
-    def whole(self) -> tuple[RawCall, ...]:
-        return tuple(RawCall(call["name"], "".join(call["arguments"]), str(call["id"])) for call in self._calls)
-
-
-def _text(content: str | list[dict[str, Any]] | None) -> str:
-    if isinstance(content, list):
-        return "".join(block.get("text", "") for block in content if block.get("type") == "text")
-    return content or ""
-
-
-def _events(response: httpx.Response) -> Iterator[Any]:
-    for line in lines(response):
-        if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
-            yield json.loads(data)
-
-
-def _checked_url(text: str) -> httpx.URL:
-    with suppress(httpx.InvalidURL):
-        if (url := httpx.URL(text)).scheme in ("http", "https") and url.host:
-            return url
+def _checked_url(text: str) -> str:
+    with suppress(ValueError):
+        url = urlsplit(text.strip())
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return text.strip().rstrip("/")
     raise ConfigError("OPENAI_BASE_URL is not a URL. Write it in full, as in http://127.0.0.1:8080/v1.")

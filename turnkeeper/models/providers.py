@@ -1,35 +1,36 @@
-"""From `provider/name`, or a LangChain chat model, to a `Model`. A provider is one entry in `PROVIDERS`."""
+"""From `provider/name`, or a LangChain chat model, to a `Model`. Each client is imported only when it is used."""
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
 
 from turnkeeper.errors import ConfigError
 from turnkeeper.models.base import Model
 from turnkeeper.settings import Settings
 
-_OLLAMA_OPTIONS = (
-    "num_ctx",
-    "num_predict",
-    "temperature",
-    "top_k",
-    "top_p",
-    "seed",
-    "repeat_penalty",
-    "stop",
-)
+if TYPE_CHECKING:
+    from turnkeeper.models.adapter import LangChainModel
+
+# The provider runs these itself, so they never reach approval.
+_WEB_SEARCH: dict[str, dict[str, Any]] = {
+    "openai": {"type": "web_search"},
+    "anthropic": {"type": "web_search_20250305", "name": "web_search"},
+    "google_genai": {"google_search": {}},
+}
 
 
 def _ollama(name: str, settings: Settings) -> Model:
-    from turnkeeper.models.ollama import OllamaModel
+    from turnkeeper.models.ollama import by_name
 
-    return OllamaModel(name, settings.environment.get("OLLAMA_HOST"), _ollama_headers(settings))
+    return by_name(name, settings, _args("ollama", settings))
 
 
-def _openai(name: str, settings: Settings) -> Model:
-    from turnkeeper.models.openai import OpenAIModel
+def _openai(name: str, settings: Settings, *tools: dict[str, Any]) -> Model:
+    from turnkeeper.models.openai import NamedOpenAIModel
 
-    return OpenAIModel(name, settings.environment)
+    return NamedOpenAIModel(name, settings, _args("openai", settings), tools)
 
 
 def _local(name: str, settings: Settings) -> Model:
@@ -38,12 +39,7 @@ def _local(name: str, settings: Settings) -> Model:
     return LocalModel(name)
 
 
-# Each imports its client only when it is used.
-PROVIDERS: dict[str, Callable[[str, Settings], Model]] = {
-    "ollama": _ollama,
-    "openai": _openai,
-    "local": _local,
-}
+PROVIDERS: dict[str, Callable[..., Model]] = {"ollama": _ollama, "openai": _openai, "local": _local}
 
 
 def split_name(spec: str) -> tuple[str, str]:
@@ -58,39 +54,53 @@ def split_name(spec: str) -> tuple[str, str]:
 def load_model(spec: object, settings: Settings, web_search: bool = False) -> Model:
     if isinstance(spec, Model):
         return spec
-    if isinstance(spec, str):
-        provider, name = split_name(spec)
-        if provider in PROVIDERS and not web_search:
-            return PROVIDERS[provider](name, settings)
+    if not isinstance(spec, str):
+        return _adapt(spec, settings)
+    provider, name = split_name(spec)
+    if web_search and provider not in _WEB_SEARCH:
+        raise ConfigError(
+            f"{provider} has no web search that Turnkeeper knows. "
+            f"Turn AGENT_ANSWER_WEB_SEARCH off, or answer with one of: {', '.join(_WEB_SEARCH)}."
+        )
+    tools = [_WEB_SEARCH[provider]] if web_search else []
+    if provider not in PROVIDERS:
+        from turnkeeper.models.other_providers import by_name
 
-    from langchain_core.language_models import BaseChatModel
-
-    from turnkeeper.models.langchain import LangChainModel, from_provider
-
-    if isinstance(spec, str):
-        return from_provider(*split_name(spec), settings, web_search)
-    if "langchain_ollama" in sys.modules and type(spec) is sys.modules["langchain_ollama"].ChatOllama:
-        return _from_chat_ollama(spec, settings)
-    if not isinstance(spec, BaseChatModel):
-        raise ConfigError(f'The model is a {type(spec).__name__}. Give "provider/name" or a LangChain chat model.')
-    return LangChainModel(spec)
-
-
-def _from_chat_ollama(chat: Any, settings: Settings) -> Model:
-    """Taken apart, so that it too gets a set context size, raw replies and guidance."""
-    from turnkeeper.models.ollama import OllamaModel
-
-    options = {name: getattr(chat, name) for name in _OLLAMA_OPTIONS if getattr(chat, name) is not None}
-    fields = {"think": chat.reasoning, "keep_alive": chat.keep_alive}
-    return OllamaModel(
-        chat.model,
-        chat.base_url or settings.environment.get("OLLAMA_HOST"),
-        (chat.client_kwargs or {}).get("headers") or _ollama_headers(settings),
-        options,
-        {name: value for name, value in fields.items() if value is not None},
-    )
+        return by_name(provider, name, settings, _args(provider, settings), tools)
+    try:
+        return PROVIDERS[provider](name, settings, *tools)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        where = ".".join(map(str, fault["loc"]))
+        raise ConfigError(f"{spec} cannot take {where} ({fault['msg']}). Correct AGENT_MODEL_ARGS.") from None
 
 
-def _ollama_headers(settings: Settings) -> dict[str, str]:
-    key = settings.environment.get("OLLAMA_API_KEY")
-    return {"Authorization": f"Bearer {key.strip()}"} if key else {}
+def _args(provider: str, settings: Settings) -> dict[str, Any]:
+    """They were written for the main model's provider, and another would refuse them."""
+    return dict(settings.model_args) if provider == split_name(settings.model)[0] else {}
+
+
+def _adapt(chat: Any, settings: Settings) -> "LangChainModel":
+    from langchain_core.runnables import Runnable
+
+    from turnkeeper.models.adapter import LangChainModel
+    from turnkeeper.models.wrapped import WRAPPERS, WrappedModel
+
+    if isinstance(chat, WRAPPERS):
+        return WrappedModel(chat, lambda inner: _adapt(inner, settings))
+    if not (isinstance(chat, Runnable) and hasattr(chat, "bind_tools")):
+        raise ConfigError(f'The model is a {type(chat).__name__}. Give "provider/name" or a LangChain chat model.')
+    if _is_exactly(chat, "langchain_ollama", "ChatOllama"):
+        from turnkeeper.models.ollama import OllamaModel
+
+        return OllamaModel(chat, settings)  # type: ignore[arg-type]
+    if _is_exactly(chat, "langchain_openai", "ChatOpenAI"):
+        from turnkeeper.models.openai import OpenAIModel
+
+        return OpenAIModel(chat)  # type: ignore[arg-type]
+    return LangChainModel(chat)
+
+
+def _is_exactly(chat: object, package: str, name: str) -> bool:
+    """A subclass has overrides of its own, which ours would replace."""
+    return type(chat) is getattr(sys.modules.get(package), name, None)

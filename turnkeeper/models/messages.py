@@ -1,0 +1,73 @@
+"""A prompt as LangChain messages. What `replies.py` put in a reply's echo goes back here."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from turnkeeper.common.text import to_json
+from turnkeeper.exchange import PromptMessage
+
+ECHO = "turnkeeper_echo"
+"""In `response_metadata`, for the subclasses that put an echo on the wire themselves."""
+GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral takes no other.
+
+
+def to_langchain(prompt: Sequence[PromptMessage], model: str) -> list[BaseMessage]:
+    ids = _call_ids(prompt, model)
+    return [_message(message, ids) for message in prompt]
+
+
+def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
+    if message.role == "system":
+        return SystemMessage(message.content)
+    if message.role == "user":
+        return HumanMessage(message.content)
+    if message.role == "tool":
+        return ToolMessage(message.content, tool_call_id=ids.get(message.call_id, message.call_id), name=message.name)
+    echo = message.echo or {}
+    calls = [{"id": ids[call.id], "name": call.name, "args": call.args} for call in message.calls]
+    extra: dict[str, Any] = {"reasoning_content": message.reasoning} if message.reasoning else {}
+    signed = zip(calls, echo.get("calls", ()), strict=False)
+    if signatures := {call["id"]: own["signature"] for call, own in signed if "signature" in own}:
+        extra[GEMINI_SIGNATURES] = signatures
+    content = _blocks(echo["blocks"], message.content, calls) if "blocks" in echo else message.content
+    metadata = echo.get("metadata", {}) | ({ECHO: echo} if echo else {})
+    return AIMessage(content, tool_calls=calls, additional_kwargs=extra, response_metadata=metadata)
+
+
+def _blocks(kept: list[dict[str, Any]], text: str, calls: list[dict[str, Any]]) -> list[str | dict[str, Any]]:
+    """The provider's own blocks, with the text and the calls as they now stand."""
+    blocks: list[str | dict[str, Any]] = []
+    waiting = iter(calls)
+    for block in kept:
+        if block["type"] == "text":
+            blocks += [block | {"text": text}] if text else []
+            text = ""
+        elif block["type"] != "function_call":
+            blocks.append(block)
+        elif call := next(waiting, None):
+            blocks.append(block | {"call_id": call["id"], "name": call["name"], "arguments": to_json(call["args"])})
+    return [*blocks, {"type": "text", "text": text}] if text else blocks
+
+
+def _call_ids(prompt: Sequence[PromptMessage], model: str) -> dict[str, str]:
+    """The id to send for each call: a model's own as it gave them, and the others in a form that it takes."""
+    ids: dict[str, str] = {}
+    used: set[str] = set()
+    for message in prompt:
+        echoed = (message.echo or {}).get("calls", ())
+        for index, call in enumerate(message.calls):
+            sent = echoed[index].get("id", call.id) if index < len(echoed) else call.id
+            if "kimi" in model.lower():  # It stops calling tools after ids of any other form.
+                number = len(ids)
+                while sent in used or not sent.startswith("functions."):
+                    sent, number = f"functions.{call.name}:{number}", number + 1
+            elif sent in used or (message.echo is None and not _PORTABLE_ID.fullmatch(sent)):
+                sent = hashlib.sha256(call.id.encode()).hexdigest()[:9]
+            ids[call.id] = sent
+            used.add(sent)
+    return ids
