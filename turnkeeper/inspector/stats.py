@@ -1,31 +1,43 @@
 """The points of the chart: prompt size and time against turn number."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+from operator import itemgetter
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.entries import Entry, by_turn
 
 if TYPE_CHECKING:
     from turnkeeper.sessions import Sessions
 
 MAX_POINTS = 200
+_TURNS_READ = 200
+Point = dict[str, Any]
 
 
-def turn_stats(sessions: "Sessions", session_id: str, user_id: str) -> list[dict[str, Any]]:
+def turn_stats(sessions: "Sessions", session_id: str, user_id: str) -> list[Point]:
     """Each point has `turn`, `tokens` (its largest prompt) and `seconds` (in models and tools, summed).
 
-    A long session is sampled evenly, first and last turn included, and only the sampled turns are read.
+    A long session is thinned to MAX_POINTS, which keep the slowest and the largest turn of each stretch.
     """
     # `Sessions.trace` would rebuild every prompt, which the chart does not need.
     journal = sessions._store.journal(session_id, user_id)
-    return [_point(number, journal.turns(number, number)) for number in _sample(journal.session.turns)]
+    points = [
+        _point(entries[0].turn, entries)
+        for first in range(1, journal.session.turns + 1, _TURNS_READ)
+        for entries in by_turn(journal.turns(first, first + _TURNS_READ - 1))
+    ]
+    return points if len(points) <= MAX_POINTS else [points[0], *_peaks(points[1:-1]), points[-1]]
 
 
-def _sample(turns: int) -> list[int]:
-    count = min(turns, MAX_POINTS)
-    return [1 + place * (turns - 1) // max(count - 1, 1) for place in range(count)]
+def _peaks(points: list[Point]) -> Iterator[Point]:
+    stretches = MAX_POINTS // 2 - 1
+    for start, end in pairwise(len(points) * place // stretches for place in range(stretches + 1)):
+        slowest, *others = sorted(points[start:end], key=itemgetter("seconds"), reverse=True)
+        yield from sorted((slowest, max(others, key=itemgetter("tokens"))), key=itemgetter("turn"))
 
 
-def _point(number: int, entries: list[Entry]) -> dict[str, Any]:
+def _point(number: int, entries: list[Entry]) -> Point:
     return {
         "turn": number,
         "tokens": max((entry.data["tokens"][0] for entry in entries if entry.kind == "model"), default=0),

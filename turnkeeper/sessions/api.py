@@ -3,18 +3,22 @@
 import builtins
 import uuid
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
-from turnkeeper.memory.rendering import DELETED, quote
-from turnkeeper.memory.requests import unpack_requests
 from turnkeeper.results import Session, SessionInfo, TurnTrace
-from turnkeeper.sessions.views import messages_of, session_info, steps_of, usage_of
-from turnkeeper.storage.copies import fork_session, read_copy, write_copy
-from turnkeeper.storage.entries import by_turn
+from turnkeeper.sessions.grants import as_forked, as_loaded
+from turnkeeper.sessions.traces import traces_of
+from turnkeeper.sessions.views import messages_of, session_info
+from turnkeeper.storage.copies import read_copy, write_copy
 from turnkeeper.storage.keys import Keys
+from turnkeeper.storage.ledger import Ledger
+from turnkeeper.storage.origins import mark_fork, mark_loaded
 from turnkeeper.storage.store import Store
+
+if TYPE_CHECKING:
+    from turnkeeper.tooling.tool import Tool
 
 _BATCH = 200
 _DAY = 86_400
@@ -23,8 +27,9 @@ _DAY = 86_400
 class Sessions:
     """A session belongs to the user who opened it. For any other user, each call raises SessionNotFound."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, tools: Mapping[str, "Tool"] | None = None) -> None:
         self._store = store
+        self._tools = tools or {}
 
     def list(
         self, *, user_id: str = DEFAULT_USER, waiting: bool = False, limit: int | None = None, offset: int = 0
@@ -43,10 +48,11 @@ class Sessions:
     ) -> Session:
         """Every message, summarized or not. `turn` picks one turn, `last` the latest few; both, a few up to it."""
         journal = self._store.journal(session_id, user_id)
+        ledger = Ledger(journal).read()  # First, because a result moves from the ledger to the journal.
         entries = journal.turns(*_span(journal.session.turns, turn, last), messages_only=True)
         summary = journal.summary()
         info = vars(session_info(journal.session))
-        return Session(**info, summary=summary.text if summary else "", messages=messages_of(entries))
+        return Session(**info, summary=summary.text if summary else "", messages=messages_of(entries, ledger))
 
     def trace(
         self,
@@ -58,28 +64,7 @@ class Sessions:
     ) -> builtins.list[TurnTrace]:
         """Every step, with exactly what the model was sent. Turns are picked as in `get`."""
         journal = self._store.journal(session_id, user_id)
-        entries = journal.turns(*_span(journal.session.turns, turn, last))
-        steps, requests = steps_of(entries), unpack_requests(entries, journal)
-        for entry in entries:
-            if entry.kind == "model":
-                steps[entry.seq].details["request"] = requests[entry.seq]
-            elif entry.kind == "summary":
-                before = journal.summary_before(entry.seq)
-                steps[entry.seq].details["before"] = before.text if before else ""
-            elif "recalled" in entry.data:
-                steps[entry.seq].details["recalled"] = [
-                    {
-                        "session_id": source or session_id,
-                        "label": label,
-                        "text": found.text if found else DELETED,
-                    }
-                    for source, key, label, chars in entry.data["recalled"]
-                    for found in [quote(journal, source, key, chars)]
-                ]
-        return [
-            TurnTrace(own[0].turn, [steps[entry.seq] for entry in own if entry.seq in steps], usage_of(own))
-            for own in by_turn(entries)
-        ]
+        return traces_of(journal, journal.turns(*_span(journal.session.turns, turn, last)))
 
     def export(self, session_id: str, *, user_id: str = DEFAULT_USER) -> dict[str, Any]:
         """The whole session as JSON values, which `load` takes back."""
@@ -90,12 +75,16 @@ class Sessions:
     def load(
         self, data: Mapping[str, Any], *, user_id: str = DEFAULT_USER, session_id: str | None = None
     ) -> SessionInfo:
-        """Add a session from an export or the plain form. Its id is the one given, else the export's, else new."""
+        """Add a session from an export or the plain form. Its id is the one given, else the export's, else new.
+
+        A file grants nothing: an open call that has side effects waits for a decision.
+        """
         from turnkeeper.sessions.import_forms import read_session
 
         copy, own_id = read_session(data, self._store.now())
         session_id = _or_new(own_id if session_id is None else session_id)
-        write_copy(self._store, copy, session_id, user_id)
+        copy = as_loaded(copy, self._tools)
+        self._store.db.atomic(lambda: mark_loaded(self._store.db, write_copy(self._store, copy, session_id, user_id)))
         return session_info(self._store.catalog.owned(session_id, user_id))
 
     def fork(
@@ -111,7 +100,12 @@ class Sessions:
         if turn != 0:
             _span(turns, turn, None)
         new_id = _or_new(new_id)
-        fork_session(self._store, session_id, new_id, user_id, turn)
+
+        def write() -> None:
+            copy = as_forked(read_copy(self._store, session_id, user_id, turn))
+            mark_fork(self._store.db, session_id, write_copy(self._store, copy, new_id, user_id))
+
+        self._store.db.atomic(write)
         return session_info(self._store.catalog.owned(new_id, user_id))
 
     def delete(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:

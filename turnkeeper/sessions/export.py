@@ -9,6 +9,9 @@ from turnkeeper.storage.entries import Entry, drop_empty
 
 FORMAT = "turnkeeper.session"
 VERSION = 1
+REMARK = "recalled_note"
+"""In an entry's data, for whoever reads the file. Loading drops it."""
+_NOT_INCLUDED = "Text recalled from other sessions is not included in this export, only references to it."
 
 
 def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
@@ -26,4 +29,6 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
 
 def _entry(entry: Entry) -> dict[str, Any]:
     place = {"seq": entry.seq, "turn": entry.turn, "kind": entry.kind, "at": moment(entry.at).isoformat()}
-    return place | drop_empty({"key": entry.key, "text": entry.text, "data": entry.data})
+    from_elsewhere = any(session_id for session_id, *_ in entry.data.get("recalled", ()))
+    data = entry.data | {REMARK: _NOT_INCLUDED} if from_elsewhere else entry.data
+    return place | drop_empty({"key": entry.key, "text": entry.text, "data": data})

@@ -9,7 +9,7 @@ from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Role, ToolCall
 from turnkeeper.results import Pending
 from turnkeeper.sessions import export_schema
-from turnkeeper.sessions.export import FORMAT, VERSION
+from turnkeeper.sessions.export import FORMAT, REMARK, VERSION
 from turnkeeper.sessions.import_checks import Arguments, Place, fault, shaped
 from turnkeeper.storage.copies import SessionCopy
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
@@ -52,7 +52,11 @@ def _entry(raw: object, place: Place) -> Entry:
         if entry.key is None:
             raise fault((*place, "key"), "every message needs a key")
         shaped(dict[str, Arguments], {"data": entry.data}, place)
-    return Entry(entry.kind, entry.turn, entry.text, entry.data, entry.key, entry.seq, entry.at.timestamp())
+    # Under such a key, an entry would pass for the result of a later call, which then would not run.
+    if entry.kind != "tool" and (entry.key or "").startswith(result_key("")):
+        raise fault((*place, "key"), "only a call's result may have such a key")
+    data = {name: value for name, value in entry.data.items() if name != REMARK}
+    return Entry(entry.kind, entry.turn, entry.text, data, entry.key, entry.seq, entry.at.timestamp())
 
 
 def _check_order(entries: Sequence[Entry]) -> None:
@@ -76,7 +80,7 @@ def _check_order(entries: Sequence[Entry]) -> None:
 def _open_calls(entries: Sequence[Entry]) -> dict[str | None, ToolCall]:
     """The last round's calls that have no result, by their result's key. Any other call has its result next."""
     waiting: dict[str | None, ToolCall] = {}
-    taken = {entry.key for entry in entries if entry.kind != "tool"}
+    taken: set[str] = set()
     asker = 0
     for index, entry in sorted(enumerate(entries), key=lambda item: item[1].turn):
         if entry.kind == "tool":

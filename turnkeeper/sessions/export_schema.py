@@ -98,6 +98,9 @@ class AssistantData(MessageData):
     status: Literal["answered", "max_rounds"] = "answered"
     model: str = ""
     reasoning: str = ""
+    finish: Literal["stop", "length", "refusal"] = "stop"
+    echo: dict[str, Any] = Field(default_factory=dict)
+    byte_rate: float = Field(1, gt=0, le=1)
 
 
 class ToolData(MessageData):
@@ -125,6 +128,8 @@ class ModelData(Data):
     model: str
     purpose: str = ""
     error: str = ""
+    finish: str = ""
+    sampling: dict[str, float | None] = Field(default_factory=dict)
     tokens: Annotated[tuple[Count, Count], _AS_LIST]
     calls: list[Annotated[tuple[Text, Text, Text], _AS_LIST]] = Field(default_factory=list)
     request: RequestShape

@@ -1,12 +1,14 @@
 """Journal entries as the values that callers get."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
 from turnkeeper.results import Call, Message, SessionInfo, Status, Step, Turn, Usage
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
+from turnkeeper.storage.ledger import Progress
 
 _NODES = {
     "user": "begin",
@@ -38,8 +40,8 @@ def calls_of(entries: Sequence[Entry]) -> dict[str, Call]:
     return calls
 
 
-def messages_of(entries: Sequence[Entry]) -> list[Message]:
-    calls = calls_of(entries)
+def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> list[Message]:
+    calls = {call.id: _with_progress(call, ledger.get(call.id)) for call in calls_of(entries).values()}
     return [
         Message(
             cast(Any, entry.kind),
@@ -63,7 +65,7 @@ def usage_of(entries: Sequence[Entry]) -> Usage:
 def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
     """By each entry's place."""
     calls = calls_of(entries)
-    return {entry.seq: _step(entry, calls) for entry in entries if entry.kind != "text"}
+    return {entry.seq: _step(entry, calls) for entry in _before_edits(entries) if entry.kind != "text"}
 
 
 def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: object = None) -> Turn:
@@ -82,6 +84,30 @@ def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: obje
         output,
         steps,
     )
+
+
+def _with_progress(call: Call, progress: Progress | None) -> Call:
+    """A call whose turn was stopped has no result in the journal, though it may be running or done."""
+    if call.status != "pending" or progress is None:
+        return call
+    if outcome := progress.outcome:
+        return replace(call, status=outcome.status, result=outcome.text, seconds=outcome.seconds)
+    return replace(call, status="unknown") if progress.attempts and not progress.paused else call
+
+
+def _before_edits(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """The history holds an edited call as it ran. The model's own step shows it as the model made it."""
+    asked = {
+        entry.data["call"]["id"]: {name: entry.data["call"][name] for name in ("id", "name", "args")}
+        for entry in reversed(entries)
+        if entry.kind == "approval" and entry.data["decision"]["type"] == "edit"
+    }
+    for entry in entries:
+        if asked and entry.kind == "assistant" and entry.data.get("calls"):
+            calls = [asked.get(call["id"], call) for call in entry.data["calls"]]
+            yield replace(entry, data=entry.data | {"calls": calls})
+        else:
+            yield entry
 
 
 def _step(entry: Entry, calls: dict[str, Call]) -> Step:

@@ -80,6 +80,16 @@ class Catalog:
             [checked_id(user_id, "user_id"), 2**31 if limit is None else limit, offset],
         )
 
+    def starting_with(self, prefix: str, user_id: str) -> list[SessionRow]:
+        """The user's sessions whose id begins so, most recently used first."""
+        values = [checked_id(user_id, "user_id"), len(prefix), prefix]
+        return self._select("user_id = ? AND substr(id, 1, CAST(? AS INTEGER)) = ? ORDER BY used_at DESC", values)
+
+    def running(self, session_ids: Sequence[str]) -> set[str]:
+        """Those in which some process is taking a turn."""
+        held = f"id IN ({marks(session_ids)}) AND holder IS NOT NULL AND held_until > {self._db.now}"
+        return {row.id for row in self._select(held, session_ids)} if session_ids else set()
+
     def all_of(self, user_id: str) -> list[SessionRow]:
         return self._select("user_id = ?", [checked_id(user_id, "user_id")])
 

@@ -35,20 +35,12 @@ def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | N
     return store.db.atomic(read)
 
 
-def fork_session(store: Store, source: str, target: str, user_id: str, through_turn: int | None = None) -> None:
-    def write() -> None:
-        write_copy(store, read_copy(store, source, user_id, through_turn), target, user_id)
-        row = store.catalog.owned(source, user_id)
-        store.db.query("UPDATE sessions SET family = ? WHERE id IN (?, ?)", [row.family or row.n, source, target])
-
-    store.db.atomic(write)
-
-
-def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> None:
+def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> int:
+    """Returns the new session's number."""
     messages = [entry for entry in copy.entries if entry.kind in MESSAGE_KINDS]
     last = max(messages, key=lambda entry: (entry.turn, entry.seq), default=Entry("assistant", 0))
 
-    def write() -> None:
+    def write() -> int:
         if not store.catalog.create(session_id, user_id):
             store.catalog.owned(session_id, user_id)
             raise InvalidInput(f"Session {session_id!r} already exists. Choose another id, or delete it first.")
@@ -72,5 +64,6 @@ def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -
                 journal.session.n,
             ],
         )
+        return journal.session.n
 
-    store.db.atomic(write)
+    return store.db.atomic(write)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.search import create_search_tables
 
 
@@ -65,7 +66,7 @@ def create_tables(db: Database) -> None:
     )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [create_tables]
+MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins]
 
 
 def migrate(db: Database) -> None:

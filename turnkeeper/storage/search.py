@@ -1,6 +1,7 @@
 """The search index: what is kept about each message so that it can be found. Ranking is in `memory`."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -137,6 +138,19 @@ class SearchIndex:
         )
         return [message for (message,) in self._among(sql, ids)]
 
+    def sessions_of(self, ids: Sequence[int]) -> dict[int, int]:
+        return dict(self._among("SELECT id, session FROM search_messages WHERE id", ids))
+
+    def containing(self, owner: Owner, parts: Sequence[str]) -> list[int]:
+        """Each session's newest message that holds every part, newest first. It reads all of the user's text."""
+        holds = " AND lower(j.text) LIKE ? ESCAPE '!'" * len(parts)
+        rows = self._db.query(
+            "SELECT max(m.id) FROM search_messages m JOIN journal j ON j.session = m.session AND j.seq = m.seq "
+            f"WHERE m.id BETWEEN ? AND ?{holds} GROUP BY m.session ORDER BY 1 DESC",
+            [owner.n * PLACES, owner.last, *map(_anywhere, parts)],
+        )
+        return [message for (message,) in rows]
+
     def latest(self, session: int, count: int) -> list[int]:
         sql = "SELECT id FROM search_messages WHERE session = ? ORDER BY place DESC LIMIT ?"
         return [message for (message,) in self._db.query(sql, [session, count])]
@@ -172,6 +186,10 @@ class SearchIndex:
             ],
         )
         self._terms.add([(first + n, " ".join(_tokens(owner, own))) for n, own in enumerate(terms)])
+
+
+def _anywhere(part: str) -> str:
+    return "%" + re.sub("[!%_]", r"!\g<0>", part.lower()) + "%"
 
 
 def _asks(text: str) -> int:

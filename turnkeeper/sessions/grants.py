@@ -1,0 +1,60 @@
+"""A copy of a session carries no leave to run a call: anyone can edit a file, and a fork would double an approval."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from turnkeeper.exchange import ToolCall
+from turnkeeper.results import Pending
+from turnkeeper.storage.copies import SessionCopy
+from turnkeeper.storage.entries import unanswered
+from turnkeeper.storage.ledger import Progress
+
+if TYPE_CHECKING:
+    from turnkeeper.tooling.tool import Tool
+
+_NEVER_RAN = ("invalid", "rejected")
+
+
+def as_loaded(copy: SessionCopy, tools: Mapping[str, "Tool"]) -> SessionCopy:
+    """Each open call waits for a decision, whatever the file says, unless its tool is known to be harmless."""
+    waiting = {call.id for call in copy.pending}
+    ledger = {}
+    for _, call in unanswered(copy.entries):
+        claimed, tool = copy.ledger.get(call.id), tools.get(call.name)
+        if tool is None or tool.side_effects or tool.policy.get("approval"):
+            ledger[call.id] = _doubted(claimed or Progress(), call.id in waiting)
+        elif claimed:
+            ledger[call.id] = claimed
+    return _with_ledger(copy, ledger)
+
+
+def as_forked(copy: SessionCopy) -> SessionCopy:
+    """An approval stays with the session in which it was given."""
+    spent = {
+        call_id: Progress(progress.attempts, asked=True)
+        for call_id, progress in copy.ledger.items()
+        if progress.granted and not progress.outcome
+    }
+    return _with_ledger(copy, copy.ledger | spent)
+
+
+def _doubted(claimed: Progress, waiting: bool) -> Progress:
+    """A claim that the call ran neither skips it nor repeats it: the user is told that it may have, and decides."""
+    if claimed.outcome and claimed.outcome.status in _NEVER_RAN and not waiting:
+        return Progress(outcome=claimed.outcome)
+    return Progress(claimed.attempts or int(claimed.outcome is not None), asked=True)
+
+
+def _with_ledger(copy: SessionCopy, ledger: dict[str, Progress]) -> SessionCopy:
+    pending = [_reworded(call, ledger.get(call.id, Progress())) for call in copy.pending]
+    return replace(copy, pending=pending, ledger=ledger)
+
+
+def _reworded(call: Pending, progress: Progress) -> Pending:
+    """Whoever decides reads our words about the call, not the file's."""
+    from turnkeeper.tooling.planning import pending_call  # It loads LangChain.
+
+    if call.reason == "question" and progress.paused:
+        return call
+    return pending_call(ToolCall(call.id, call.name, call.args), progress.attempts)

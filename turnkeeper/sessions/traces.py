@@ -1,0 +1,46 @@
+"""A session's steps, with the prompts and recalled text that the journal holds only as references."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from turnkeeper.memory.rendering import DELETED, quote
+from turnkeeper.memory.requests import unpack_requests
+from turnkeeper.results import TurnTrace
+from turnkeeper.sessions.views import steps_of, usage_of
+from turnkeeper.storage.entries import Entry, by_turn
+from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.origins import loaded_through
+
+NOT_INCLUDED = "[recalled from another session, and not included in the export]"
+
+
+def traces_of(journal: Journal, entries: Sequence[Entry]) -> list[TurnTrace]:
+    loaded = loaded_through(journal.db, journal.session.n)
+    details = _details(journal, [entry for entry in entries if entry.seq <= loaded], NOT_INCLUDED)
+    details |= _details(journal, [entry for entry in entries if entry.seq > loaded], DELETED)
+    steps = steps_of(entries)
+    for seq, more in details.items():
+        steps[seq].details.update(more)
+    return [
+        TurnTrace(own[0].turn, [steps[entry.seq] for entry in own if entry.seq in steps], usage_of(own))
+        for own in by_turn(entries)
+    ]
+
+
+def _details(journal: Journal, entries: Sequence[Entry], missing: str) -> dict[int, dict[str, Any]]:
+    """By seq. `missing` stands for recalled text whose source is not in this database."""
+    details: dict[int, dict[str, Any]] = {
+        seq: {"request": request} for seq, request in unpack_requests(entries, journal, missing).items()
+    }
+    for entry in entries:
+        if entry.kind == "summary":
+            before = journal.summary_before(entry.seq)
+            details[entry.seq] = {"before": before.text if before else ""}
+        elif entry.kind == "user" and "recalled" in entry.data:
+            recalled = [
+                {"session_id": source or journal.session.id, "label": label, "text": found.text if found else missing}
+                for source, key, label, chars in entry.data["recalled"]
+                for found in [quote(journal, source, key, chars)]
+            ]
+            details[entry.seq] = {"recalled": recalled}
+    return details
