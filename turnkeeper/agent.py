@@ -74,7 +74,7 @@ class Agent:
     ) -> None:
         given = settings | {"model": model, "db": db, "system_prompt": system_prompt}
         self.setup = Setup(given, tools, approval or {}, deps, clock)
-        self.sessions = Sessions(self.setup.store)
+        self.sessions = Sessions(self.setup.store, self.setup.toolbox.tools)
         self.profiles = self.setup.store.profiles
         compiled = build_graph(self.setup).compile(self.setup.checkpointer, name="agent")
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.

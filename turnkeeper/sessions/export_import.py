@@ -11,9 +11,11 @@ from turnkeeper.results import Pending
 from turnkeeper.sessions import export_schema
 from turnkeeper.sessions.export import FORMAT, REMARK, VERSION
 from turnkeeper.sessions.import_checks import Arguments, Place, fault, shaped
-from turnkeeper.storage.copies import SessionCopy
+from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
 from turnkeeper.storage.ledger import Outcome, Progress
+
+_STRAY_RESULT = "this result answers no call of the assistant message before it"
 
 
 def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
@@ -26,6 +28,7 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
     export = shaped(export_schema.ExportShape, data)
     entries = [_entry(raw, ("journal", index)) for index, raw in enumerate(export.journal)]
     _check_order(entries)
+    _check_call_ids(entries)
     open_calls = _open_calls(entries)
     _check_summaries(entries)
     parts = _Parts({entry.seq: entry for entry in entries})
@@ -67,7 +70,7 @@ def _check_order(entries: Sequence[Entry]) -> None:
             raise fault(("journal", index, "seq"), f"this should be above {seq}, the one before it")
         if entry.key is not None and entry.key in keys:
             raise fault(("journal", index, "key"), "an earlier entry has the same key")
-        if entry.kind == "user":
+        if entry.kind == "user" and "order" not in entry.data:
             turns += 1
             if entry.turn != turns:
                 raise fault(("journal", index, "turn"), f"this user message opens turn {turns}, not {entry.turn}")
@@ -77,34 +80,41 @@ def _check_order(entries: Sequence[Entry]) -> None:
         keys.add(entry.key)
 
 
+def _check_call_ids(entries: Sequence[Entry]) -> None:
+    """Removed messages count too, since the trace still shows them."""
+    made: set[str] = set()
+    for index, entry in enumerate(entries):
+        for number, call in enumerate(entry.calls if entry.kind == "assistant" else ()):
+            if call.id in made:
+                raise fault(("journal", index, "data", "calls", number, "id"), "this id is already in use")
+            made.add(call.id)
+    for index, entry in enumerate(entries):
+        if entry.kind == "tool" and (entry.call_id not in made or entry.key != result_key(entry.call_id)):
+            raise fault(("journal", index), _STRAY_RESULT)
+
+
 def _open_calls(entries: Sequence[Entry]) -> dict[str | None, ToolCall]:
     """The last round's calls that have no result, by their result's key. Any other call has its result next."""
+    index_of = {entry.seq: index for index, entry in enumerate(entries)}
     waiting: dict[str | None, ToolCall] = {}
-    taken: set[str] = set()
     asker = 0
-    for index, entry in sorted(enumerate(entries), key=lambda item: item[1].turn):
+    for entry in history(entries):
         if entry.kind == "tool":
             if waiting.pop(entry.key, None) is None:
-                raise fault(("journal", index), "this result answers no call of the assistant message before it")
-        elif entry.kind in MESSAGE_KINDS:
-            if waiting:
-                raise fault(("journal", asker, "data", "calls"), "a call has no result before the next message")
-            asker = index
-            for number, call in enumerate(entry.calls):
-                if (key := result_key(call.id)) in taken:
-                    raise fault(("journal", index, "data", "calls", number, "id"), "this id is already in use")
-                taken.add(key)
-                waiting[key] = call
+                raise fault(("journal", index_of[entry.seq]), _STRAY_RESULT)
+        elif waiting:
+            raise fault(("journal", asker, "data", "calls"), "a call has no result before the next message")
+        else:
+            asker, waiting = index_of[entry.seq], {result_key(call.id): call for call in entry.calls}
     return waiting
 
 
 def _check_summaries(entries: Sequence[Entry]) -> None:
     """A turn that is still open must stay in the window."""
-    messages = (entry for entry in entries if entry.kind in MESSAGE_KINDS)
-    last = max(messages, key=lambda entry: (entry.turn, entry.seq), default=Entry("assistant", 0))
-    closed = last.turn if last.is_answer else last.turn - 1
+    last = next(reversed(history(entries)), Entry("assistant", 0))
     for index, entry in enumerate(entries):
-        if entry.kind == "summary" and entry.data["through"] > min(entry.turn, closed):
+        closed = entry.turn if last.is_answer else min(entry.turn, last.turn - 1)
+        if entry.kind == "summary" and entry.data["through"] > closed:
             raise fault(("journal", index, "data", "through"), "the summary covers a turn that had not ended")
 
 

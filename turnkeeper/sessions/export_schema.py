@@ -85,6 +85,9 @@ class Data(Shape):
 
 
 class MessageData(Data):
+    edited: Number = 1
+    removed: bool = False
+    order: float = 0
     name: str = ""
     calls: list[Any] = Field(default_factory=list, max_length=0)
 
@@ -98,7 +101,8 @@ class AssistantData(MessageData):
     status: Literal["answered", "max_rounds"] = "answered"
     model: str = ""
     reasoning: str = ""
-    finish: Literal["stop", "length", "refusal"] = "stop"
+    finish_reason: Literal["stop", "length", "refusal"] = "stop"
+    tokens: Annotated[tuple[Count, Count], _AS_LIST] = (0, 0)
     echo: dict[str, Any] = Field(default_factory=dict)
     byte_rate: float = Field(1, gt=0, le=1)
 
@@ -144,6 +148,12 @@ class ApprovalData(Data):
     decision: DecisionShape
 
 
+class NoteData(Data):
+    edit: Literal["replaced", "added", "removed"] = "replaced"
+    before: str = ""
+    after: str = ""
+
+
 class SummaryData(Data):
     through: Count
 
@@ -155,4 +165,5 @@ DATA_SHAPES: dict[Kind, type[Data]] = {
     "model": ModelData,
     "approval": ApprovalData,
     "summary": SummaryData,
+    "note": NoteData,
 }

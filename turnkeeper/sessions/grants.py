@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
-from turnkeeper.storage.copies import SessionCopy
+from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import unanswered
 from turnkeeper.storage.ledger import Progress
 
@@ -20,7 +20,7 @@ def as_loaded(copy: SessionCopy, tools: Mapping[str, "Tool"]) -> SessionCopy:
     """Each open call waits for a decision, whatever the file says, unless its tool is known to be harmless."""
     waiting = {call.id for call in copy.pending}
     ledger = {}
-    for _, call in unanswered(copy.entries):
+    for _, call in unanswered(history(copy.entries)):
         claimed, tool = copy.ledger.get(call.id), tools.get(call.name)
         if tool is None or tool.side_effects or tool.policy.get("approval"):
             ledger[call.id] = _doubted(claimed or Progress(), call.id in waiting)

@@ -51,6 +51,7 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
             [calls[call.id] for call in entry.calls],
             entry.call_id if entry.kind == "tool" else "",
             entry.data.get("name", ""),
+            entry.data.get("finish_reason", "stop"),
         )
         for entry in entries
         if entry.kind in MESSAGE_KINDS
@@ -83,6 +84,7 @@ def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: obje
         usage_of(entries),
         output,
         steps,
+        finish_reason=reply.data.get("finish_reason", "stop"),
     )
 
 

@@ -1,5 +1,6 @@
 """Reading a session out whole, and writing one in: the common ground of export, load and fork."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from turnkeeper.common.text import storable
@@ -20,6 +21,12 @@ class SessionCopy:
     ledger: dict[str, Progress] = field(default_factory=dict)
 
 
+def history(entries: Iterable[Entry]) -> list[Entry]:
+    """The messages as they stand after any edits to the graph's state."""
+    kept = (entry for entry in entries if entry.kind in MESSAGE_KINDS and not entry.data.get("removed"))
+    return sorted(kept, key=lambda entry: (entry.turn, entry.data.get("order", entry.seq)))
+
+
 def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | None = None) -> SessionCopy:
     def read() -> SessionCopy:
         store.db.query(f"SELECT n FROM sessions WHERE id = ?{store.db.for_update}", [session_id])
@@ -38,7 +45,8 @@ def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | N
 def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> int:
     """Returns the new session's number."""
     messages = [entry for entry in copy.entries if entry.kind in MESSAGE_KINDS]
-    last = max(messages, key=lambda entry: (entry.turn, entry.seq), default=Entry("assistant", 0))
+    last = next(reversed(history(messages)), Entry("assistant", 0))
+    turns = max((entry.turn for entry in messages), default=0)
 
     def write() -> int:
         if not store.catalog.create(session_id, user_id):
@@ -56,8 +64,8 @@ def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -
                 storable(copy.title),
                 copy.created_at,
                 last.data.get("status", "answered") if last.is_answer else "unfinished",
-                last.turn,
-                last.turn,
+                turns,
+                turns,
                 max((entry.seq for entry in copy.entries), default=0),
                 max((entry.seq for entry in messages), default=0),
                 max((entry.seq for entry in copy.entries if entry.kind == "summary"), default=0),

@@ -88,9 +88,16 @@ class SearchIndex:
 
     def remove(self, sessions: Sequence[int]) -> None:
         """Call in the transaction that deletes the sessions."""
-        sql = f"DELETE FROM search_messages WHERE session IN ({marks(sessions)}) RETURNING id, size"
+        self._remove(f"session IN ({marks(sessions)})", sessions)
+
+    def forget(self, session: int, seq: int) -> None:
+        """Call in the transaction that edits or removes the message."""
+        self._remove("session = ? AND seq = ?", [session, seq])
+
+    def _remove(self, where: str, values: Sequence[int]) -> None:
+        sql = f"DELETE FROM search_messages WHERE {where} RETURNING id, size"
         sizes: dict[int, dict[int, int]] = defaultdict(dict)
-        for message, size in self._db.query(sql, sessions):
+        for message, size in self._db.query(sql, values):
             sizes[message // PLACES][message] = size
         for owner, removed in sorted(sizes.items()):
             sql = "UPDATE search_users SET messages = messages - ?, size = size - ? WHERE n = ?"
@@ -197,7 +204,8 @@ def _asks(text: str) -> int:
 
 
 def is_searchable(entry: Entry) -> bool:
-    return entry.kind in MESSAGE_KINDS and bool(entry.text.strip()) and entry.data.get("name") not in _COPYING
+    is_message = entry.kind in MESSAGE_KINDS and not entry.data.get("removed")
+    return is_message and bool(entry.text.strip()) and entry.data.get("name") not in _COPYING
 
 
 def _tokens(owner: int, terms: Iterable[str]) -> list[str]:

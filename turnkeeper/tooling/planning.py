@@ -44,6 +44,16 @@ def missing_tool(name: str) -> str:
     )
 
 
+def pending_call(call: ToolCall, attempts: int) -> Pending:
+    """How a call is put to the user, after it has been started so many times."""
+    if not attempts:
+        return Pending(call.id, call.name, call.args, "approval", f"{call.name} needs your approval.")
+    warning = (
+        f"{call.name} was started, but its outcome is unknown: it may already have happened. Approve to run it again."
+    )
+    return Pending(call.id, call.name, call.args, "unknown_outcome", warning, attempts)
+
+
 @dataclass(frozen=True)
 class Plan:
     settled: dict[str, Outcome] = field(default_factory=dict)
@@ -62,8 +72,8 @@ def plan(calls: Sequence[ToolCall], ledger: Mapping[str, Progress], tools: Mappi
         untouched = not progress.attempts and not progress.granted
         if progress.outcome:
             settled[call.id] = progress.outcome
-        elif untouched and (progress.asked or (tool is not None and tool.needs_approval(call.args))):
-            asking.append(Pending(call.id, call.name, call.args, "approval", f"{call.name} needs your approval."))
+        elif (progress.asked and not progress.granted) or (untouched and tool and tool.needs_approval(call.args)):
+            asking.append(pending_call(call, progress.attempts))
         elif tool is None:
             raise ConfigError(missing_tool(call.name))
         elif progress.paused or progress.attempts < max(progress.granted, 1) + tool.idempotent:
@@ -71,11 +81,7 @@ def plan(calls: Sequence[ToolCall], ledger: Mapping[str, Progress], tools: Mappi
         elif tool.idempotent:
             settled[call.id] = MAY_HAVE_RUN
         else:
-            warning = (
-                f"{call.name} was started, but its outcome is unknown: it may already have happened. "
-                "Approve to run it again."
-            )
-            asking.append(Pending(call.id, call.name, call.args, "unknown_outcome", warning, progress.attempts))
+            asking.append(pending_call(call, progress.attempts))
     return Plan(settled, asking, [] if asking else _batch(ready, ledger, tools))
 
 
