@@ -7,6 +7,7 @@ import pytest
 
 from turnkeeper import SessionNotFound, tool
 from turnkeeper.inspector import STATIC, trace_html, turn_html, turn_stats
+from turnkeeper.storage.entries import Entry
 from turnkeeper.testing import RawCall, RawReply, call
 
 HOSTILE = '</script><!--<script>alert(1)</script><img src=x onerror="alert(1)">'
@@ -40,6 +41,19 @@ def test_a_long_session_is_sampled_from_its_first_turn_to_its_last(make_agent, t
     numbers = [point["turn"] for point in turn_stats(agent.sessions, "s", "default")]
 
     assert (len(set(numbers)), numbers[0], numbers[-1]) == (min(turns, 200), 1, turns)
+
+
+def test_thinning_keeps_the_slowest_and_the_largest_turn(make_agent):
+    agent = make_agent()
+    agent.sessions.load({"history": [{"role": "user", "content": "x"}] * 900}, session_id="s")
+    journal = agent.setup.store.journal("s", "default")
+    for turn, tokens, seconds in ((443, 10, 90), (444, 7000, 1), (445, 20, 2)):
+        journal.record(Entry("model", turn, data={"tokens": [tokens, 1], "seconds": seconds}))
+
+    points = turn_stats(agent.sessions, "s", "default")
+
+    assert {"turn": 443, "tokens": 10, "seconds": 90} in points
+    assert {"turn": 444, "tokens": 7000, "seconds": 1} in points
 
 
 @pytest.mark.parametrize("view", [turn_stats, trace_html])

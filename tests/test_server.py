@@ -57,7 +57,7 @@ def test_a_turn_opens_a_session_that_the_next_continues(make_agent):
     client = local(agent)
     first = client.post("/v1/turns", json={"userId": "u1", "message": "I am Ada"}).json()
     second = say(client, "Who am I?", userId="u1", sessionId=first["sessionId"]).json()
-    assert second.keys() == {"sessionId", "number", "status", "reply", "calls", "pending", "usage"}
+    assert second.keys() == {"sessionId", "number", "status", "reply", "calls", "pending", "usage", "finishReason"}
     assert (second["number"], second["status"], second["reply"]) == (2, "answered", "Ada.")
     assert second["usage"].keys() == {"inputTokens", "outputTokens", "requests"}
     assert agent.sessions.get(first["sessionId"], user_id="u1").turns == 2
@@ -274,6 +274,7 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", "/v1/turns", {"message": "Bill Ada", "sessionId": "s"}),
         ("post", "/v1/turns", {}),
         ("get", "/v1/sessions", None),
+        ("post", f"{one}/check-edit", {"callId": "call_1_0", "args": {"customer_name": "Bo"}}),
         ("post", f"{one}/resume", {"decisions": [{"type": "approve"}]}),
         *(("get", f"{one}{part}", None) for part in ("", "/trace", "/export", "/stats", "/scenario")),
         ("post", f"{one}/fork", {}),

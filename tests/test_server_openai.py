@@ -55,7 +55,7 @@ def transcript(agent, turn, user_id="default"):
 
 def test_models_and_usage_read_as_the_client_expects(connect):
     _, client = connect("A.", "B.")
-    assert [model.id for model in client.models.list()] == [client.models.retrieve("turnkeeper").id]
+    assert [model.id for model in client.models.list()] == [client.models.retrieve("turnkeeper").id, "turnkeeper-plain"]
     whole = client.chat.completions.with_raw_response.create(model="gpt-x", messages=[user("Hi")], temperature=1)
     completion = whole.parse()
     assert (completion.model, completion.turnkeeper["sessionId"]) == ("gpt-x", whole.headers["x-session-id"])

@@ -4,6 +4,7 @@ import inspect
 import ipaddress
 from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
@@ -99,9 +100,14 @@ class Access:
         return not self._user_of and not (mounted if self._require_key is None else self._require_key)
 
 
+async def call_back(function: Callable[..., Any], *args: object) -> Any:
+    """Call one of the application's functions, which may block or be async."""
+    value = await run_in_threadpool(function, *args)
+    return await value if inspect.isawaitable(value) else value
+
+
 async def _signed_in(user_of: UserOf, request: Request) -> Client:
-    found = await run_in_threadpool(user_of, request)
-    user_id = await found if inspect.isawaitable(found) else found
+    user_id = await call_back(user_of, request)
     if user_id is None:
         raise _unauthorized("You are not signed in. Sign in, then try again.")
     return Client(f"user {user_id}", checked_id(user_id, "The signed-in user's id"))

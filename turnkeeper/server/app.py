@@ -23,7 +23,8 @@ from turnkeeper.server.access import Access, UserOf
 from turnkeeper.server.error_responses import log, refusal_for
 from turnkeeper.server.limits import RateLimit, read_limits
 from turnkeeper.server.live_turns import RunningTurns
-from turnkeeper.server.service import Service
+from turnkeeper.server.permissions import Authorize, Permissions
+from turnkeeper.server.service import DepsOf, Service
 from turnkeeper.storage.keys import Keys
 
 _HEADERS = {
@@ -39,6 +40,9 @@ def create_app(
     agent: Agent,
     *,
     user: UserOf | None = None,
+    chat_only: bool = False,
+    authorize: Authorize | None = None,
+    deps: DepsOf | None = None,
     require_key: bool | None = None,
     allow_origins: Sequence[str] | None = None,
     inspector: bool = True,
@@ -48,6 +52,11 @@ def create_app(
 
     Args:
         user: Your own sign-in, in place of API keys: a function from the request to a user's id, or None to refuse.
+        chat_only: Serve only what a chat page needs: no inspector, trace, export or loading, no system message or
+            history from the client, and no choice of model.
+        authorize: A function of the request, the signed-in user's id (None for a back end) and an action.
+            False refuses. It cannot allow what `chat_only` leaves out.
+        deps: A function from the request and the user's id to the `deps` of that request's turn.
         require_key: False serves loopback clients that send no key. Left out: False, but True when mounted.
         allow_origins: Other sites whose pages may call the service, each like `https://chat.example.com`.
         inspector: Whether `/` serves the inspector.
@@ -57,7 +66,8 @@ def create_app(
     origins = _origins(environment.get("AGENT_ALLOW_ORIGINS", "") if allow_origins is None else allow_origins)
     bounds = read_limits(limits, environment)
     access = Access(Keys(store.db, store.now), environment, user, require_key, origins)
-    service = Service(agent, bounds, access, RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment))
+    rate, turns = RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment)
+    service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, authorize), deps)
     expiry = _Expiry(agent)
 
     @asynccontextmanager
@@ -91,7 +101,7 @@ def create_app(
         access.keys.any()
         return bodies.Health(status="ok")
 
-    if inspector:
+    if inspector and not chat_only:
         app.add_route("/", lambda _: FileResponse(STATIC / "index.html"), include_in_schema=False)
         app.mount("/static", StaticFiles(directory=STATIC))
     return app

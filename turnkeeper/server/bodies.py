@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
-from turnkeeper.results import CallStatus, Status
+from turnkeeper.results import CallStatus, FinishReason, Status
 from turnkeeper.tooling.decisions import Decision
 
 
@@ -30,6 +30,11 @@ class NewTurn(TurnOptions):
 class Resumption(TurnOptions):
     decisions: list[Decision] | None = Field(None, description="One for each pending call.")
     answer: Any = Field(None, description="For a tool that asked a question.")
+
+
+class Edit(Given):
+    call_id: str
+    args: dict[str, Any]
 
 
 class ForkOptions(Given):
@@ -74,6 +79,11 @@ class Turn(Answer):
     calls: list[Call]
     pending: list[Pending]
     usage: Usage
+    finish_reason: FinishReason
+
+
+class CheckedEdit(Answer):
+    args: dict[str, Any] = Field(description="As they would run, after any repair.")
 
 
 class SessionInfo(Answer):
@@ -87,8 +97,20 @@ class SessionInfo(Answer):
     pending: list[Pending]
 
 
-class ListedSession(SessionInfo):
+class Origin(Answer):
+    session_id: str | None = Field(description="The original, unless it has been deleted.")
+    turn: int = Field(description="The last turn that the two share.")
+    number: int = Field(description="Tells apart the forks of one conversation.")
+
+
+class ShownSession(SessionInfo):
+    running: bool = Field(description="A turn is being taken, by any process.")
+    forked_from: Origin | None
+
+
+class ListedSession(ShownSession):
     match: str | None = Field(None, description="With `q`: the passage that matched.")
+    match_turn: int | None = Field(None, description="With `q`: that passage's turn.")
 
 
 class SessionList(Answer):
@@ -103,9 +125,10 @@ class Message(Answer):
     calls: list[Call]
     call_id: str
     name: str
+    finish_reason: FinishReason
 
 
-class Session(SessionInfo):
+class Session(ShownSession):
     summary: str
     messages: list[Message]
 

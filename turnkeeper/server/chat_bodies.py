@@ -53,7 +53,7 @@ class Reply(BaseModel):
 class Choice(BaseModel):
     index: int
     message: Reply
-    finish_reason: Literal["stop"]
+    finish_reason: Literal["stop", "length", "content_filter"]
 
 
 class ChatUsage(BaseModel):

@@ -8,35 +8,34 @@ from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
 from fastapi import Header, Response
-from starlette.concurrency import run_in_threadpool
 
-from turnkeeper.agent import Agent
 from turnkeeper.common.text import checked_id, storable
-from turnkeeper.errors import InvalidInput
 from turnkeeper.results import TextDelta, TextWithdrawn, Turn
-from turnkeeper.server import bodies, histories
+from turnkeeper.server import bodies, histories, plain_model
 from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
+from turnkeeper.server.chat_turns import begin_chat
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, event_stream
-from turnkeeper.server.service import Visit, Visiting, guarded_router
-from turnkeeper.server.turn_routes import IdempotencyKey, resuming, sending, start
-from turnkeeper.tooling.context import ToolContext
+from turnkeeper.server.service import Visiting, guarded_router
+from turnkeeper.server.turn_routes import IdempotencyKey
 
 # This protocol cannot take text back, and what precedes a call is usually shorter than this.
 _HELD_CHARS = 160
+_FINISHES = {"stop": "stop", "length": "length", "refusal": "content_filter"}
 _CHUNKS = {"schema": {"type": "string", "description": "`chat.completion.chunk` objects, then `[DONE]`."}}
 
 router = guarded_router("OpenAI-compatible")
 
 
 @router.get("/models")
-async def list_models() -> ModelList:
-    return ModelList(data=[ModelCard(id="turnkeeper")])
+async def list_models(visit: Visiting) -> ModelList:
+    plain = [ModelCard(id=plain_model.MODEL_ID)] if await visit.may("instruct") else []
+    return ModelList(data=[ModelCard(id="turnkeeper"), *plain])
 
 
 @router.get("/models/{model:path}")
 async def get_model(model: str) -> ModelCard:
-    """Every name means the agent."""
+    """Every name but `turnkeeper-plain` means the agent."""
     return ModelCard(id=model)
 
 
@@ -55,8 +54,8 @@ async def complete_chat(
     named = None if named is None else checked_id(named, "sessionId")
     # Clients fill `user` with ids of their own, which mean nothing beside a user's key.
     user_id = visit.user(named, body.user_id or (body.user if visit.client.own_user is None else None) or None)
-    session_id, running = await _begin(visit, body, user_id, named, key)
-    headers = {"X-Session-Id": quote(session_id)}
+    session_id, running = await begin_chat(visit, body, user_id, named, key)
+    headers = {"X-Session-Id": quote(session_id)} if session_id else {}
     envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": storable(body.model)}
     try:
         # Waiting for the first event lets an early failure have its own status.
@@ -74,61 +73,8 @@ async def complete_chat(
     assert isinstance(first, Turn)
     response.headers.update(headers)
     message = {"role": "assistant", "content": histories.shown_reply(first)}
-    choice = {"index": 0, "message": message, "finish_reason": "stop"}
+    choice = {"index": 0, "message": message, "finish_reason": _FINISHES[first.finish_reason]}
     return envelope | {"object": "chat.completion", "choices": [choice], "usage": _usage(first), "turnkeeper": first}
-
-
-async def _begin(
-    visit: Visit, body: ChatRequest, user_id: str, named: str | None, key: str | None
-) -> tuple[str, RunningTurn]:
-    agent, turns, streamed = visit.agent, visit.service.turns, bool(body.stream)
-    turns.check_room(visit.client.name)
-    instructions = [each.text() for each in body.messages if each.role in ("system", "developer")]
-    if body.decisions is not None:
-        if named is None:
-            raise InvalidInput("Decisions belong to a session. Name it with sessionId.")
-        prompt = await run_in_threadpool(_system_prompt, agent, user_id, named, instructions)
-        decisions = [decision.model_dump() for decision in body.decisions]
-        events = resuming(agent, named, streamed, user_id=user_id, decisions=decisions, system_prompt=prompt)
-        return named, start(visit, named, events, key is not None)
-    history, message = _split(body)
-    if named:
-        place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
-    else:
-        place = await run_in_threadpool(histories.recognised_place, agent, user_id, history, message, key)
-    prompt = await run_in_threadpool(_system_prompt, agent, user_id, place.session_id, instructions)
-    if place.after_turn is not None and turns.busy(place.session_id) and key is None:
-        place = await run_in_threadpool(histories.forked, agent, user_id, place)
-    events = sending(
-        agent,
-        message,
-        streamed,
-        user_id=user_id,
-        session_id=place.session_id,
-        request_id=place.request_id,
-        system_prompt=prompt,
-    )
-    return place.session_id, start(visit, place.session_id, events, key is not None)
-
-
-def _split(body: ChatRequest) -> tuple[histories.History, str]:
-    said = [
-        ("tool" if each.role == "function" else each.role, each.text())
-        for each in body.messages
-        if each.role not in ("system", "developer")
-    ]
-    if not said or said[-1][0] != "user" or not said[-1][1].strip():
-        raise InvalidInput('The last message must have the role "user" and some text. Add one.')
-    return [(role, text) for role, text in said[:-1] if text.strip()], said[-1][1]
-
-
-def _system_prompt(agent: Agent, user_id: str, session_id: str, instructions: list[str]) -> str | None:
-    """A client's instructions follow the agent's own, and never replace them."""
-    if not any(instructions):
-        return None
-    own = agent.setup.system_prompt
-    first = own(ToolContext(user_id, session_id, agent.setup.deps)) if callable(own) else own
-    return storable("\n\n".join(filter(None, [first, *instructions])))
 
 
 async def _chunks(
@@ -159,7 +105,8 @@ async def _chunks(
         item = await running.next()
     if rest := histories.shown_reply(item) if item.pending else unsent:
         yield chunk({"content": rest})
-    yield chunk({}, "stop", turnkeeper=bodies.Turn.model_validate(item).model_dump(mode="json", by_alias=True))
+    whole = bodies.Turn.model_validate(item).model_dump(mode="json", by_alias=True)
+    yield chunk({}, _FINISHES[item.finish_reason], turnkeeper=whole)
     if with_usage:
         yield _data(envelope | {"choices": [], "usage": _usage(item)})
     yield "data: [DONE]\n\n"

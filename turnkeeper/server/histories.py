@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from turnkeeper.agent import Agent
 from turnkeeper.common.text import one_line, storable, to_json
@@ -29,7 +29,11 @@ class Place:
     session_id: str
     request_id: str | None
     after_turn: int | None = None
-    """Set when the history was recognised, and nothing has followed it in the session."""
+    """Set when the history was recognised: the turn at which it ends."""
+    fork_of: str | None = None
+    """The session is still to be made, as a fork of this one."""
+    history: History = ()
+    """The session is still to be made, from these messages."""
 
 
 @dataclass
@@ -59,11 +63,9 @@ def shown_reply(turn: Turn) -> str:
 def named_place(agent: Agent, user_id: str, session_id: str, history: History, key: str | None) -> Place:
     """A session that exists already has its history. A new one starts from the client's."""
     row = agent.setup.store.catalog.find(session_id)
-    if row is None:
-        _load(agent, user_id, session_id, history)
-    elif row.user_id != user_id:
+    if row and row.user_id != user_id:
         raise SessionNotFound(session_id)
-    return Place(session_id, key)
+    return Place(session_id, key, history=() if row else history)
 
 
 def recognised_place(agent: Agent, user_id: str, history: History, message: str, key: str | None) -> Place:
@@ -94,17 +96,20 @@ def recognised_place(agent: Agent, user_id: str, history: History, message: str,
             break
     if ended:
         return Place(ended, request_id, len(said))
-    if longer:
-        agent.sessions.fork(longer, user_id=user_id, turn=len(said), new_id=fresh)
-    else:
-        _load(agent, user_id, fresh, history)
-    return Place(fresh, request_id)
+    return Place(fresh, request_id, len(said), longer) if longer else Place(fresh, request_id, history=history)
 
 
-def forked(agent: Agent, user_id: str, place: Place) -> Place:
+def forked(place: Place) -> Place:
     """For a second message after the same history, while the first is still starting."""
-    copy = agent.sessions.fork(place.session_id, user_id=user_id, turn=place.after_turn, new_id=str(uuid.uuid4()))
-    return Place(copy.id, place.request_id)
+    return replace(place, session_id=str(uuid.uuid4()), fork_of=place.session_id)
+
+
+def make_session(agent: Agent, user_id: str, place: Place) -> None:
+    if place.fork_of:
+        agent.sessions.fork(place.fork_of, user_id=user_id, turn=place.after_turn, new_id=place.session_id)
+    else:
+        data = {"history": [{"role": role, "content": text} for role, text in place.history]}
+        agent.sessions.load(data, user_id=user_id, session_id=place.session_id)
 
 
 def _turns_said(history: History) -> list[_Said]:
@@ -137,9 +142,3 @@ def _agrees(said: _Said, entries: list[Entry]) -> bool:
         return True
     reply = next((entry.text.strip() for entry in reversed(entries) if entry.is_answer), "")
     return seen == reply or seen.endswith(BREAK + reply)
-
-
-def _load(agent: Agent, user_id: str, session_id: str, history: History) -> None:
-    if history:
-        data = {"history": [{"role": role, "content": text} for role, text in history]}
-        agent.sessions.load(data, user_id=user_id, session_id=session_id)

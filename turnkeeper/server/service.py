@@ -13,12 +13,14 @@ from starlette.requests import ClientDisconnect
 
 from turnkeeper.agent import Agent
 from turnkeeper.errors import InvalidInput
-from turnkeeper.server.access import Access, Client
+from turnkeeper.server.access import Access, Client, call_back
 from turnkeeper.server.bodies import ErrorBody
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.limits import Limits, RateLimit
 from turnkeeper.server.live_turns import RunningTurns
+from turnkeeper.server.permissions import ROUTE_ACTIONS, Action, Permissions
 
+DepsOf = Callable[[Request, str], Any]
 _PARSED_IN_PLACE = 16_384
 
 
@@ -29,6 +31,8 @@ class Service:
     access: Access
     rate: RateLimit
     turns: RunningTurns
+    permissions: Permissions
+    deps_of: DepsOf | None
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,21 @@ class Visit:
         if len(named) > 1:
             raise InvalidInput("The body and the query name different users. Give userId once.")
         return self.client.user(next(iter(named), None), session_id)
+
+    async def may(self, action: Action) -> bool:
+        return await self.service.permissions.allow(self.request, self.client, action)
+
+    async def require(self, action: Action) -> None:
+        await self.service.permissions.require(self.request, self.client, action)
+
+    async def model(self, named: str | None) -> str | None:
+        if named:
+            await self.require("choose_model")
+        return self.client.model(named)
+
+    async def deps(self, user_id: str) -> Any:
+        """None leaves the agent's own."""
+        return await call_back(self.service.deps_of, self.request, user_id) if self.service.deps_of else None
 
 
 async def _visit(
@@ -80,13 +99,15 @@ class _GuardedRoute(APIRoute):
     """FastAPI reads a whole body before any dependency runs, so these checks cannot be dependencies."""
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
-        handle = super().get_route_handler()
+        handle, action = super().get_route_handler(), ROUTE_ACTIONS[self.name]
 
         async def guarded(request: Request) -> Response:
             service: Service = request.app.state.service
             limits = service.limits
             client = request.state.turnkeeper_client = await service.access.identify(request)
             service.rate.count(client.name)
+            if action:
+                await service.permissions.require(request, client, action)
             read = _ReadRequest(request.scope, request.receive)
             largest = limits.max_load_bytes if self.name == "load_session" else limits.max_body_bytes
             read.raw = await _read_body(request, largest)

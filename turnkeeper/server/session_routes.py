@@ -1,7 +1,7 @@
 """Reading, copying and removing sessions. These routes are plain functions, so FastAPI runs them on threads."""
 
-import re
-from contextlib import suppress
+from collections.abc import Sequence
+from itertools import islice
 from typing import Annotated, Any
 
 from fastapi import Body, Query, Response
@@ -9,19 +9,16 @@ from fastapi.responses import JSONResponse
 
 from turnkeeper import results
 from turnkeeper.agent import Agent
-from turnkeeper.common.text import one_line
-from turnkeeper.errors import SessionNotFound
 from turnkeeper.inspector import turn_stats
 from turnkeeper.server import bodies
 from turnkeeper.server.service import Visiting, guarded_router
-from turnkeeper.sessions.views import session_info
+from turnkeeper.sessions.finding import find_sessions
+from turnkeeper.storage.origins import origins
 
 TurnNumber = Annotated[int | None, Query(description="Only this turn; with `last`, the turns up to it.")]
 Last = Annotated[int | None, Query(description="Only the latest few turns.")]
-_HITS = 500
+_RANKED_HITS = 100
 _USERS = 50
-_SNIPPET_CHARS = 160
-_LEAD_CHARS = 30
 # An id may hold a slash, so the routes that end in the id come after those that go on.
 _ONE = "/sessions/{session_id:path}"
 
@@ -48,16 +45,21 @@ def describe_agent(visit: Visiting) -> bodies.AgentInfo:
 def list_sessions(
     visit: Visiting,
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
-    offset: Annotated[int, Query(ge=0)] = 0,
+    offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
     waiting: Annotated[bool, Query(description="Only sessions with a pending call.")] = False,
-    q: Annotated[str, Query(max_length=1000, description="Words to search all messages for.")] = "",
+    q: Annotated[str, Query(max_length=1000, description="Words or parts of words, or the start of an id.")] = "",
 ) -> bodies.SessionList:
     """Most recently used first, or with `q` best match first."""
+    agent, user_id = visit.agent, visit.user()
     if q.strip():
-        found = [each for each in _search(visit.agent, visit.user(), q) if each.pending or not waiting]
-        return bodies.SessionList(sessions=found[offset : offset + limit])
-    recent = visit.agent.sessions.list(user_id=visit.user(), waiting=waiting, limit=limit, offset=offset)
-    return bodies.SessionList.model_validate({"sessions": recent})
+        found = find_sessions(agent.setup.store, user_id, q, agent.recall(q, user_id=user_id, k=_RANKED_HITS))
+        wanted = (each for each in found if each.session.pending or not waiting)
+        page = islice(wanted, offset, offset + limit)
+        sessions = [vars(each.session) | {"match": each.match, "match_turn": each.turn} for each in page]
+    else:
+        sessions = list(map(vars, agent.sessions.list(user_id=user_id, waiting=waiting, limit=limit, offset=offset)))
+    standing = _standing(agent, [session["id"] for session in sessions])
+    return bodies.SessionList.model_validate({"sessions": [each | standing[each["id"]] for each in sessions]})
 
 
 @router.post("/sessions", response_model=bodies.SessionInfo, status_code=201)
@@ -107,9 +109,14 @@ def fork_session(session_id: str, visit: Visiting, body: bodies.ForkOptions | No
     return visit.agent.sessions.fork(session_id, user_id=user_id, turn=body.turn, new_id=body.new_id)
 
 
-@router.get(_ONE, response_model=bodies.Session)
-def get_session(session_id: str, visit: Visiting, turn: TurnNumber = None, last: Last = None) -> results.Session:
-    return visit.agent.sessions.get(session_id, user_id=visit.user(session_id), turn=turn, last=last)
+@router.get(_ONE)
+def get_session(session_id: str, visit: Visiting, turn: TurnNumber = None, last: Last = None) -> bodies.Session:
+    user_id = visit.user(session_id)
+    visit.agent.setup.store.catalog.owned(session_id, user_id)
+    # Read first, so that a turn that ends meanwhile is not taken for one that failed.
+    standing = _standing(visit.agent, [session_id])[session_id]
+    session = visit.agent.sessions.get(session_id, user_id=user_id, turn=turn, last=last)
+    return bodies.Session.model_validate(vars(session) | standing)
 
 
 @router.delete(_ONE, status_code=204)
@@ -117,23 +124,10 @@ def delete_session(session_id: str, visit: Visiting) -> None:
     visit.agent.sessions.delete(session_id, user_id=visit.user(session_id))
 
 
-def _search(agent: Agent, user_id: str, query: str) -> list[bodies.ListedSession]:
-    best: dict[str, results.Hit] = {}
-    for hit in agent.recall(query, user_id=user_id, k=_HITS):
-        best.setdefault(hit.session_id, hit)
-    words = re.compile("|".join(map(re.escape, sorted(query.split(), key=len, reverse=True))), re.IGNORECASE)
-    found = []
-    for hit in best.values():
-        with suppress(SessionNotFound):  # Deleted since the search.
-            info = session_info(agent.setup.store.catalog.owned(hit.session_id, user_id))
-            found.append(bodies.ListedSession.model_validate(vars(info) | {"match": _snippet(hit.text, words)}))
-    return found
-
-
-def _snippet(text: str, words: re.Pattern[str]) -> str:
-    word = words.search(text)
-    start = max(word.start() - _LEAD_CHARS, 0) if word else 0
-    return ("…" if start else "") + one_line(text[start:], _SNIPPET_CHARS)
+def _standing(agent: Agent, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
+    store = agent.setup.store
+    running, forks = store.catalog.running(ids), origins(store.db, ids)
+    return {each: {"running": each in running, "forked_from": forks.get(each)} for each in ids}
 
 
 def _text(value: object) -> str | None:

@@ -1,20 +1,22 @@
 """Taking and resuming turns, whole or as server-sent events."""
 
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Annotated, Any, Unpack
 
 from fastapi import Header, Response
 from starlette.concurrency import run_in_threadpool
 
-from turnkeeper.agent import Agent, ResumeOptions, SendOptions
-from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.agent import Agent, ResumeOptions, SendOptions, TurnOptions
+from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
+from turnkeeper.repair.arguments import check as check_arguments
 from turnkeeper.results import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn, Turn
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, event_stream
 from turnkeeper.server.service import Visit, Visiting, guarded_router
+from turnkeeper.tooling.decisions import Decision
 
 Events = AsyncGenerator[Event | Turn, None]
 IdempotencyKey = Annotated[
@@ -31,7 +33,7 @@ router = guarded_router("turns")
 @router.post("/turns", response_model=bodies.Turn, responses=_STREAMABLE)
 async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey = None) -> Turn | Response:
     """Send a message. It declines any call that is pending in the session."""
-    user_id, model = visit.user(body.session_id, body.user_id), visit.client.model(body.model)
+    user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
     if streamed := _wants_stream(visit, body):
         # Once a stream has begun, its status cannot change.
@@ -40,9 +42,8 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
             raise SessionNotFound(session_id)
         if not body.message.strip():
             raise InvalidInput("The message is empty. Send a string with something in it.")
-    events = sending(
-        visit.agent, body.message, streamed, user_id=user_id, session_id=session_id, request_id=key, model=model
-    )
+    options = TurnOptions(user_id=user_id, model=model, deps=await visit.deps(user_id))
+    events = sending(visit.agent, body.message, streamed, session_id=session_id, request_id=key, **options)
     return await _answer(start(visit, session_id, events, key is not None), session_id, streamed)
 
 
@@ -50,16 +51,35 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
 async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption | None = None) -> Turn | Response:
     """Decide on the pending calls, or with no decisions go on after an error or a crash."""
     body = body or bodies.Resumption.model_validate({})
-    user_id, model = visit.user(session_id, body.user_id), visit.client.model(body.model)
+    user_id, model = visit.user(session_id, body.user_id), await visit.model(body.model)
     if streamed := _wants_stream(visit, body):
         await run_in_threadpool(visit.agent.setup.store.catalog.owned, session_id, user_id)
-    decisions = None if body.decisions is None else [decision.model_dump() for decision in body.decisions]
-    events = resuming(
-        visit.agent, session_id, streamed, user_id=user_id, decisions=decisions, answer=body.answer, model=model
-    )
+    decisions = None if body.decisions is None else await allowed_decisions(visit, body.decisions)
+    options = TurnOptions(user_id=user_id, model=model, deps=await visit.deps(user_id))
+    events = resuming(visit.agent, session_id, streamed, decisions=decisions, answer=body.answer, **options)
     return await _answer(
         start(visit, session_id, events, "idempotency-key" in visit.request.headers), session_id, streamed
     )
+
+
+@router.post("/sessions/{session_id:path}/check-edit")
+def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.CheckedEdit:
+    """What a pending call would run with, if edited so. It decides nothing."""
+    setup = visit.agent.setup
+    waiting = setup.store.catalog.owned(session_id, visit.user(session_id, body.user_id)).waiting
+    tool = next((setup.toolbox.tools.get(call.name) for call in waiting if call.id == body.call_id), None)
+    if tool is None:
+        raise InvalidDecision("No call with this id is waiting for one of the agent's tools. Read the session again.")
+    checked = check_arguments(body.args, tool.spec)
+    if problem := tool.fault(checked.args) or checked.problem:
+        raise InvalidDecision(f"{tool.name} cannot take these arguments. {problem}")
+    return bodies.CheckedEdit(args=checked.args)
+
+
+async def allowed_decisions(visit: Visit, decisions: Sequence[Decision]) -> list[dict[str, Any]]:
+    if any(decision.type == "edit" for decision in decisions):
+        await visit.require("edit")
+    return [decision.model_dump() for decision in decisions]
 
 
 def sending(agent: Agent, message: str, streamed: bool, **options: Unpack[SendOptions]) -> Events:

@@ -40,6 +40,7 @@ class OutcomeShape(Closed):
     status: ResultStatus
     text: str
     seconds: Seconds = 0
+    artifact: Any = None
 
 
 class ProgressShape(Closed):

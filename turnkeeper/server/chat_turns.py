@@ -1,0 +1,79 @@
+"""Starting what a Chat Completions request asks for: a turn, a decision, or a reply from the plain model."""
+
+from typing import Any
+
+from starlette.concurrency import run_in_threadpool
+
+from turnkeeper.agent import Agent, TurnOptions
+from turnkeeper.common.text import storable
+from turnkeeper.errors import InvalidInput
+from turnkeeper.server import histories, plain_model
+from turnkeeper.server.chat_bodies import ChatRequest
+from turnkeeper.server.live_turns import RunningTurn
+from turnkeeper.server.service import Visit
+from turnkeeper.server.turn_routes import allowed_decisions, resuming, sending, start
+from turnkeeper.tooling.context import ToolContext
+
+_SYSTEM_ROLES = ("system", "developer")
+
+
+async def begin_chat(
+    visit: Visit, body: ChatRequest, user_id: str, named: str | None, key: str | None
+) -> tuple[str, RunningTurn]:
+    """The session's id, which is empty for the plain model, and its turn."""
+    agent, streamed, plain = visit.agent, bool(body.stream), body.model == plain_model.MODEL_ID
+    instructions = [each.text() for each in body.messages if each.role in _SYSTEM_ROLES]
+    await visit.require("send" if plain or body.decisions is None else "resume")
+    if plain or any(instructions):
+        await visit.require("instruct")
+    visit.service.turns.check_room(visit.client.name)
+    if plain:
+        return "", start(visit, "", plain_model.plain_reply(agent, instructions, _said(body)), repeatable=False)
+    deps = await visit.deps(user_id)
+
+    async def options(session_id: str) -> TurnOptions:
+        prompt = await run_in_threadpool(_system_prompt, agent, user_id, session_id, deps, instructions)
+        return TurnOptions(user_id=user_id, deps=deps, system_prompt=prompt)
+
+    if body.decisions is not None:
+        if named is None:
+            raise InvalidInput("Decisions belong to a session. Name it with sessionId.")
+        decisions = await allowed_decisions(visit, body.decisions)
+        events = resuming(agent, named, streamed, decisions=decisions, **await options(named))
+        return named, start(visit, named, events, key is not None)
+
+    *history, (_, message) = _said(body)
+    if named:
+        place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
+    else:
+        place = await run_in_threadpool(histories.recognised_place, agent, user_id, history, message, key)
+    chosen = await options(place.session_id)
+    # Nothing is awaited between this look and the start, or two rivals could both find the session free.
+    if place.after_turn is not None and key is None and visit.service.turns.busy(place.session_id):
+        place = histories.forked(place)
+    if place.fork_of or place.history:
+        await visit.require("fork" if place.fork_of else "load")
+        await run_in_threadpool(histories.make_session, agent, user_id, place)
+    events = sending(agent, message, streamed, session_id=place.session_id, request_id=place.request_id, **chosen)
+    return place.session_id, start(visit, place.session_id, events, key is not None)
+
+
+def _said(body: ChatRequest) -> histories.History:
+    """The conversation, which ends with the new message."""
+    said = [
+        ("tool" if each.role == "function" else each.role, each.text())
+        for each in body.messages
+        if each.role not in _SYSTEM_ROLES
+    ]
+    if not said or said[-1][0] != "user" or not said[-1][1].strip():
+        raise InvalidInput('The last message must have the role "user" and some text. Add one.')
+    return [(role, text) for role, text in said if text.strip()]
+
+
+def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instructions: list[str]) -> str | None:
+    """A client's instructions follow the agent's own, and never replace them."""
+    if not any(instructions):
+        return None
+    own = agent.setup.system_prompt
+    first = own(ToolContext(user_id, session_id, agent.setup.deps if deps is None else deps)) if callable(own) else own
+    return storable("\n\n".join(filter(None, [first, *instructions])))
