@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, TurnTrace
-from turnkeeper.sessions.grants import as_forked, as_loaded
+from turnkeeper.sessions.grants import as_loaded
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info
-from turnkeeper.storage.copies import read_copy, write_copy
+from turnkeeper.storage.copies import fork_session, read_copy, write_copy
 from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.ledger import Ledger
-from turnkeeper.storage.origins import mark_fork, mark_loaded
+from turnkeeper.storage.origins import mark_loaded
 from turnkeeper.storage.store import Store
 
 if TYPE_CHECKING:
@@ -100,12 +100,7 @@ class Sessions:
         if turn != 0:
             _span(turns, turn, None)
         new_id = _or_new(new_id)
-
-        def write() -> None:
-            copy = as_forked(read_copy(self._store, session_id, user_id, turn))
-            mark_fork(self._store.db, session_id, write_copy(self._store, copy, new_id, user_id))
-
-        self._store.db.atomic(write)
+        fork_session(self._store, session_id, new_id, user_id, turn)
         return session_info(self._store.catalog.owned(new_id, user_id))
 
     def delete(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:

@@ -1,4 +1,4 @@
-"""A copy of a session carries no leave to run a call: anyone can edit a file, and a fork would double an approval."""
+"""A loaded file grants nothing: anyone can edit one, so what it says of an open call is only a claim."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,17 +26,8 @@ def as_loaded(copy: SessionCopy, tools: Mapping[str, "Tool"]) -> SessionCopy:
             ledger[call.id] = _doubted(claimed or Progress(), call.id in waiting)
         elif claimed:
             ledger[call.id] = claimed
-    return _with_ledger(copy, ledger)
-
-
-def as_forked(copy: SessionCopy) -> SessionCopy:
-    """An approval stays with the session in which it was given."""
-    spent = {
-        call_id: Progress(progress.attempts, asked=True)
-        for call_id, progress in copy.ledger.items()
-        if progress.granted and not progress.outcome
-    }
-    return _with_ledger(copy, copy.ledger | spent)
+    pending = [_reworded(call, ledger.get(call.id, Progress())) for call in copy.pending]
+    return replace(copy, pending=pending, ledger=ledger)
 
 
 def _doubted(claimed: Progress, waiting: bool) -> Progress:
@@ -44,11 +35,6 @@ def _doubted(claimed: Progress, waiting: bool) -> Progress:
     if claimed.outcome and claimed.outcome.status in _NEVER_RAN and not waiting:
         return Progress(outcome=claimed.outcome)
     return Progress(claimed.attempts or int(claimed.outcome is not None), asked=True)
-
-
-def _with_ledger(copy: SessionCopy, ledger: dict[str, Progress]) -> SessionCopy:
-    pending = [_reworded(call, ledger.get(call.id, Progress())) for call in copy.pending]
-    return replace(copy, pending=pending, ledger=ledger)
 
 
 def _reworded(call: Pending, progress: Progress) -> Pending:

@@ -1,7 +1,7 @@
 """Reading a session out whole, and writing one in: the common ground of export, load and fork."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
@@ -9,6 +9,7 @@ from turnkeeper.results import Pending
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
+from turnkeeper.storage.origins import mark_fork
 from turnkeeper.storage.store import Store
 
 
@@ -40,6 +41,25 @@ def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | N
 
     store.catalog.owned(session_id, user_id)
     return store.db.atomic(read)
+
+
+def fork_session(store: Store, source: str, target: str, user_id: str, through_turn: int | None = None) -> None:
+    def write() -> None:
+        copy = _without_approvals(read_copy(store, source, user_id, through_turn))
+        mark_fork(store.db, source, write_copy(store, copy, target, user_id))
+
+    store.db.atomic(write)
+
+
+def _without_approvals(copy: SessionCopy) -> SessionCopy:
+    """An approval stays in the session where it was given, or each fork could spend it again."""
+    ask_again = {
+        call_id: Progress(progress.attempts, asked=True)
+        for call_id, progress in copy.ledger.items()
+        if progress.granted and not progress.outcome
+    }
+    pending = [call for call in copy.pending if call.reason != "question" or call.id not in ask_again]
+    return replace(copy, pending=pending, ledger=copy.ledger | ask_again)
 
 
 def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> int:
