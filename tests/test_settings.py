@@ -1,8 +1,12 @@
+import json
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 from turnkeeper import ConfigError
+from turnkeeper.common.environment import redact
+from turnkeeper.server.limits import Limits
 from turnkeeper.settings import load_settings
 
 
@@ -27,10 +31,88 @@ def test_the_file_is_read_as_people_save_it(text):
     assert (load_settings().system_prompt, load_settings().model) == ("你好 there", "ollama/qwen2.5")
 
 
-def test_a_file_in_another_encoding_is_named():
-    Path(".env").write_text("AGENT_MAX_ROUNDS=2", encoding="utf-16")
-    with pytest.raises(ConfigError, match="UTF-8"):
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-be", "utf-32", "gbk", "big5", "shift_jis"])
+def test_a_file_in_another_encoding_is_read(encoding):
+    Path(".env").write_bytes("# 功能表\r\nAGENT_APPROVE_TOOLS=pay,mail, # 中文\r\n".encode(encoding))
+    assert load_settings().approve_tools == ("pay", "mail")
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'AGENT_APPROVE_TOOLS="hunter2', "any quote closed"),
+        (b'OTHER="hunter2\nAGENT_APPROVE_TOOLS=pay\nSIZE=5"', "Close the quote"),
+        (b"AGENT_APPROVE_TOOLS hunter2", "NAME=value"),
+        (b"AGENT_APPROVE_TOOLS:hunter2", "NAME=value"),
+        (b"$env:AGENT_APPROVE_TOOLS='hunter2'", "NAME=value"),
+        ("AGENT_APPROVE_TOOLS＝hunter2".encode(), "NAME=value"),
+        ("AGENT_SYSTEM_PROMPT=你好".encode("gbk"), "UTF-8"),
+        ("AGENT_APPROVE_TOOLS=pay".encode("utf-16-le"), "UTF-8"),
+    ],
+)
+def test_a_line_that_cannot_be_read_is_named_but_not_shown(line, cause):
+    Path(".env").write_bytes(b"AGENT_RETRIES=1\n\n" + line + b"\n")
+    with pytest.raises(ConfigError, match=rf"Line 3 of .*\.env .*{cause}") as raised:
         load_settings()
+    assert "hunter2" not in str(raised.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "written", "value"),
+    [
+        ("db", r'"C:\Users\ann\notes\team.db"', r"C:\Users\ann\notes\team.db"),
+        ("db", r'"C:\\Users\\ann\\team.db"', r"C:\Users\ann\team.db"),
+        ("db", r'"data\team.db"  # ours', r"data\team.db"),
+        ("db", r"'\\files\team\a.db'", r"\\files\team\a.db"),
+        ("tools_dir", r'"D:\tools\"', "D:\\tools\\"),
+        ("system_prompt", r'"One.\nSay \"two\"."', 'One.\nSay "two".'),
+    ],
+)
+def test_backslashes_stay_in_a_path_and_escape_in_other_text(monkeypatch, name, written, value):
+    monkeypatch.delenv("AGENT_DB")
+    Path(".env").write_bytes(f"AGENT_{name.upper()}={written}\r\n".encode())
+    assert getattr(load_settings(), name) == value
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["AGENT_APPROVE_TOOL", "AGENT_APPROVAL_TOOLS", "AGENT_APPROVE", "AGENT_TOOLS_APPROVE", "AGNET_APPROVE_TOOLS",
+     "agent_approve_tools", "AGENT-APPROVE-TOOLS", "APPROVE_TOOLS"],
+)  # fmt: skip
+def test_a_near_miss_of_the_approval_setting_is_an_error(name):
+    Path(".env").write_text(f"{name}=pay")
+    with pytest.raises(ConfigError, match=f"{name}.*Rename it AGENT_APPROVE_TOOLS"):
+        load_settings()
+
+
+def test_another_near_miss_gets_a_warning(monkeypatch, caplog):
+    monkeypatch.setenv("AGENT_MAX_ROUND", "2")
+    assert load_settings().max_rounds == 5
+    assert "AGENT_MAX_ROUND, so it is ignored. Did you mean AGENT_MAX_ROUNDS?" in caplog.text
+
+
+def test_the_servers_and_other_programs_variables_get_no_warning(monkeypatch, caplog):
+    servers = ["API_KEYS", "ALLOW_ORIGINS", *(limit.name.upper() for limit in fields(Limits))]
+    for name in (*servers, "TOOLSDIRECTORY", "NAME", "ID", "OS", "AUTO_APPROVE"):
+        monkeypatch.setenv(f"AGENT_{name}", "1")
+    load_settings()
+    assert not caplog.text
+
+
+def test_model_arguments_are_a_json_object_whose_secrets_are_hidden(monkeypatch):
+    given = {"top_p": 0.9, "api_key": "first-secret", "default_headers": {"Authorization": "Bearer second-secret"}}
+    monkeypatch.setenv("AGENT_MODEL_ARGS", json.dumps(given))
+    settings = load_settings()
+    assert settings.model_args == given and "secret" not in repr(settings)
+    assert redact("first-secret, second-secret", settings.environment) == "***, ***"
+    monkeypatch.setenv("AGENT_MODEL_ARGS", json.dumps(given)[:-1])
+    with pytest.raises(ConfigError, match=r"^AGENT_MODEL_ARGS is not valid\. Set it to a JSON object\.$"):
+        load_settings()
+
+
+@pytest.mark.parametrize(("given", "value"), [(False, "off"), ("No", "off"), (" High", "high"), (None, None)])
+def test_reasoning_is_off_or_an_effort(given, value):
+    assert load_settings(reasoning=given).reasoning == value
 
 
 @pytest.mark.parametrize(

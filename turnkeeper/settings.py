@@ -1,8 +1,9 @@
 """Settings: an argument, else `AGENT_<NAME>` in the environment, else in `.env`, else the default."""
 
 import difflib
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Any, Literal
 
@@ -11,8 +12,10 @@ from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, Val
 from pydantic_core import from_json
 
 from turnkeeper.common.environment import Environment, read_environment, secrets_in
+from turnkeeper.common.misspellings import meant_variable
 from turnkeeper.errors import ConfigError
 
+log = logging.getLogger("turnkeeper")
 _SWITCH = dict.fromkeys(("1", "true", "yes"), "on") | dict.fromkeys(("0", "false", "no"), "off")
 
 
@@ -22,7 +25,9 @@ def _word(value: object) -> str:
 
 
 def _names(value: Any) -> Any:
-    return value.replace("，", ",").replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    return [name for name in value.replace("，", ",").split(",") if name.strip()]
 
 
 Text = Annotated[
@@ -134,6 +139,7 @@ class Settings:
 
 _PARSER = TypeAdapter(Settings)
 _NAMES = [each.name for each in fields(Settings) if each.name != "environment"]
+_SERVER_NAMES = ("api_keys", "allow_origins", "max_turns")
 _UNSHOWN = {each.name for each in fields(Settings) if not each.repr}
 _WANTED = {
     "string_type": "text",
@@ -155,6 +161,7 @@ def load_settings(**given: Any) -> Settings:
         hint = f'Did you mean "{close[0]}"?' if close else "See docs/settings.md."
         raise ConfigError(f'There is no setting "{name}". {hint}')
     environment = read_environment()
+    _check_spelling(environment)
     values = {name: environment[_variable(name)] for name in _NAMES if _variable(name) in environment}
     values |= {name: value for name, value in given.items() if value is not None}
     try:
@@ -168,6 +175,15 @@ def load_settings(**given: Any) -> Settings:
         raise ConfigError(f"{label} is {shown}. Set it to {wanted}.") from None
     db = settings.db or str(user_data_path("turnkeeper", appauthor=False) / "turnkeeper.db")
     return replace(settings, db=db, environment=Environment(environment, secrets_in(settings.model_args)))
+
+
+def _check_spelling(variables: Iterable[str]) -> None:
+    known, approval = {_variable(name) for name in (*_NAMES, *_SERVER_NAMES)}, _variable("approve_tools")
+    for variable in variables:
+        if variable == "APPROVE_TOOLS" or meant_variable(variable, [approval], cutoff=0.7):
+            raise ConfigError(f"There is no setting {variable}, so its tools would run unasked. Rename it {approval}.")
+        if meant := meant_variable(variable, known):
+            log.warning("There is no setting %s, so it is ignored. Did you mean %s?", variable, meant)
 
 
 def _variable(name: str) -> str:

@@ -5,14 +5,17 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from dotenv import dotenv_values
-
-from turnkeeper.errors import ConfigError
+from turnkeeper.common.env_file import read_env_file
 
 _SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASSWORD|AUTHORIZATION|COOKIE", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"(://[^\s/:@]{0,200}:)[^\s/]{1,500}@")
-_PASSWORD_FIELD = re.compile(r"(password=)[^\s&]+", re.IGNORECASE)
+# Up to the last @, since people leave / and @ in a password unencoded. In a web address, digits and a / are a port.
+_URL_PASSWORD = re.compile(
+    r"((?<!http)(?<!https)://[^\s/:]{0,200}:|://[^\s/:\[]{0,200}:(?!\d+/))(?:\S{1,500}(?=@)|[^\s/@]{1,500}(?=…))"
+)
+_PASSWORD_FIELD = re.compile(r"""(password *= *)('(?:\\.|[^'\\]){0,500}'|"[^"]{0,500}"|[^\s&]+)""", re.IGNORECASE)
+_ELLIPSIS = re.compile(r"(…|\.\.\.)")
 _SHORTEST_SECRET = 8
+_SHORTEST_PART = 6
 
 
 class Environment(dict[str, str]):
@@ -25,11 +28,8 @@ class Environment(dict[str, str]):
 
 def read_environment() -> dict[str, str]:
     """An empty value counts as not set."""
-    try:
-        saved = dotenv_values(".env", encoding="utf-8-sig") if Path(".env").is_file() else {}
-    except (OSError, UnicodeDecodeError) as error:
-        raise ConfigError(f"Cannot read .env ({error}). Save it as readable UTF-8 text.") from None
-    return {name: value for source in (saved, os.environ) for name, value in source.items() if value}
+    sources = (read_env_file(Path(".env")), os.environ)
+    return {name: value for source in sources for name, value in source.items() if value}
 
 
 def secrets_in(value: object, name: str = "") -> Iterator[str]:
@@ -40,13 +40,32 @@ def secrets_in(value: object, name: str = "") -> Iterator[str]:
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from secrets_in(inner, name)
+    elif hasattr(value, "get_secret_value"):
+        yield str(value.get_secret_value())
     elif isinstance(value, str) and _SECRET_NAME.search(name):
-        yield value.removeprefix("Bearer ")
+        yield value.strip().removeprefix("Bearer ")
 
 
 def redact(text: str, environment: Mapping[str, str]) -> str:
-    """Hide passwords in URLs, and the value of each variable that is named like a secret."""
-    for secret in (*secrets_in(environment), *getattr(environment, "secrets", ())):
+    """Hide passwords in addresses, and the value of each variable that is named like a secret.
+
+    Redact before you cut. Libraries do not, so the part of a secret beside an ellipsis is hidden too.
+    """
+    secrets = {*secrets_in(environment), *getattr(environment, "secrets", ())}
+    for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:
-            text = text.replace(secret, "***")
-    return _PASSWORD_FIELD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***@", text))
+            text = _without_parts(text.replace(secret, "***"), secret)
+    return _PASSWORD_FIELD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", text))
+
+
+def _without_parts(text: str, secret: str) -> str:
+    pieces = _ELLIPSIS.split(text)
+    for place in range(1, len(pieces), 2):
+        before, after = pieces[place - 1], pieces[place + 1]
+        head = before.find(secret[:_SHORTEST_PART], -len(secret))
+        if head >= 0 and secret.startswith(before[head:]):
+            pieces[place - 1] = before[:head] + "***"
+        tail = after.rfind(secret[-_SHORTEST_PART:], 0, len(secret))
+        if tail >= 0 and secret.endswith(after[: tail + _SHORTEST_PART]):
+            pieces[place + 1] = "***" + after[tail + _SHORTEST_PART :]
+    return "".join(pieces)
