@@ -1,15 +1,17 @@
 """What only a database on a server can suffer."""
 
 import itertools
+import os
+import signal
 import threading
 from contextlib import contextmanager
 
 import psycopg
 import pytest
-from soak_workload import Log, audit, open_agent
+from soak_workload import PROCESSES, Log, audit, open_agent, start
 
 from support.ports import free_port
-from turnkeeper import StorageError
+from turnkeeper import SessionBusy, StorageError
 from turnkeeper.storage.store import Store
 
 
@@ -91,12 +93,43 @@ def test_a_server_that_stays_away_gives_a_clear_error(postgres, url, make_agent,
         "postgresql://ada:hunter2pw@127.0.0.1:{port}/x",
         "postgresql://ada@127.0.0.1:{port}/x?password=hunter2pw",
         "postgresql://ada:hunter2pw%zz@127.0.0.1:{port}/x",
+        "postgresql://ada:hunter2/hunter2@127.0.0.1:{port}/x",
+        "postgresql://ada:hunter2@hunter2@127.0.0.1:{port}/x",
+        "postgresql://ada:12/hunter2@127.0.0.1:{port}/x",
+        "postgresql://ada:hunter2%40%2F@127.0.0.1:{port}/x",
     ],
 )
 def test_an_error_never_shows_the_password(form):
     with pytest.raises(StorageError, match="AGENT_DB") as raised:
         Store(form.format(port=free_port()))
     assert "hunter2" not in str(raised.value) and "\n" not in str(raised.value)
+
+
+def freeze_in_a_transaction(url, frozen):
+    store = Store(url)
+
+    def write():
+        store.db.query_many("UPDATE sessions SET title = ? WHERE id = ?", [["a", "s"], ["b", "s"]])
+        frozen.set()
+        os.kill(os.getpid(), signal.SIGSTOP)
+
+    store.db.atomic(write)
+
+
+@pytest.mark.slow
+def test_a_writer_frozen_in_a_transaction_holds_nobody_past_their_wait_and_is_ended(url, make_agent):
+    make_agent("One.", db=url).send("Hi", session_id="s")
+    impatient, patient = make_agent(db=url, wait_seconds=0.1), make_agent("Two.", db=url, wait_seconds=20)
+    frozen = PROCESSES.Event()
+    child = start(freeze_in_a_transaction, url, frozen)
+    try:
+        assert frozen.wait(60)
+        with pytest.raises(SessionBusy):
+            impatient.send("Hi", session_id="s")
+        assert patient.send("Hi", session_id="s").number == 2
+    finally:
+        child.kill()
+        child.join()
 
 
 def test_another_programs_tables_are_left_alone(url, make_agent):

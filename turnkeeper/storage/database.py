@@ -20,6 +20,8 @@ class Database(ABC):
     """SQL for the time in seconds, by a clock that all writers share."""
     for_update: str
     """Ends a SELECT whose rows must not change until the transaction does."""
+    skip_locked: str
+    """Like `for_update`, but leaves out the rows that another transaction holds."""
     checkpoint_tables: tuple[str, ...]
 
     @abstractmethod
@@ -47,7 +49,7 @@ class Database(ABC):
 
     @abstractmethod
     def scrub(self) -> None:
-        """Remove what deleted rows left behind in the database's side files."""
+        """Remove what deleted rows left behind in the database's side files, now or as soon as readers allow."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -55,6 +57,12 @@ class Database(ABC):
     def corrupt(self, what: str) -> StorageError:
         return StorageError(
             f"The database {self.label} is corrupt: {what} cannot be read. Restore a backup, or delete the session."
+        )
+
+    def forked_unseen(self) -> StorageError:
+        return StorageError(
+            f"The database {self.label} was open when this process was forked without Python's fork hooks, "
+            "so using it here is not safe. Make each Agent after the fork (in uWSGI, set lazy-apps)."
         )
 
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
+from turnkeeper.common.forks import after_fork
 from turnkeeper.errors import SessionBusy, StorageError
 from turnkeeper.storage.catalog import Catalog
 from turnkeeper.storage.database import Database, marks
@@ -37,6 +38,11 @@ class Leases:
     def __init__(self, db: Database, catalog: Catalog) -> None:
         self._db = db
         self._catalog = catalog
+        self._reset()
+        after_fork(self, Leases._reset)
+
+    def _reset(self) -> None:
+        """A forked child holds none of its parent's leases."""
         self._held: dict[str, str] = {}
         self._queues: dict[str, list[str]] = {}
         self._changed = threading.Condition()
@@ -101,9 +107,11 @@ class Leases:
             self.release(token)
 
     def _take(self, session_id: str, token: str, seconds: float) -> bool:
+        """Never waits for the row, so that a writer frozen in a transaction cannot keep `acquire` past its time."""
+        free = f"id = ? AND (holder IS NULL OR holder = ? OR held_until < {self._db.now})"
         sql = (
             f"UPDATE sessions SET holder = ?, held_until = {self._db.now} + ? "
-            f"WHERE id = ? AND (holder IS NULL OR holder = ? OR held_until < {self._db.now}) RETURNING n"
+            f"WHERE n = (SELECT n FROM sessions WHERE {free}{self._db.skip_locked}) RETURNING n"
         )
         return bool(self._db.query(sql, [token, seconds, session_id, token]))
 

@@ -1,16 +1,21 @@
 """A PostgreSQL server as the database. Everything lives in the schema `turnkeeper`."""
 
+import os
 import secrets
 import threading
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote
 
 import psycopg
+from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from turnkeeper.common.environment import redact
+from turnkeeper.common.forks import after_fork
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database, Row, T
@@ -21,7 +26,8 @@ _SCHEMA_LOCK = 0x7475726E
 _SESSION_SETUP = (
     "SET search_path = turnkeeper;"
     # A frozen client must not keep a session's row locked past its lease.
-    "SET idle_in_transaction_session_timeout = '5s'"
+    "SET idle_in_transaction_session_timeout = '5s';"
+    "SET lock_timeout = '30s'"
 )
 # Trying again helps after these: shutdown, start-up, a dropped transaction, a deadlock, too many clients.
 _PASSING_STATES = ("08", "57P", "25P03", "40", "53300")
@@ -29,6 +35,16 @@ _PASSING_STATES = ("08", "57P", "25P03", "40", "53300")
 _SIGN_RECEIPT = """INSERT INTO receipts (writer, stamp) VALUES (?, ?)
     ON CONFLICT (writer) DO UPDATE SET stamp = excluded.stamp, at = now()
     WHERE receipts.stamp <> excluded.stamp RETURNING 1"""
+_inherited_pools: list[object] = []
+"""A parent process's, kept from the garbage collector: their connections and locks are not this process's to touch."""
+
+
+class _Cursor(psycopg.Cursor[Any]):
+    def executemany(self, query: Any, params_seq: Iterable[Any], *, returning: bool = False) -> None:
+        """The stock method uses a pipeline, after which the server never times out an idle transaction."""
+        with psycopg.ClientCursor(self.connection) as cursor:
+            if statements := [cursor.mogrify(query, params) for params in params_seq]:
+                cursor.execute(";".join(statements).encode(self.connection.info.encoding))
 
 
 class PostgresDatabase(Database):
@@ -36,38 +52,46 @@ class PostgresDatabase(Database):
     serial_key = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY"
     now = "extract(epoch FROM clock_timestamp())::float8"
     for_update = " FOR UPDATE"
+    skip_locked = " FOR UPDATE SKIP LOCKED"
     checkpoint_tables = ("checkpoints", "checkpoint_blobs", "checkpoint_writes")
 
     def __init__(self, url: str) -> None:
-        self.label = redact(url, {})
-        self._thread = threading.local()
-        self._idle_writers: list[str] = []
+        self._url = url
+        self.label = _label(url)
         try:
             # The pool hides why it cannot connect, so a wrong address or password is found here.
             psycopg.connect(url, connect_timeout=10).close()
-        except psycopg.OperationalError as error:
+        except psycopg.Error as error:
             raise self._failure(error) from None
-        except psycopg.ProgrammingError:  # Its text may quote the password.
-            raise StorageError(
-                "AGENT_DB is not a valid Postgres URL. Write postgresql://user:password@host:5432/name, "
-                "with special characters percent-encoded."
-            ) from None
-        self.pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
-            url,
-            min_size=1,
-            max_size=_POOL_SIZE,
-            kwargs={"autocommit": True, "connect_timeout": 10},
-            configure=_configure,
-            reconnect_timeout=2,
-            open=True,
-        )
-        # A pool that is still open when Python exits holds it up, waiting for threads that are already frozen.
-        weakref.finalize(self, self.pool.close)
+        self._start()
+        after_fork(self, PostgresDatabase._start_in_child)
         try:
             self.connected(self._prepare_receipts)
         except BaseException:
             self.close()
             raise
+
+    def _start(self) -> None:
+        self._pid = os.getpid()
+        self._thread = threading.local()
+        self._idle_writers: list[str] = []
+        self.pool: ConnectionPool[psycopg.Connection[Any]] = ConnectionPool(
+            self._url,
+            min_size=1,
+            max_size=_POOL_SIZE,
+            kwargs={"autocommit": True, "connect_timeout": 10, "cursor_factory": _Cursor},
+            configure=_configure,
+            reconnect_timeout=2,
+            open=False,
+        )
+        # A pool that is still open when Python exits holds it up, waiting for threads that are already frozen.
+        self._close = weakref.finalize(self, _close_own, self.pool, self._pid)
+
+    def _start_in_child(self) -> None:
+        """On a shared connection, each process would read the others' answers."""
+        if self._close.detach():
+            _inherited_pools.append(self.pool)
+            self._start()
 
     @property
     def connection(self) -> psycopg.Connection[Any]:
@@ -79,9 +103,13 @@ class PostgresDatabase(Database):
         """Run `work` with a connection, again from its start if the server goes away."""
         if getattr(self._thread, "connection", None) is not None:
             return work()
+        if self._pid != os.getpid():
+            raise self.forked_unseen()
         deadline = time.monotonic() + _OUTAGE_SECONDS
         while True:
             try:
+                if self.pool.closed and self._close.alive:
+                    self.pool.open()
                 with self.pool.connection(timeout=2) as self._thread.connection:
                     return work()
             except psycopg.Error as error:
@@ -129,6 +157,7 @@ class PostgresDatabase(Database):
         return bool(self.query(sql, [name]))
 
     def lock_schema(self) -> None:
+        self.query("SET LOCAL lock_timeout = 0")  # Another process's migration takes as long as it takes.
         self.query("SELECT pg_advisory_xact_lock(?)", [_SCHEMA_LOCK])
         if not self.query("SELECT 1 FROM pg_namespace WHERE nspname = 'turnkeeper'"):
             self.query("CREATE SCHEMA turnkeeper")
@@ -137,7 +166,7 @@ class PostgresDatabase(Database):
         """Autovacuum reclaims deleted rows."""
 
     def close(self) -> None:
-        self.pool.close()
+        self._close()
 
     def _prepare_receipts(self) -> None:
         with self.connection.transaction():
@@ -152,6 +181,25 @@ class PostgresDatabase(Database):
     def _failure(self, error: psycopg.Error) -> StorageError:
         cause = one_line(redact(error.diag.message_primary or str(error), {}), 200)
         return StorageError(f"Postgres at {self.label} failed: {cause}. Check the server and AGENT_DB.")
+
+
+def _label(url: str) -> str:
+    """Refuses a URL that would be cut in the wrong place, since errors would then quote pieces of the password."""
+    with suppress(psycopg.ProgrammingError):
+        parts = conninfo_to_dict(url)
+        host, port, name = (str(parts.get(key) or "") for key in ("host", "port", "dbname"))
+        misplaced = any("@" in part and part not in unquote(url.replace("@", "")) for part in (host, name))
+        if not misplaced and not port.strip("0123456789,"):
+            return f"{host or 'localhost'}:{port or 5432}/{name}"
+    raise StorageError(
+        "AGENT_DB is not a valid Postgres URL. Write postgresql://user:password@host:5432/name, "
+        "with special characters percent-encoded: %40 for @, %2F for / and %25 for %."
+    )
+
+
+def _close_own(pool: ConnectionPool[Any], pid: int) -> None:
+    if pid == os.getpid():
+        pool.close()
 
 
 def _configure(connection: psycopg.Connection[Any]) -> None:

@@ -5,14 +5,18 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
+from turnkeeper.common.forks import at_fork
+from turnkeeper.common.threads import spawn
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database, Row, T
 
 _BUSY_SECONDS = 30
+_SCRUB_PAUSE = 0.1
 _NOT_A_DATABASE = "is not a SQLite database. Point AGENT_DB at a Turnkeeper file or a new path"
 _PROBLEMS = {
     sqlite3.SQLITE_FULL: "cannot grow: the disk is full. Free some space, then resume",
@@ -31,19 +35,40 @@ class SqliteDatabase(Database):
     dialect = "sqlite"
     serial_key = "INTEGER PRIMARY KEY AUTOINCREMENT"
     now = "((julianday('now') - 2440587.5) * 86400)"
-    for_update = ""
+    for_update = skip_locked = ""
     checkpoint_tables = ("checkpoints", "writes")
 
     def __init__(self, path: str) -> None:
-        self.label = path
+        self.label = path if path == ":memory:" else _create_private(Path(path).expanduser())
         self._lock = threading.RLock()
-        if path != ":memory:":
-            path = self.label = _create_private(Path(path).expanduser())
-        with self.exclusive():
-            self.connection = sqlite3.connect(
-                path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self.connection.execute("PRAGMA secure_delete=ON")
+        self._connection: sqlite3.Connection | None = None
+        self._opened_by = self._scrubbing_in = 0  # Process ids.
+        self._closed = False
+        with _registering:
+            if any(other.label == self.label and other._inherited for other in _databases):
+                raise self.forked_unseen()
+            _databases.add(self)
+
+    @property
+    def connection(self) -> sqlite3.Connection:
+        """Use it inside `exclusive`, and do not keep it: a fork closes it."""
+        if self._inherited:
+            raise self.forked_unseen()
+        if self._connection is None:
+            if self._closed:
+                raise StorageError(f"The database {self.label} is closed. Make a new Agent.")
+            made = sqlite3.connect(self.label, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            try:
+                made.executescript("PRAGMA secure_delete=ON; PRAGMA synchronous=NORMAL")
+            except BaseException:
+                made.close()
+                raise
+            self._connection, self._opened_by = made, os.getpid()
+        return self._connection
+
+    @property
+    def _inherited(self) -> bool:
+        return self._connection is not None and self._opened_by != os.getpid() and self.label != ":memory:"
 
     def check_ours(self) -> None:
         names = [name for (name,) in self.query("SELECT name FROM sqlite_master WHERE type = 'table'")]
@@ -65,7 +90,6 @@ class SqliteDatabase(Database):
                     if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                         raise
                     time.sleep(0.02)
-            self.connection.execute("PRAGMA synchronous=NORMAL")
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -109,18 +133,83 @@ class SqliteDatabase(Database):
     def lock_schema(self) -> None:
         """Every SQLite transaction here already excludes other writers."""
 
-    def scrub(self) -> None:
+    def scrub(self, wait: float = 0.5) -> None:
+        """A reader that stays for longer than `wait`, as a backup does, is waited for on another thread."""
         with self.exclusive():
-            if not self.connection.in_transaction:
-                self.query("PRAGMA wal_checkpoint(TRUNCATE)")
+            if self.connection.in_transaction:
+                return
+        deadline = time.monotonic() + wait
+        while not self._empty_log():
+            if time.monotonic() >= deadline:
+                with self._lock:
+                    if self._scrubbing_in != os.getpid():
+                        self._scrubbing_in = os.getpid()
+                        spawn(self._scrub_later)
+                return
+            time.sleep(_SCRUB_PAUSE)
 
     def close(self) -> None:
         with self._lock:
-            self.connection.close()
+            if self._scrubbing_in == os.getpid():
+                with suppress(StorageError):
+                    self._empty_log()
+            self._closed = True
+            self._disconnect()
+
+    def _scrub_later(self) -> None:
+        while self._scrubbing_in and not self._closed:
+            time.sleep(_SCRUB_PAUSE)
+            with suppress(StorageError):
+                self._empty_log()
+
+    def _empty_log(self) -> bool:
+        """Truncating keeps writers out while it waits for readers, so it is tried only when it should be quick."""
+        with self._lock:
+            busy, frames, copied = self.query("PRAGMA wal_checkpoint(PASSIVE)")[0]
+            if busy or copied < frames:
+                return False
+            self.query("PRAGMA busy_timeout=20")
+            try:
+                busy = self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+            finally:
+                self.query(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+            if not busy:
+                self._scrubbing_in = 0
+            return not busy
+
+    def _disconnect(self) -> None:
+        if self._connection is not None and not self._inherited:
+            self._connection.close()
+            self._connection = None
 
     def _failure(self, error: sqlite3.DatabaseError) -> StorageError:
         problem = _PROBLEMS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"failed: {error}")
         return StorageError(f"The database {self.label} {problem}.")
+
+
+_databases: WeakSet[SqliteDatabase] = WeakSet()
+_registering = threading.Lock()
+_forking = ExitStack()
+
+
+def _close_for_fork() -> None:
+    """A child inherits SQLite's record of the file locks, but not the locks, so its writes would be lost.
+
+    That holds for its new connections too. So none is open during a fork, and each side opens its own afterwards.
+    """
+    _registering.acquire()
+    for database in _databases:
+        _forking.enter_context(database._lock)
+        if database.label != ":memory:":
+            database._disconnect()
+
+
+def _end_fork() -> None:
+    _forking.close()
+    _registering.release()
+
+
+at_fork(before=_close_for_fork, after_in_parent=_end_fork, after_in_child=_end_fork)
 
 
 def _create_private(path: Path) -> str:

@@ -39,7 +39,8 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
     run_id_sql = "json_extract(CAST(metadata AS TEXT), '$.run_id')"
 
     def __init__(self, store: Store, db: SqliteDatabase, keep: int) -> None:
-        SqliteSaver.__init__(self, db.connection)
+        with db.exclusive():
+            SqliteSaver.__init__(self, db.connection)
         self.attach(store, keep)
         self.serde = _PackingSerializer(allowed_msgpack_modules=None)
         self.copied_columns = {
@@ -51,10 +52,11 @@ class SqliteCheckpointer(Checkpointer, SqliteSaver):
 
     def reading(self, work: Callable[[], T]) -> T:
         with self._db.exclusive():
+            self.conn = self._db.connection  # A fork replaces it.
             return work()
 
     @contextmanager
     def cursor(self, transaction: bool = True) -> Iterator[sqlite3.Cursor]:
         """The stock method commits, which would part a write from its fence."""
-        with self._db.exclusive(), closing(self.conn.cursor()) as cursor:
+        with self._db.exclusive(), closing(self._db.connection.cursor()) as cursor:
             yield cursor

@@ -1,5 +1,6 @@
 """Opening a database, and the parts of the storage that stand on it."""
 
+import re
 import time
 from collections.abc import Callable
 
@@ -11,6 +12,12 @@ from turnkeeper.storage.leases import Leases
 from turnkeeper.storage.migrations import migrate
 from turnkeeper.storage.profiles import Profiles
 from turnkeeper.storage.sqlite import SqliteDatabase
+
+# Taken for a path, each of these would make a SQLite file with the password in its name.
+_SERVER_ADDRESS = re.compile(
+    r"(host|hostaddr|dbname|server|service) *=|.*\b(password|pwd) *=|[\w.+-]{2,}:.*@|postgres(ql)?:",
+    re.IGNORECASE,
+)
 
 
 class Store:
@@ -38,6 +45,7 @@ def _open(address: str) -> Database:
         migrate(db)
         if isinstance(db, SqliteDatabase):
             db.use_write_ahead_log()
+            db.scrub(wait=0)  # The process that deleted something may have ended before it could.
     except BaseException:
         db.close()
         raise
@@ -46,6 +54,11 @@ def _open(address: str) -> Database:
 
 def _connect(address: str) -> Database:
     scheme, is_url, _ = address.partition("://")
+    if _SERVER_ADDRESS.match(scheme):
+        raise ConfigError(
+            "AGENT_DB looks like a server's address, but is not a URL. "
+            "Write postgresql://user:password@host:5432/name. If it is a SQLite file, give the file another name."
+        )
     if not is_url:
         return SqliteDatabase(address)
     if scheme not in ("postgresql", "postgres"):
