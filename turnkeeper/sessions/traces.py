@@ -30,7 +30,7 @@ def traces_of(journal: Journal, entries: Sequence[Entry]) -> list[TurnTrace]:
 def _details(journal: Journal, entries: Sequence[Entry], missing: str) -> dict[int, dict[str, Any]]:
     """By seq. `missing` stands for recalled text whose source is not in this database."""
     details: dict[int, dict[str, Any]] = {
-        seq: {"request": request} for seq, request in unpack_requests(entries, journal).items()
+        seq: {"request": request} for seq, request in unpack_requests(entries, journal, missing).items()
     }
     for entry in entries:
         if entry.kind == "summary":
