@@ -19,6 +19,7 @@ from turnkeeper.models.base import Model, OnText, Traits
 from turnkeeper.settings import Settings
 
 PROCESSES = multiprocessing.get_context("forkserver")
+FORKS = multiprocessing.get_context("fork")
 _WARM = ("turnkeeper.agent", "turnkeeper.storage.postgres_checkpointer", "langchain_core.tracers.context", "Stemmer")
 
 
@@ -26,6 +27,13 @@ def start(work: Callable[..., object], *args: object) -> BaseProcess:
     """Children fork from a server that has done the imports, and that holds no connection or thread."""
     PROCESSES.set_forkserver_preload([*_WARM, *(["pytest"] if "pytest" in sys.modules else [])])
     process = PROCESSES.Process(target=work, args=args, daemon=True)
+    process.start()
+    return process
+
+
+def fork(work: Callable[..., object], *args: object) -> BaseProcess:
+    """The child inherits this process's open agents, as a preloading server's worker does."""
+    process = FORKS.Process(target=work, args=args, daemon=True)
     process.start()
     return process
 
@@ -137,6 +145,8 @@ def audit(agent: Agent, log: Log, session_id: str) -> list[str]:
     for (event, name), count in counts.items():
         if event == "invalid":
             faults.append(f"invalid: a request about {name}")
+        elif event == "failed":
+            faults.append(f"failed: {name}")
         elif (event == "seen" and not asked[name]) or (event == "answered" and not answers[f"done {name}"]):
             faults.append(f"lost: {name} was {event}, but is not in the session")
         elif event in ("look", "check", "pay", "mail"):

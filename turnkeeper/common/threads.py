@@ -50,6 +50,8 @@ def within(seconds: float, work: Callable[[], T]) -> T:
 class _BackgroundLoop:
     """One event loop for the life of the process: async clients break when their loop is closed."""
 
+    _loop: asyncio.AbstractEventLoop | None
+
     def __init__(self) -> None:
         self._reset()
         after_fork(self, _BackgroundLoop._reset)
@@ -63,7 +65,7 @@ class _BackgroundLoop:
 
     def _reset(self) -> None:
         self._starting = threading.Lock()
-        self._loop: asyncio.AbstractEventLoop | None = None
+        self._loop = None
 
 
 def _keep_running(loop: asyncio.AbstractEventLoop) -> None:

@@ -31,7 +31,7 @@ def _portable(kind: Any, copies: dict[Any, Any]) -> Any:
     """Before Python 3.12, Pydantic takes only the `TypedDict` of typing_extensions."""
     if typing.is_typeddict(kind):
         if kind not in copies:
-            copy = copies[kind] = typing_extensions.TypedDict(kind.__name__, {})  # type: ignore[misc]
+            copy = copies[kind] = typing_extensions.TypedDict(kind.__name__, {})  # type: ignore[operator]
             fields = get_type_hints(kind, include_extras=True)
             copy.__annotations__ = {name: _portable(field, copies) for name, field in fields.items()}
             for name in ("__doc__", "__module__", "__total__", "__required_keys__", "__optional_keys__"):

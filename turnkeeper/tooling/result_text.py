@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
 from enum import Enum
 from itertools import islice
@@ -55,7 +55,7 @@ def _converted(value: Any, of_bytes: Callable[[bytes], str]) -> Any:
             named = [[key if isinstance(key, str) else as_text(convert(key)), convert(item)] for key, item in pairs]
             unique = dict(named)
             return unique if len(unique) == len(named) else named  # A join may give two columns one name.
-        if isinstance(value, Sequence | Set | MappingView) and not isinstance(value, range):
+        if isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, range):
             return [convert(item) for item in value]
         if isinstance(value, Iterator | range):
             items = [convert(item) for item in islice(value, MAX_ITEMS + 1)]
@@ -98,7 +98,7 @@ def _simpler(value: Any) -> Any:
         return to_jsonable_python(value)
     if isinstance(value, BaseModel):
         return value.model_dump(by_alias=True)
-    if type(value).__str__ is not object.__str__:
+    if any("__str__" in vars(kind) for kind in type(value).__mro__[:-1]):
         return str(value)
     # Of an object with private state, the public attributes would be only a part, or not its data at all.
     state = {} if callable(value) or inspect.isawaitable(value) else _attributes(value)

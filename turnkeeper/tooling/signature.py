@@ -101,7 +101,7 @@ def _parameters(function: Callable[..., Any], name: str) -> list[inspect.Paramet
 
 def _by_position(parameters: list[inspect.Parameter], values: Arguments) -> list[Any]:
     """Take from `values` those that cannot be passed by name: what stands before `/`, `*args` and what precedes it."""
-    rest = next((values.pop(p.name) for p in parameters if p.kind is p.VAR_POSITIONAL), [])
+    rest: list[Any] = next((values.pop(p.name) for p in parameters if p.kind is p.VAR_POSITIONAL), [])
     first = [p for p in parameters if p.kind is p.POSITIONAL_ONLY or (rest and p.kind is p.POSITIONAL_OR_KEYWORD)]
     return [*(values.pop(parameter.name) for parameter in first), *rest]
 
