@@ -1,27 +1,53 @@
-"""From a step in `nodes/` to a function that LangGraph can run."""
+"""From a step in `nodes/`, or one of the user's own, to a function that LangGraph can run."""
 
 from collections.abc import Callable
-from typing import Protocol
+from typing import Any, Protocol
 
+from langchain_core.messages import RemoveMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 
+from turnkeeper.nodes import begin
+from turnkeeper.runtime.history import catch_up, was_edited
+from turnkeeper.runtime.model_choice import with_fallback
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update
-from turnkeeper.storage.entries import drop_empty
+
+Step = Callable[[Run], Update | None]
 
 
 class Node(Protocol):
-    def __call__(self, state: State, config: RunnableConfig) -> Update: ...
+    def __call__(self, state: State, config: RunnableConfig, runtime: Runtime[Any] = ...) -> Update: ...
 
 
-def as_node(step: Callable[[Run], Update], setup: Setup) -> Node:
-    """Steps are sync, so one implementation serves `invoke` and, on a worker thread, `ainvoke`."""
+def as_node(step: Step, setup: Setup) -> Node:
+    """Make a LangGraph node of a function from a `Run` to a state update.
 
-    def node(state: State, config: RunnableConfig) -> Update:
-        run = Run(setup, state, config.get("configurable", {}))
-        run.node = step.__name__
+    Messages that were edited before the step, or by it, are recorded. Steps are sync, so one implementation serves
+    `invoke` and, on a worker thread, `ainvoke`.
+    """
+    name = getattr(step, "__name__", "step")
+
+    def take(run: Run) -> Update:
+        update = with_fallback(run, lambda run: step(run) or {})
+        return _then(run, update, catch_up) if "messages" in update and "recorded" not in update else update
+
+    def node(state: State, config: RunnableConfig, runtime: Runtime[Any] = DEFAULT_RUNTIME) -> Update:
+        run = Run(setup, state, config.get("configurable", {}), runtime, name)
         run.caller.check()
-        return run.with_fallback(step) | {"progress": drop_empty(vars(run.progress))}
+        # Before the first `begin` there is no record to differ from.
+        if step is not begin and "turn" in state and was_edited(state, run.session_id):
+            return _then(run, catch_up(run), take)
+        return take(run)
 
+    node.__name__ = name
     return node
+
+
+def _then(run: Run, first: Update, step: Callable[[Run], Update]) -> Update:
+    """One update that does what `first` and then the step's do."""
+    run = run.after(first)
+    second = step(run)
+    return first | second | {"messages": [RemoveMessage(REMOVE_ALL_MESSAGES), *run.after(second).state["messages"]]}

@@ -1,13 +1,6 @@
-"""The wiring.
+"""The wiring. Each conditional edge is labelled with the reason for taking it, which Studio draws."""
 
-START → begin → model ──────→ validate ─ answer ──→ extract (if asked) → summarize (if due) → END
-                  ↑  └→ guide ──↗  ├─ faults: feedback → model      ↑
-                  │                ├─ risky calls → approve ─┐      └─ conclude ← out of rounds
-                  │                └─ safe calls ────────────┤
-                  └─────────────────────── tools ←───────────┘
-"""
-
-from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState, StateGraph
 
 from turnkeeper import nodes
 from turnkeeper.graph.binding import as_node
@@ -26,13 +19,29 @@ def build_graph(setup: Setup) -> Builder:
 
     routes = Routes(setup.settings.max_rounds)
     graph.add_edge(START, "begin")
-    graph.add_conditional_edges("begin", routes.after_begin)
-    graph.add_conditional_edges("model", routes.after_model)
+    graph.add_conditional_edges(
+        "begin", routes.after_begin, {"round": "model", "guided round": "guide", "resumed": "tools"}
+    )
+    graph.add_edge("model", "validate")
     graph.add_edge("guide", "validate")
-    graph.add_conditional_edges("validate", routes.after_validate)
-    graph.add_conditional_edges("approve", routes.after_calls)
-    graph.add_conditional_edges("tools", routes.after_calls)
-    graph.add_conditional_edges("conclude", routes.after_answer)
-    graph.add_conditional_edges("extract", routes.after_extract)
-    graph.set_finish_point("summarize")
+    graph.add_conditional_edges(
+        "validate",
+        routes.after_validate,
+        {"answer": END, "calls or feedback": "tools", "draft": "conclude", "output or summary due": "extract"},
+    )
+    graph.add_conditional_edges(
+        "tools",
+        routes.after_tools,
+        {
+            "needs the user": "approve",
+            "more calls": "tools",
+            "round": "model",
+            "guided round": "guide",
+            "no more rounds": "conclude",
+        },
+    )
+    graph.add_edge("approve", "tools")
+    graph.add_edge("conclude", "extract")
+    graph.add_edge("extract", "summarize")
+    graph.add_edge("summarize", END)
     return graph

@@ -1,45 +1,38 @@
-"""Where each step leads. A router reads the state and nothing else."""
+"""Why a step leads where it does. A router reads the state and nothing else."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 from langchain_core.messages import AIMessage
 
-from turnkeeper.runtime.state import State, progress_of
+from turnkeeper.runtime.state import State, awaits_reply, progress_of
 
-Acting = Literal["approve", "tools", "conclude", "model"]
-Closing = Literal["extract", "summarize", "__end__"]
+Round = Literal["round", "guided round"]
 
 
 @dataclass(frozen=True)
 class Routes:
     max_rounds: int
 
-    def after_begin(self, state: State) -> Literal[Acting, Closing]:
-        """A new turn goes to the model, and a resumed one to where it was left."""
-        return self.after_validate(state) if state["messages"] else "__end__"
+    def after_begin(self, state: State) -> Literal[Round, "resumed"]:
+        fresh = awaits_reply(state) and state["messages"][-1].type == "human" and not progress_of(state).round
+        return _round(state) if fresh else "resumed"
 
-    def after_model(self, state: State) -> Literal["validate", "guide"]:
-        return "validate" if progress_of(state).reply else "guide"
-
-    def after_validate(self, state: State) -> Literal[Acting, Closing]:
-        last = state["messages"][-1]
-        answered = isinstance(last, AIMessage) and not last.tool_calls
-        return self.after_answer(state) if answered else self.after_calls(state)
-
-    def after_calls(self, state: State) -> Acting:
+    def after_validate(self, state: State) -> Literal["answer", "calls or feedback", "draft", "output or summary due"]:
         progress = progress_of(state)
-        if progress.asking:
-            return "approve"
+        if awaits_reply(state):
+            return "draft" if progress.drafted else "calls or feedback"
+        return "output or summary due" if progress.extracting or progress.folding else "answer"
+
+    def after_tools(self, state: State) -> Literal[Round, "needs the user", "more calls", "no more rounds"]:
+        progress = progress_of(state)
         if _has_open_calls(state):
-            return "tools"
-        return "conclude" if progress.drafted or progress.round >= self.max_rounds else "model"
+            return "needs the user" if progress.asking else "more calls"
+        return _round(state) if awaits_reply(state) and progress.round < self.max_rounds else "no more rounds"
 
-    def after_answer(self, state: State) -> Closing:
-        return "extract" if progress_of(state).extracting else self.after_extract(state)
 
-    def after_extract(self, state: State) -> Literal["summarize", "__end__"]:
-        return "summarize" if progress_of(state).folding else "__end__"
+def _round(state: State) -> Round:
+    return "guided round" if progress_of(state).guided else "round"
 
 
 def _has_open_calls(state: State) -> bool:

@@ -1,27 +1,73 @@
-"""Pause until the user has decided on each call that needs them."""
+"""Pause until the user has decided on each call that needs them. Every decision comes through this `interrupt`."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Annotated
 
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
+from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
-from turnkeeper.runtime.open_calls import apply_decisions, collect, open_calls
+from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
-from turnkeeper.storage.messages import to_message
-from turnkeeper.tooling.decisions import Decisions, approval_request, match_decisions
+from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.ledger import Progress
+from turnkeeper.tooling.decisions import Decision, Decisions, approval_request, match_decisions
+from turnkeeper.tooling.planning import declined
 
 
 def approve(run: Run) -> Update:
-    pending = [Pending(**call) for call in run.progress.asking]
+    pending, tools = [Pending(**call) for call in run.progress.asking], run.toolset.tools
+    if not pending:
+        return {}
     # The check is part of the schema: a value that `interrupt` has returned is replayed even if it was bad.
-    check = AfterValidator(lambda given: match_decisions(given.decisions, pending, run.tools))
+    check = AfterValidator(lambda given: match_decisions(given.decisions, pending, tools))
     schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
-    decisions = interrupt(approval_request(pending, run.tools), response_schema=schema)
+    decisions = interrupt(approval_request(pending, tools), response_schema=schema)
 
     asked = next(entry for entry in reversed(run.window) if entry.calls)
-    message = apply_decisions(run, run.journal.find(asked.key or "") or asked, pending, decisions)
+    message = _apply(run, run.journal.find(asked.key or "") or asked, pending, decisions)
     still_open = {call.id for call in open_calls(run.open_turn)}
-    results = collect(run, [call for call in message.calls if call.id in still_open], run.turn)
-    return {"messages": [to_message(entry) for entry in (message, *results)]}
+    results, asking = collect(run, [call for call in message.calls if call.id in still_open], run.turn)
+    shown = {call.id for call in asked.calls}  # Not those that an edit of the state has dropped.
+    message = message.with_calls([call for call in message.calls if call.id in shown])
+    return run.update([message, *results], asking=asking)
+
+
+def _apply(run: Run, message: Entry, pending: Sequence[Pending], decisions: Mapping[str, Decision]) -> Entry:
+    """Record the decisions on `message`'s calls, and return it with any edits made."""
+    edits = {
+        call_id: ToolCall(call_id, decision.edited_action.name, decision.edited_action.args)
+        for call_id, decision in decisions.items()
+        if decision.edited_action
+    }
+    tools = run.toolset.tools
+    # Someone who edits a call has approved it, but not another tool's risks.
+    asked_again = {
+        call.id
+        for call in pending
+        if (edit := edits.get(call.id)) and edit.name != call.name and tools[edit.name].needs_approval(edit.args)
+    }
+
+    def write() -> Entry:
+        progress = progress_of_calls(run, message.calls)
+        for call in pending:
+            decision = decisions[call.id]
+            if decision.type == "reject":
+                run.ledger.settle(call.id, declined(decision.message, progress.get(call.id, Progress()).attempts))
+            elif call.id not in asked_again:
+                run.ledger.grant(call.id, call.attempts + 1)
+            data = {
+                "call": asdict(call),
+                "decision": decision.model_dump(exclude_none=True, exclude={"call_id"}),
+            }
+            run.journal.append(Entry("approval", message.turn, data=data))
+        run.journal.set_pending([])
+        # A call whose late result has arrived ran with its first arguments, so an edit comes too late.
+        made = {key: edit for key, edit in edits.items() if not progress.get(key, Progress()).outcome}
+        calls = [made.get(call.id, call) for call in message.calls]
+        return run.journal.amend_calls(message, calls) if made else message
+
+    return run.journal.write(write)

@@ -9,6 +9,9 @@ from turnkeeper.errors import OutputError
 from turnkeeper.exchange import RawReply, Request, ToolSpec
 from turnkeeper.memory.tool_messages_as_text import without_tool_roles
 from turnkeeper.repair import read_object
+from turnkeeper.runtime.model_request import ask
+from turnkeeper.runtime.prompting import build_prompt
+from turnkeeper.runtime.replies import refusal_text
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry, drop_empty
@@ -20,7 +23,7 @@ _ASK = "Now give that answer as one JSON object that follows this schema, and no
 
 def extract(run: Run) -> Update:
     wanted = run.caller.output
-    if wanted is not None:
+    if wanted is not None and run.window and run.window[-1].finish_reason != "refusal":
         spec = ToolSpec(wanted.__name__, "", json_schema(wanted))
         fault = _keep_if_valid(run, RawReply(run.window[-1].text), spec, wanted)
         feedback = ""
@@ -34,16 +37,18 @@ def extract(run: Run) -> Update:
                 f"The model gave no valid {spec.name} in {run.settings.max_rounds} attempts: {fault} "
                 "Its reply is saved. Resume with a simpler output, or use a stronger model."
             )
-    run.advance(extracting=False)
-    return {}
+    return run.update(extracting=False)
 
 
 def _ask(run: Run, spec: ToolSpec, feedback: str) -> RawReply:
     def request(budget: int) -> Request:
-        prompt = run.prompt(budget, _ASK + to_json(spec.parameters) + feedback)
+        prompt = build_prompt(run, budget, _ASK + to_json(spec.parameters) + feedback)
         return Request(tuple(without_tool_roles(prompt)), schema=spec.parameters)
 
-    return run.ask(request, "output")
+    reply = ask(run, request, "output")
+    if reply.finish_reason == "refusal":
+        raise OutputError(f"The model declined to give the {spec.name}: {refusal_text(run, reply)} Its reply is saved.")
+    return reply
 
 
 def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseModel]) -> str:

@@ -1,17 +1,24 @@
 """One round: offer the model its tools, and take its raw reply."""
 
 from turnkeeper.exchange import Request
+from turnkeeper.nodes.guide import guide
+from turnkeeper.runtime.model_choice import needs_guidance
+from turnkeeper.runtime.model_request import ask, traits_of
+from turnkeeper.runtime.prompting import build_prompt, offered_tools
 from turnkeeper.runtime.replies import hand_to_validate
 from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
+from turnkeeper.runtime.state import Update, awaits_reply
 
 
 def model(run: Run) -> Update:
-    if run.guided:
-        return {}  # With no reply, the round goes to `guide`.
-    toolbox = run.setup.toolbox
-    reply = run.ask(
-        lambda budget: Request(run.prompt(budget - toolbox.tokens, run.progress.feedback), toolbox.specs),
-        show=run.setup.answer_model is None,
-    )
-    return hand_to_validate(run, reply)
+    if not awaits_reply(run.state):
+        return {}
+    # The round was routed before a fallback to this model, or while it was down and its needs unknown.
+    if needs_guidance(run, run.progress.faulted, traits_of(run, run.model)):
+        return guide(run)
+    offered = offered_tools(run)
+
+    def request(budget: int) -> Request:
+        return Request(build_prompt(run, budget - offered.tokens, run.progress.feedback), offered.specs)
+
+    return hand_to_validate(run, ask(run, request, show=run.setup.answer_model is None))

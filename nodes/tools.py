@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 
 from langgraph.errors import GraphInterrupt
 from pydantic_core import to_jsonable_python
@@ -10,31 +11,48 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Call, CallStarted, Pending
 from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
+from turnkeeper.runtime.replies import answer
 from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
+from turnkeeper.runtime.state import Update, awaits_reply
+from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Progress
-from turnkeeper.storage.messages import to_message
 from turnkeeper.tooling.executor import Attempt, Executor
 from turnkeeper.tooling.planning import plan
 
 
 def tools(run: Run) -> Update:
+    if not awaits_reply(run.state):
+        return {}
     calls = open_calls(run.open_turn)
     progress = progress_of_calls(run, calls)
-    if batch := plan(calls, progress, run.tools).batch:
+    if batch := plan(calls, progress, run.toolset.tools).batch:
         attempts = _start(run, batch, progress)
         try:
-            Executor(run.ledger, run.settings, run.caller.loop, run.caller.check).run(attempts)
+            Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state)).run(attempts)
         except GraphInterrupt as pause:
             _wait_for_answer(run, batch, pause)
             raise
-    return {"messages": [to_message(entry) for entry in collect(run, calls, run.turn)]}
+    results, asking = collect(run, calls, run.turn)
+    update = run.update(results, asking=asking)
+    if len(results) == len(calls) and (text := _direct_reply(run, [*run.open_turn, *results])):
+        ending = answer(run.after(update), text, node="tools")
+        return ending | {"messages": update.get("messages", []) + ending["messages"]}
+    return update
+
+
+def _direct_reply(run: Run, turn: Sequence[Entry]) -> str:
+    """As in LangChain, the results are the reply if every call of the round was to a `return_direct` tool."""
+    results = list(takewhile(lambda entry: entry.kind == "tool", reversed(turn)))
+    direct = {name for name, tool in run.toolset.tools.items() if tool.return_direct}
+    if not all(result.data["status"] == "ok" and result.data["name"] in direct for result in results):
+        return ""
+    return "\n\n".join((run.journal.find(result.key or "") or result).text for result in reversed(results))
 
 
 def _start(run: Run, batch: Sequence[ToolCall], progress: Mapping[str, Progress]) -> list[Attempt]:
     attempts = [
         Attempt(
-            run.tools[call.name],
+            run.toolset.tools[call.name],
             call,
             progress.get(call.id, Progress()).attempts + 1,
             run.tool_context(_key(run, call)),

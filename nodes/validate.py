@@ -1,63 +1,75 @@
 """Turn the raw reply into an answer, valid calls, or feedback. Repair comes before approval."""
 
+from itertools import takewhile
+
+from turnkeeper.common.environment import redact
 from turnkeeper.exchange import RawReply, ToolCall
+from turnkeeper.memory.rendering import model_data
 from turnkeeper.repair import ReadCall, Reading, call_shape, read_reply
+from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.open_calls import collect
-from turnkeeper.runtime.replies import answer, repairs_of, take_reply
+from turnkeeper.runtime.replies import answer, assistant_entry, refusal_text, repairs_of, waiting_reply
 from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
-from turnkeeper.storage.entries import Entry, call_data, drop_empty, result_key
+from turnkeeper.runtime.state import Update, awaits_reply
+from turnkeeper.storage.entries import Entry, call_data, result_key
 from turnkeeper.storage.ledger import Outcome
-from turnkeeper.storage.messages import to_message
 from turnkeeper.tooling.planning import ALREADY_DECLINED
 
 
 def validate(run: Run) -> Update:
-    reply, key = take_reply(run)
-    reading = read_reply(reply, run.setup.toolbox.specs, taken=lambda id: bool(run.journal.find(result_key(id))))
+    reply = waiting_reply(run)
+    if reply is None or not awaits_reply(run.state):
+        return run.update(reply=None)
+    if reply.finish_reason == "refusal":
+        return answer(run, refusal_text(run, reply), "refusal")
+    reading = _read(run, reply)
     if reading.calls:
-        return _accept_calls(run, reply, reading, key)
+        return _accept_calls(run, reply, reading)
     if reading.feedback:
-        run.caller.withdraw()
+        run.draft.withdraw()
         run.note(reading.feedback, repairs=repairs_of(reading))
         # The count makes each retry differ from the last, which at temperature 0 would fail alike.
-        run.advance(feedback=f"{reading.feedback} (Attempt {run.progress.round + 1}.)", faulted=True)
-        return {}
+        feedback = f"{reading.feedback} (Attempt {run.progress.round + 1}.)"
+        return run.update(reply=None, feedback=feedback, faulted=True, guided=needs_guidance(run, faulted=True))
     if run.setup.answer_model is not None:
-        run.advance(drafted=True)
-        return {}
-    cut = reply.finish_reason == "length" and "length"
-    return answer(run, reading.text, key, repairs=repairs_of(reading), finish_reason=cut)
+        return run.update(reply=None, drafted=True)
+    return answer(run, reading.text, reply.finish_reason, repairs=repairs_of(reading), **model_data(reply, run.model))
 
 
-def _accept_calls(run: Run, reply: RawReply, reading: Reading, key: str) -> Update:
-    run.caller.withdraw()
-    refused = {call.id: outcome for call in reading.calls if (outcome := _refusal(run, call))}
-    data = {
-        "calls": call_data([ToolCall(call.id, call.name, call.args) for call in reading.calls]),
-        "repairs": repairs_of(reading),
-        "reasoning": reply.reasoning,
-        "model": reply.reasoning and run.model.name,
-    }
+def _read(run: Run, reply: RawReply) -> Reading:
+    results = takewhile(lambda entry: entry.kind == "tool", reversed(run.open_turn))
+    correcting = [result.data["name"] for result in results if result.data["status"] == "invalid"]
+    specs = run.toolset.specs
+    if (run.progress.reply or {}).get("after_feedback") and len(specs) == 1:  # It showed that tool's arguments.
+        correcting.append(specs[0].name)
+    return read_reply(reply, specs, taken=lambda id: bool(run.journal.find(result_key(id))), correcting=correcting)
+
+
+def _accept_calls(run: Run, reply: RawReply, reading: Reading) -> Update:
+    stopped = {call.id: outcome for call in reading.calls if (outcome := _reason_not_to_run(run, call))}
+    calls = call_data([ToolCall(call.id, call.name, call.args) for call in reading.calls])
+    data = {"calls": calls, "repairs": repairs_of(reading)} | model_data(reply, run.model)
+    entry = assistant_entry(run, reading.text, data)
 
     def write() -> Entry:
-        if recorded := run.journal.find(key):  # The step is being replayed.
-            return recorded
-        for call_id, outcome in refused.items():
-            run.ledger.settle(call_id, outcome)
-        return run.journal.append(Entry("assistant", run.turn, reading.text, drop_empty(data), key))
+        if stopped and not run.journal.find(entry.key or ""):  # Else the step is being replayed.
+            for call_id, outcome in stopped.items():
+                run.ledger.settle(call_id, outcome)
+        return run.journal.append(entry)
 
     message = run.journal.write(write)
-    if any(outcome.status == "invalid" for outcome in refused.values()):
-        run.advance(faulted=True)
-    return {"messages": [to_message(entry) for entry in (message, *collect(run, message.calls, run.turn))]}
+    run.draft.finish(message)
+    results, asking = collect(run, message.calls, run.turn)
+    faulted = run.progress.faulted or any(outcome.status == "invalid" for outcome in stopped.values())
+    guided = needs_guidance(run, faulted)
+    return run.update([message, *results], reply=None, asking=asking, faulted=faulted, guided=guided)
 
 
-def _refusal(run: Run, call: ReadCall) -> Outcome | None:
+def _reason_not_to_run(run: Run, call: ReadCall) -> Outcome | None:
     if call.fault:
         return Outcome("invalid", call.fault)
-    tool = run.tools[call.name]
-    if fault := tool.fault(call.args):
+    tool = run.toolset.tools[call.name]
+    if fault := redact(tool.fault(call.args), run.settings.environment):
         return Outcome("invalid", f"Not run: the arguments are not valid ({fault}). {call_shape(tool.spec)}")
     declined = {e.call_id for e in run.open_turn if e.kind == "tool" and e.data["status"] in ("rejected", "unknown")}
     earlier = (made for entry in run.open_turn for made in entry.calls if made.id in declined)

@@ -3,8 +3,10 @@
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
 from datetime import datetime
+from functools import partial
 from typing import Any, Self, TypedDict, Unpack
 
+from langchain_core.callbacks import Callbacks
 from langchain_core.language_models import BaseChatModel
 from pydantic import BaseModel
 
@@ -15,6 +17,7 @@ from turnkeeper.models.base import Model
 from turnkeeper.results import Event, Hit, Turn
 from turnkeeper.runtime import streaming
 from turnkeeper.runtime.caller import Caller
+from turnkeeper.runtime.history import record_update
 from turnkeeper.runtime.setup import Setup, SystemPrompt
 from turnkeeper.runtime.turns import Job, new_session_id
 from turnkeeper.sessions import Sessions
@@ -30,6 +33,8 @@ class TurnOptions(TypedDict, total=False):
     """These three replace the agent's own for this call."""
     output: type[BaseModel] | None
     """A class for `turn.output`."""
+    callbacks: Callbacks
+    """LangChain callback handlers. They see the turn, and each of its steps, model requests and tool runs."""
 
 
 class SendOptions(TurnOptions, total=False):
@@ -76,8 +81,10 @@ class Agent:
         self.setup = Setup(given, tools, approval or {}, deps, clock)
         self.sessions = Sessions(self.setup.store, self.setup.toolbox.tools)
         self.profiles = self.setup.store.profiles
+        self.setup.checkpointer.on_update = partial(record_update, self.setup)
         compiled = build_graph(self.setup).compile(self.setup.checkpointer, name="agent")
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
+        # LangGraph has no public way to give a graph a default durability.
         self.graph = compiled.with_config(configurable={"__pregel_durability": "sync"})
 
     def send(self, message: str, **options: Unpack[SendOptions]) -> Turn:
@@ -140,7 +147,8 @@ class Agent:
             options.get("system_prompt") or "",
             options.get("deps"),
         )
-        return Job(self.setup, self.graph, session_id, context, Caller(output=options.get("output")))
+        caller = Caller(output=options.get("output"))
+        return Job(self.setup, self.graph, session_id, context, caller, options.get("callbacks"))
 
 
 def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:

@@ -5,6 +5,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+from turnkeeper.common.notebook import turn_html
+
 CallStatus = Literal["ok", "error", "invalid", "rejected", "unknown", "pending"]
 FinishReason = Literal["stop", "length", "refusal"]
 
@@ -86,8 +88,6 @@ class Turn:
 
     def _repr_html_(self) -> str:
         """In a notebook, a turn shows its steps."""
-        from turnkeeper.inspector import turn_html
-
         return turn_html(self)
 
     def to_dict(self) -> dict[str, Any]:

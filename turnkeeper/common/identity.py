@@ -6,13 +6,11 @@ from typing import Any
 DEFAULT_USER = "default"
 # LangGraph copies other configurable values into checkpoint metadata, but none that start with "__".
 LEASE_KEY = "__turnkeeper_lease"
-RUNTIME_KEY = "__pregel_runtime"
 _STUDIO_USER = "langgraph-studio-user"
 
 
-def user_of(configurable: Mapping[str, Any]) -> str:
+def user_of(runtime: object, configurable: Mapping[str, Any]) -> str:
     """The authenticated user if there is one, else the user that the caller names."""
-    runtime = configurable.get(RUNTIME_KEY)
     account = getattr(getattr(runtime, "server_info", None), "user", None)
     if account is not None and account.identity not in ("", _STUDIO_USER):
         return str(account.identity)

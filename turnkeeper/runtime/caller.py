@@ -1,13 +1,14 @@
-"""The line from a running turn to whoever waits for it. A graph invoked directly has an idle one."""
+"""Streaming callbacks and cancellation for a turn. A graph invoked directly has an idle `Caller`."""
 
 import asyncio
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
-from turnkeeper.errors import Cancelled
+from turnkeeper.errors import Cancelled, TurnkeeperError
 from turnkeeper.results import Event, TextDelta, TextWithdrawn
 
 CALLER_KEY = "__turnkeeper_caller"
@@ -21,6 +22,8 @@ class Caller:
     output: type[BaseModel] | None = None
     cancelled: threading.Event = field(default_factory=threading.Event)
     _shown: list[str] = field(default_factory=list)
+    _last_write: Callable[[], None] | None = None
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def emit(self, event: Event) -> None:
         if self.listener:
@@ -45,3 +48,24 @@ class Caller:
     def check(self) -> None:
         if self.cancelled.is_set():
             raise Cancelled("The turn was cancelled. Resume it, or send a new message.")
+
+    def cancel(self) -> None:
+        with self._lock:
+            self.cancelled.set()
+            write, self._last_write = self._last_write, None
+            if write:
+                with suppress(TurnkeeperError):  # The session may be gone, and cancelling must still free it.
+                    write()
+
+    @contextmanager
+    def if_cancelled(self, write: Callable[[], None]) -> Iterator[None]:
+        """Cancelling during the block calls `write` at once, while the turn still holds its session."""
+        self._last_write = write
+        try:
+            yield
+        finally:
+            if self.cancelled.is_set():
+                self.cancel()
+            with self._lock:
+                self._last_write = None
+            self.check()

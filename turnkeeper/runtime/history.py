@@ -1,125 +1,139 @@
-"""Keeping the state and the journal in step. Where they differ, the journal is right."""
+"""Keeping the state and the journal in step: the journal takes what is new or edited, and restores what is missing."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, RemoveMessage
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
+from langgraph.runtime import Runtime
 
 from turnkeeper.common.text import storable
-from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.rendering import stamp
-from turnkeeper.runtime.open_calls import close_calls, progress_of_calls, result_entry
-from turnkeeper.runtime.replies import new_key
+from turnkeeper.runtime.model_choice import needs_guidance
+from turnkeeper.runtime.open_calls import close_unanswered, collect, open_calls
 from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import TurnProgress
-from turnkeeper.storage.entries import Entry, drop_empty, unanswered
-from turnkeeper.storage.ledger import Progress
-from turnkeeper.storage.messages import is_recorded, newest_place, to_entry, to_message
-from turnkeeper.tooling.planning import superseded
+from turnkeeper.runtime.setup import Setup
+from turnkeeper.runtime.state import State, TurnProgress, Update
+from turnkeeper.runtime.state_changes import Changes, find_changes
+from turnkeeper.runtime.state_edits import apply_edits
+from turnkeeper.storage.entries import Entry, drop_empty, new_key, unanswered
+from turnkeeper.storage.messages import is_intact, newest_place, to_message
 
 _LONGEST_WINDOW = 60
 """Turns taken from a journal that has no summary of them, as after loading. Recall reaches the rest."""
-# Agent Chat UI answers open calls with made-up results under such ids.
-_MADE_UP = "do-not-render-"
 
 
-@dataclass(frozen=True)
-class Past:
-    window: list[Entry]
-    summary: str
-    summary_seq: int
-    restored: bool
+def was_edited(state: State, session_id: str) -> bool:
+    messages = state["messages"]
+    same_ids = [message.id for message in messages] == state.get("recorded", [])
+    return not (same_ids and all(is_intact(message, session_id) for message in messages))
 
 
-def load_past(run: Run) -> Past:
-    """The state's window, unless it lags the journal: after a crash or a load, or inside a larger graph."""
-    session, state = run.journal.session, run.state
-    window = [entry for entry in run.window if entry.seq]
-    in_step = newest_place(state["messages"]) == session.message_seq
+def catch_up(run: Run) -> Update:
+    """The update after which the state's messages are the journal's window, edits and new messages included."""
+    restoring = _lags(run)
+    summary = run.journal.summary() if restoring else None
+    first = _first_turn(run, summary) if restoring else min((e.turn for e in run.window if e.turn), default=1)
+    changes = find_changes(run, first, restoring)
+    window = _window(run, changes, first, restoring)
+    if changes.arrived:
+        window = _record(run, window, changes.arrived)
+    turn = window[-1].turn if window else 0
+
+    progress = run.progress
+    if changes.arrived or run.node == "begin":
+        progress = TurnProgress() if _opens_turn(changes) else _progress_so_far(run, turn)
+    results, asking = collect(run, open_calls(window), turn)
+    window += results
+    extracting, guided = bool(run.caller.output), needs_guidance(run, progress.faulted)
+    update = run.update(**vars(replace(progress, asking=asking, extracting=extracting, guided=guided)))
+    update |= {"messages": _messages(run, window, restoring), "recorded": [e.key for e in window], "turn": turn}
+    if restoring:
+        update |= {"summary": summary.text if summary else "", "summary_seq": summary.seq if summary else 0}
+    if instructions := "\n\n".join(str(m.text) for m in run.state["messages"] if m.type == "system"):
+        update["instructions"] = storable(instructions)
+    return update
+
+
+def record_update(setup: Setup, thread_id: str, before: dict[str, Any], after: dict[str, Any]) -> None:
+    """Have the transcript show an `update_state` at once. The next step then finds its edits already made."""
+    session = setup.store.catalog.find(thread_id)
+    if session and "turn" in after:
+        state = cast(State, after | {"recorded": [message.id for message in before["messages"]]})
+        catch_up(Run(setup, state, {"thread_id": thread_id, "user_id": session.user_id}, Runtime()))
+
+
+def _lags(run: Run) -> bool:
+    """The state lags the journal after a crash or a load, and inside a larger graph. A replay does so on purpose."""
+    session = run.journal.session
+    in_step = newest_place(run.state["messages"]) >= session.message_seq
     replayed = session.checkpoint_seq >= session.message_seq and run.token is None
-    if "turn" in state and (in_step or replayed) and not unanswered(window):
-        return Past(window, run.summary, state.get("summary_seq", 0), restored=False)
-    summary = run.journal.summary()
-    folded = summary.data["through"] if summary else 0
-    window = run.journal.turns(max(folded, session.turns - _LONGEST_WINDOW) + 1, session.turns, messages_only=True)
-    return Past(window, summary.text if summary else "", summary.seq if summary else 0, restored=True)
+    return not ("turn" in run.state and (in_step or replayed)) or bool(unanswered([e for e in run.window if e.seq]))
 
 
-def new_messages(run: Run, past: Past) -> list[Entry]:
-    """What the input adds. A message too long to fit is refused, and is dropped when it turns up again."""
-    arrived = [_as_text(message) for message in run.state["messages"] if _is_new(message)]
-    if past.restored:
-        arrived = [entry for entry in arrived if not run.journal.find(entry.key or "")]
-    if arrived and arrived[-1].kind == "user" and run.token is None:
-        run.check_fits(arrived[-1].text)
-    return [entry for entry in arrived if entry.kind != "user" or run.spare_tokens(entry.text) >= 0]
+def _first_turn(run: Run, summary: Entry | None) -> int:
+    folded: int = summary.data["through"] if summary else 0
+    return max(folded, run.journal.session.turns - _LONGEST_WINDOW) + 1
 
 
-def record_messages(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list[Entry]:
-    """Append the input's messages, and return the window with them. Each user message opens a turn."""
-    first = window[0].turn if window else run.journal.session.turns + 1
-    last = arrived[-1]
+def _window(run: Run, changes: Changes, first: int, restoring: bool) -> list[Entry]:
+    """The recorded messages, after any edits."""
+    if not (restoring or changes.held or changes.removed or changes.inserted):
+        return changes.intact
+    added = apply_edits(run, changes)
+    keys = {entry.key for entry in (*changes.intact, *added, *(stored for stored, _ in changes.held))}
+    first = first if restoring else min([first, *(stored.turn for stored, _ in changes.held)])
+    window = run.journal.turns(first, run.journal.session.turns, messages_only=True)
+    return [entry for entry in window if restoring or entry.key in keys]
+
+
+def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list[Entry]:
+    """Append the new messages, and return the window with them. Each user message opens a turn."""
+    turns, last = run.journal.session.turns, arrived[-1]
+    first = window[0].turn if window else turns + 1
     recalled = run.setup.recall.for_message(last.text, run.journal, first) if last.kind == "user" else []
 
     def write() -> list[Entry]:
-        history, turn = list(window), run.journal.session.turns
+        history, newest, turn = list(window), turns, window[-1].turn if window else turns
         for entry in arrived:
             waiting = unanswered(history)
             if entry.kind == "tool":
                 if not waiting or waiting[0][1].id != entry.call_id:
                     continue
             else:
-                history += _close(run, waiting)
+                history += close_unanswered(run, waiting)
             if entry.kind == "user":
-                turn += 1
+                turn = newest = newest + 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
                 entry = replace(entry, data=drop_empty(data))
             elif not turn:
                 continue
-            taken = entry.kind != "tool" and (not entry.key or run.journal.find(entry.key))
-            history.append(run.journal.append(replace(entry, turn=turn, key=new_key() if taken else entry.key)))
+            history.append(run.journal.append(replace(entry, turn=turn, key=entry.key or new_key()), any_turn=True))
+            if run.node != "begin":  # There they are the run's input.
+                run.journal.note_edit("added", history[-1])
         return sorted(history, key=lambda entry: entry.turn)
 
     return run.journal.write(write)
 
 
-def messages_update(run: Run, past: Past, window: Sequence[Entry]) -> list[BaseMessage]:
-    """The change that makes the state's messages this window. Usually it only marks the new message as recorded."""
-    if not past.restored and [message.id for message in run.state["messages"]] == [entry.key for entry in window]:
-        return [to_message(entry) for entry, held in zip(window, run.window, strict=True) if not held.seq]
-    return [RemoveMessage(REMOVE_ALL_MESSAGES), *map(to_message, window)]
+def _opens_turn(changes: Changes) -> bool:
+    return bool(changes.arrived) and changes.arrived[-1].kind == "user"
 
 
-def progress_so_far(run: Run, turn: int) -> TurnProgress:
-    """A resumed turn has used up the rounds that the journal shows, slips included."""
+def _progress_so_far(run: Run, turn: int) -> TurnProgress:
+    """A resumed turn has used up the rounds that the journal shows, invalid replies included."""
     entries = run.journal.turns(turn, turn)
-    slips = sum(entry.kind == "note" and entry.data.get("node") == "validate" for entry in entries)
+    unread = sum(entry.kind == "note" and entry.data.get("node") == "validate" for entry in entries)
     invalid = any(entry.kind == "tool" and entry.data["status"] == "invalid" for entry in entries)
-    return TurnProgress(round=slips + sum(entry.kind == "assistant" for entry in entries), faulted=invalid or slips > 0)
+    rounds = unread + sum(entry.kind == "assistant" for entry in entries)
+    return TurnProgress(round=rounds, faulted=invalid or unread > 0)
 
 
-def system_text(messages: Sequence[BaseMessage]) -> str:
-    return storable("\n\n".join(str(message.text) for message in messages if message.type == "system"))
-
-
-def _as_text(message: BaseMessage) -> Entry:
-    entry = to_entry(message)
-    if entry.kind == "user" and any(block["type"] != "text" for block in message.content_blocks):
-        return replace(entry, text=f"{entry.text}\n[An attachment was left out: only text can be read.]")
-    return entry
-
-
-def _is_new(message: BaseMessage) -> bool:
-    return not (is_recorded(message) or message.type == "system" or (message.id or "").startswith(_MADE_UP))
-
-
-def _close(run: Run, waiting: Sequence[tuple[int, ToolCall]]) -> list[Entry]:
-    """A provider refuses a history in which a call has no result."""
-    if not waiting:
-        return []
-    progress = progress_of_calls(run, [call for _, call in waiting])
-    results = [
-        result_entry(run, call, superseded(progress.get(call.id, Progress())), progress, turn) for turn, call in waiting
-    ]
-    return close_calls(run, results, any_turn=True)
+def _messages(run: Run, window: Sequence[Entry], restoring: bool) -> list[BaseMessage]:
+    """The change that makes the state's messages this window. Usually it only marks the new message as recorded."""
+    held, session_id = run.state["messages"], run.session_id
+    if restoring or [(e.key, e.calls) for e in run.window] != [(e.key, e.calls) for e in window]:
+        return [RemoveMessage(REMOVE_ALL_MESSAGES), *(to_message(entry, session_id) for entry in window)]
+    pairs = zip(window, held, strict=True)
+    return [to_message(entry, session_id) for entry, message in pairs if not is_intact(message, session_id)]

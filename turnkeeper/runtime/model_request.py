@@ -1,22 +1,26 @@
-"""One request to a model: timeout, retries, streaming, and a record of every attempt."""
+"""One request to a model: retries, the timeout, streaming, and a record of every attempt."""
 
 import random
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.spans import describe_exchange, model_attributes, span
 from turnkeeper.common.text import storable
 from turnkeeper.errors import ContextOverflow, MessageTooLong, ModelError, ModelUnavailable
-from turnkeeper.exchange import RawCall, RawReply, Request, ToolSpec
-from turnkeeper.memory.tokens import message_tokens, tool_tokens
-from turnkeeper.models.base import Model
+from turnkeeper.exchange import RawCall, RawReply, Request
+from turnkeeper.memory.requests import pack_request
+from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
+from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.failures import timed_out
 from turnkeeper.repair import StreamFilter
 from turnkeeper.runtime.caller import Caller
+from turnkeeper.runtime.model_callbacks import complete_with_callbacks
+from turnkeeper.runtime.run import Run
 from turnkeeper.settings import Settings
+from turnkeeper.storage.entries import Entry, drop_empty
 
 T = TypeVar("T")
 _FIRST_PAUSE = 0.5
@@ -24,25 +28,42 @@ _LONGEST_PAUSE = 30
 _SHRINKS = 4
 
 
-@dataclass(frozen=True)
-class Exchange:
-    request: Request
-    reply: RawReply
-    seconds: float
-    error: str = ""
+def ask(
+    run: Run,
+    request: Request | Callable[[int], Request],
+    purpose: str = "",
+    *,
+    show: bool = False,
+    model: Model | None = None,
+) -> RawReply:
+    """Make a request and record it in the trace under `purpose`. `show` streams the text as the reply.
 
-    def facts(self) -> dict[str, Any]:
-        reply = self.reply
-        return {
-            "seconds": round(self.seconds, 3),
-            "tokens": [reply.input_tokens, reply.output_tokens],
-            "calls": [[call.id, call.name, call.arguments] for call in reply.calls],
-            "finish": reply.finish_reason if reply.finish_reason != "stop" else "",
-            "reasoning": reply.reasoning,
-            "parse_error": reply.parse_error,
-            "extra": reply.extra,
-            "error": self.error,
-        }
+    Given as a function of the prompt's token budget, it is built again smaller if the server finds it too long.
+    """
+    asked = model or run.model
+    build = request if callable(request) else lambda _: request
+    sent = build(traits_of(run, asked).prompt_tokens)
+
+    def attempt() -> RawReply:
+        return _Attempt(run, asked, sent, purpose, show).make()
+
+    for _ in range(_SHRINKS):
+        try:
+            return retrying(attempt, run.settings, run.caller)
+        except ContextOverflow as overflow:
+            size = message_tokens(sent.messages, known_rate(run.window, asked.name)) + tool_tokens(sent.tools)
+            try:
+                smaller = build(size * 2 // 3)
+            except MessageTooLong:
+                raise overflow from None
+            if smaller == sent:
+                raise
+            sent = smaller
+    return retrying(attempt, run.settings, run.caller)
+
+
+def traits_of(run: Run, model: Model) -> Traits:
+    return retrying(lambda: model.traits(run.settings), run.settings, run.caller)
 
 
 def retrying(work: Callable[[], T], settings: Settings, caller: Caller) -> T:
@@ -61,64 +82,76 @@ def retrying(work: Callable[[], T], settings: Settings, caller: Caller) -> T:
             attempt += 1
 
 
-def ask_model(
-    model: Model,
-    build: Callable[[int], Request],
-    budget: int,
-    settings: Settings,
-    caller: Caller,
-    session_id: str,
-    showing: Sequence[ToolSpec] | None,
-    record: Callable[[Exchange], None],
-) -> RawReply:
-    """`showing` turns streaming on, and gives the tools whose calls must be kept out of the stream."""
-    request = build(budget)
+class _Attempt:
+    def __init__(self, run: Run, model: Model, request: Request, purpose: str, show: bool) -> None:
+        self._run, self._model, self._request, self._purpose = run, model, request, purpose
+        self._filter = StreamFilter(run.toolset.specs) if show and run.draft.watched else None
+        self._received: list[str] = []
+        self._started = time.monotonic()
+        self._deadline = None if model.timed_from_first_token else self._started + run.settings.request_timeout
 
-    def attempt() -> RawReply:
-        started = time.monotonic()
-        deadline = None if model.timed_from_first_token else started + settings.request_timeout
-        shown = StreamFilter(showing) if showing is not None and caller.listener else None
-
-        def on_text(text: str) -> None:
-            nonlocal deadline
-            caller.check()
-            if deadline is None:
-                deadline = time.monotonic() + settings.request_timeout
-            elif time.monotonic() > deadline:
-                raise timed_out(model.name, settings.request_timeout)
-            if shown and text:
-                caller.show(shown.feed(storable(text)))
-
-        if shown:
-            caller.withdraw()
-        attributes = model_attributes(model.name, session_id)
-        with span("chat", attributes["request.model"], attributes, settings) as current:
-            try:
-                reply = _storable(model.complete(request, settings, on_text, shown is not None))
-            except ModelError as error:
-                caller.check()
-                cause = redact(str(error), settings.environment)
-                record(Exchange(request, RawReply(), time.monotonic() - started, cause))
-                raise
-            describe_exchange(current, request, reply)
-        caller.check()
-        record(Exchange(request, reply, time.monotonic() - started))
+    def make(self) -> RawReply:
+        run, model, request = self._run, self._model, self._request
+        if self._filter:
+            run.draft.withdraw()
+        attributes = model_attributes(model.name, run.session_id)
+        try:
+            with (
+                span("chat", attributes["request.model"], attributes, run.settings) as current,
+                run.caller.if_cancelled(lambda: self._record(RawReply("".join(self._received), (), "stopped"))),
+            ):
+                reply = complete_with_callbacks(model, request, run.settings, self._on_text, bool(self._filter))
+                reply = _storable(reply)
+                describe_exchange(current, request, reply)
+        except ModelError as error:
+            self._record(RawReply("".join(self._received)), redact(str(error), run.settings.environment))
+            raise
+        self._record(reply)
+        run.draft.count(reply)
+        learn_rate(model, request, reply)
         return reply
 
-    for _ in range(_SHRINKS):
-        try:
-            return retrying(attempt, settings, caller)
-        except ContextOverflow as overflow:
-            sent = request
-            try:
-                request = build((message_tokens(sent.messages) + tool_tokens(sent.tools)) * 2 // 3)
-            except MessageTooLong:
-                raise overflow from None
-            if request == sent:
-                raise
-    return retrying(attempt, settings, caller)
+    def _on_text(self, text: str) -> None:
+        timeout = self._run.settings.request_timeout
+        self._run.caller.check()
+        if self._deadline is None:
+            self._deadline = time.monotonic() + timeout
+        elif time.monotonic() > self._deadline:
+            raise timed_out(self._model.name, timeout)
+        self._received.append(text)
+        if self._filter and text:
+            self._run.draft.show(self._filter.feed(storable(text)))
+
+    def _record(self, reply: RawReply, error: str = "") -> None:
+        run, sampling = self._run, self._model.sampling(self._request, self._run.settings)
+        data: dict[str, Any] = {
+            "node": run.node,
+            "purpose": self._purpose,
+            "model": self._model.name,
+            "sampling": {name: value for name, value in sampling.items() if value is not None},
+            "seconds": round(time.monotonic() - self._started, 3),
+            "tokens": [reply.input_tokens, reply.output_tokens],
+            "calls": [[call.id, call.name, call.arguments] for call in reply.calls],
+            "finish": reply.finish_reason != "stop" and reply.finish_reason,
+            "reasoning": reply.reasoning,
+            "parse_error": reply.parse_error,
+            "extra": reply.extra,
+            "error": error,
+        }
+        # A place stands for a message's first wording, so an edited one is recorded by its text.
+        edited = {entry.seq for entry in run.window if entry.data.get("edited")}
+        known = {entry.text: entry.seq for entry in run.window if entry.kind != "tool" and entry.seq not in edited}
+        known[run.summary] = run.state.get("summary_seq", 0)
+        messages = tuple(replace(m, seq=0) if m.seq in edited else m for m in self._request.messages)
+
+        def write() -> None:
+            packed = pack_request(replace(self._request, messages=messages), run.journal, run.turn, known)
+            run.journal.append(Entry("model", run.turn, reply.text, drop_empty(data | {"request": packed})))
+
+        run.journal.write(write)
 
 
 def _storable(reply: RawReply) -> RawReply:
     calls = tuple(RawCall(storable(call.name), storable(call.arguments), storable(call.id)) for call in reply.calls)
-    return replace(reply, text=storable(reply.text), reasoning=storable(reply.reasoning), calls=calls)
+    texts: dict[str, Any] = {name: storable(getattr(reply, name)) for name in ("text", "reasoning", "refusal")}
+    return replace(reply, calls=calls, **texts)

@@ -1,56 +1,63 @@
 """A model's reply on its way from the node that got it into the history."""
 
-import secrets
 from dataclasses import asdict
 from typing import Any
 
 from turnkeeper.exchange import RawCall, RawReply
 from turnkeeper.memory.prompt import system_message
 from turnkeeper.memory.summary import turns_due
-from turnkeeper.memory.tokens import message_tokens
-from turnkeeper.repair import Reading
+from turnkeeper.memory.tokens import known_rate, message_tokens
+from turnkeeper.repair import Reading, read_reply
+from turnkeeper.runtime.prompting import prompt_room, renderer
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry, by_turn, drop_empty
-from turnkeeper.storage.messages import to_message
 
-
-def new_key() -> str:
-    return secrets.token_urlsafe(9)
+_HANDED_ON = ("text", "finish_reason", "reasoning", "parse_error", "refusal", "echo")
+_REFUSED = "The model declined to answer, or its provider withheld the reply."
 
 
 def hand_to_validate(run: Run, reply: RawReply) -> Update:
-    """End a round's request. The key is chosen now, so that validating twice records one message."""
-    raw = {
-        "key": new_key(),
-        "text": reply.text,
-        "calls": [[call.name, call.arguments, call.id] for call in reply.calls],
-        "finish_reason": reply.finish_reason,
-        "reasoning": reply.reasoning,
-        "parse_error": reply.parse_error,
-    }
-    run.advance(reply=raw, round=run.progress.round + 1, feedback="")
-    return {}
+    """End a round's request."""
+    raw = {name: getattr(reply, name) for name in _HANDED_ON}
+    raw["calls"] = [[call.name, call.arguments, call.id] for call in reply.calls]
+    raw["after_feedback"] = bool(run.progress.feedback)
+    return run.update(reply=raw | run.draft.saved(), round=run.progress.round + 1, feedback="")
 
 
-def take_reply(run: Run) -> tuple[RawReply, str]:
-    """The waiting reply, and the key for its message."""
-    raw = dict(run.progress.reply or {})
-    run.advance(reply=None)
-    key, calls = raw.pop("key"), tuple(RawCall(*call) for call in raw.pop("calls"))
-    return RawReply(calls=calls, **raw), key
+def waiting_reply(run: Run) -> RawReply | None:
+    raw = run.progress.reply
+    if raw is None:
+        return None
+    calls = tuple(RawCall(*call) for call in raw["calls"])
+    return RawReply(calls=calls, **{name: raw[name] for name in _HANDED_ON if name in raw})
 
 
 def repairs_of(reading: Reading) -> list[dict[str, Any]]:
     return [asdict(repair) for repair in reading.repairs]
 
 
-def answer(run: Run, text: str, key: str, **data: Any) -> Update:
+def refusal_text(run: Run, reply: RawReply) -> str:
+    return reply.refusal or read_reply(reply, run.toolset.specs).text or _REFUSED
+
+
+def assistant_entry(run: Run, text: str, data: dict[str, Any]) -> Entry:
+    tokens = any(run.draft.tokens) and run.draft.tokens
+    return Entry("assistant", run.turn, text, drop_empty(data | {"tokens": tokens}), run.draft.key_for(text))
+
+
+def answer(run: Run, text: str, finish_reason: str = "stop", **data: Any) -> Update:
     """Record the turn's final reply, and work out what is still to do after it."""
-    entry = run.journal.record(Entry("assistant", run.turn, text, drop_empty(data), key))
-    run.caller.complete(entry.text)
-    render = run.renderer()
-    turns = [[render(message) for message in turn] for turn in by_turn([*run.window, entry])]
-    room = run.room - message_tokens(system_message(run.instructions, run.summary))
-    run.advance(drafted=False, extracting=bool(run.caller.output), folding=turns_due(turns, run.settings, room))
-    return {"messages": [to_message(entry)]}
+    data["finish_reason"] = finish_reason in ("length", "refusal") and finish_reason
+    entry = run.journal.record(assistant_entry(run, text, data))
+    run.draft.finish(entry)
+    extracting = bool(run.caller.output) and finish_reason != "refusal"
+    folding = _turns_to_fold(run, [*run.window, entry])
+    return run.update([entry], reply=None, drafted=False, extracting=extracting, folding=folding)
+
+
+def _turns_to_fold(run: Run, window: list[Entry]) -> int:
+    render, rate = renderer(run), known_rate(window, run.model.name)
+    turns = [[render(message) for message in turn] for turn in by_turn(window)]
+    room = prompt_room(run) - message_tokens(system_message(run.instructions, run.summary), rate)
+    return turns_due(turns, run.settings, room, rate)

@@ -1,49 +1,47 @@
-"""`Run`: all that a node needs, for one step."""
+"""`Run`: what one step can read. A step changes the state only by the update that it returns."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
-from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, context_value, user_of
+from langgraph.graph import add_messages
+from langgraph.runtime import Runtime
+
+from turnkeeper.common.identity import LEASE_KEY, context_value, user_of
 from turnkeeper.common.threads import lazy
-from turnkeeper.errors import InvalidInput, ModelError, ModelUnavailable
-from turnkeeper.exchange import PromptMessage, RawReply, Request
-from turnkeeper.memory.prompt import fit_prompt, system_message, too_long
-from turnkeeper.memory.rendering import Renderer
-from turnkeeper.memory.requests import pack_request
-from turnkeeper.memory.tokens import count_tokens, message_tokens
+from turnkeeper.errors import InvalidInput, ModelError
 from turnkeeper.models.base import Model, Traits, reply_room
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
-from turnkeeper.runtime.model_request import Exchange, ask_model, retrying
+from turnkeeper.runtime.draft import Draft
 from turnkeeper.runtime.setup import Setup
-from turnkeeper.runtime.state import Context, State, Update, progress_of
+from turnkeeper.runtime.state import State, Update, progress_of
 from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
-from turnkeeper.storage.messages import to_entry
+from turnkeeper.storage.messages import to_entry, to_message
 from turnkeeper.tooling.context import Services, ToolContext
 
 _CONTEXT_IF_UNKNOWN = 32_768
-_STAMP_TOKENS = 40
 
 
 class Run:
-    def __init__(self, setup: Setup, state: State, configurable: Mapping[str, Any], context: object = None) -> None:
+    def __init__(
+        self, setup: Setup, state: State, configurable: Mapping[str, Any], runtime: Runtime[Any], node: str = ""
+    ) -> None:
         if not configurable.get("thread_id"):
             raise InvalidInput('The run names no session. Pass {"configurable": {"thread_id": ...}} as its config.')
         self.setup = setup
         self.settings = setup.settings
-        self.tools = setup.toolbox.tools
+        self.toolset = setup.toolbox.current()
         self.state = state
         self.progress = progress_of(state)
+        self.node = node
         self.session_id = str(configurable["thread_id"])
+        self.user_id = user_of(runtime, configurable)
         self.caller: Caller = configurable.get(CALLER_KEY) or Caller()
         self.token: str | None = configurable.get(LEASE_KEY)
-        self.user_id = context.user_id if isinstance(context, Context) else user_of(configurable)
-        self.node = ""
-        self._context = context or getattr(configurable.get(RUNTIME_KEY), "context", None)
-
-    # The session
+        self._configurable = configurable
+        self._runtime = runtime
 
     @lazy
     def journal(self) -> Journal:
@@ -62,131 +60,63 @@ class Run:
     def turn(self) -> int:
         return self.window[-1].turn
 
-    @property
+    @lazy
     def open_turn(self) -> list[Entry]:
-        return [entry for entry in self.window if entry.turn == self.turn]
+        turn = self.turn
+        return [entry for entry in self.window if entry.turn == turn]
 
     @property
     def summary(self) -> str:
         return self.state.get("summary", "")
 
-    def advance(self, **changes: Any) -> None:
-        """Change the turn's progress. The change is saved with the node's update."""
-        self.progress = replace(self.progress, **changes)
+    @lazy
+    def instructions(self) -> str:
+        """The user's own system prompt."""
+        own = context_value(self._runtime.context, "system_prompt") or self.setup.system_prompt
+        text = own(self.tool_context()) if callable(own) else own
+        return "\n\n".join(filter(None, (text, self.state.get("instructions"))))
+
+    @lazy
+    def model(self) -> Model:
+        chosen = not self.progress.fallback and context_value(self._runtime.context, "model")
+        return self.setup.model(chosen or self.setup.models[self.progress.fallback])
+
+    @lazy
+    def traits(self) -> Traits:
+        """The model's, or a guess while it is down, so that a message can still be stored."""
+        try:
+            return self.model.traits(self.settings)
+        except ModelError:
+            context = self.settings.context_tokens or _CONTEXT_IF_UNKNOWN
+            return Traits(context, reply_room(self.settings, context))
+
+    @lazy
+    def draft(self) -> Draft:
+        return Draft(self.caller, self.progress.reply or {})
+
+    def tool_context(self, idempotency_key: str = "") -> ToolContext:
+        deps = context_value(self._runtime.context, "deps")
+        services = Services(
+            self.settings, self.setup.store.profiles, lambda query, k: self.setup.recall.search(query, self.user_id, k)
+        )
+        deps = self.setup.deps if deps is None else deps
+        return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services)
 
     def note(self, text: str, **details: Any) -> None:
         """Put a remark in the trace."""
         self.journal.record(Entry("note", self.turn, text, {"node": self.node, **details}))
 
-    def tool_context(self, idempotency_key: str = "") -> ToolContext:
-        deps = context_value(self._context, "deps")
-        services = Services(
-            self.settings,
-            self.setup.store.profiles,
-            lambda query, k: self.setup.recall.search(query, self.user_id, k),
-        )
-        return ToolContext(
-            self.user_id,
-            self.session_id,
-            self.setup.deps if deps is None else deps,
-            idempotency_key,
-            services,
-        )
+    def update(self, messages: Sequence[Entry] = (), **progress: Any) -> Update:
+        """The update that adds these recorded messages, and changes these fields of the turn's progress."""
+        update: Update = {"progress": drop_empty(vars(replace(self.progress, **progress)))}
+        if messages:
+            ids = [*(message.id for message in self.state["messages"]), *(entry.key for entry in messages)]
+            update["messages"] = [to_message(entry, self.session_id) for entry in messages]
+            update["recorded"] = list(dict.fromkeys(ids))
+        return update
 
-    # The model
-
-    @property
-    def model(self) -> Model:
-        chosen = not self.progress.fallback and context_value(self._context, "model")
-        return self.setup.model(chosen or self.setup.models[self.progress.fallback])
-
-    def traits(self, model: Model | None = None) -> Traits:
-        return retrying(lambda: (model or self.model).traits(self.settings), self.settings, self.caller)
-
-    @property
-    def guided(self) -> bool:
-        if self.settings.guidance != "auto":
-            return self.settings.guidance == "on"
-        need = self.traits().guidance
-        return need == "always" or (need == "after_fault" and self.progress.faulted)
-
-    def ask(
-        self,
-        request: Request | Callable[[int], Request],
-        purpose: str = "",
-        *,
-        show: bool = False,
-        model: Model | None = None,
-    ) -> RawReply:
-        """Make a request and record it in the trace under `purpose`. `show` streams the text to the caller.
-
-        Given as a function of the prompt's token budget, it is built again smaller if the server finds it too long.
-        """
-        model = model or self.model
-        build = request if callable(request) else lambda _: request
-
-        def record(exchange: Exchange) -> None:
-            known = {entry.text: entry.seq for entry in self.window if entry.kind != "tool"}
-            known[self.summary] = self.state.get("summary_seq", 0)
-            packed = pack_request(exchange.request, self.journal, self.turn, known)
-            data = {"node": self.node, "purpose": purpose, "model": model.name, "request": packed}
-            self.journal.append(Entry("model", self.turn, exchange.reply.text, drop_empty(data | exchange.facts())))
-
-        return ask_model(
-            model,
-            build,
-            self.traits(model).prompt_tokens,
-            self.settings,
-            self.caller,
-            self.session_id,
-            self.setup.toolbox.specs if show else None,
-            lambda exchange: self.journal.write(lambda: record(exchange)),
-        )
-
-    def with_fallback(self, step: Callable[["Run"], Update]) -> Update:
-        """Take a step, again with the next model for as long as one is unavailable."""
-        while True:
-            try:
-                return step(self)
-            except ModelUnavailable as error:
-                if self.progress.fallback + 1 >= len(self.setup.models):
-                    raise
-                failed = self.model.name
-                self.advance(fallback=self.progress.fallback + 1)
-                self.note(f"Falling back from {failed} to {self.model.name}: {error}")
-
-    # The prompt
-
-    @lazy
-    def instructions(self) -> str:
-        """The user's own system prompt."""
-        own = context_value(self._context, "system_prompt") or self.setup.system_prompt
-        text = own(self.tool_context()) if callable(own) else own
-        return "\n\n".join(filter(None, (text, self.state.get("instructions"))))
-
-    def renderer(self, model: Model | None = None) -> Renderer:
-        return Renderer(self.journal, (model or self.model).name)
-
-    def prompt(self, budget: int, ending: str = "", model: Model | None = None) -> tuple[PromptMessage, ...]:
-        """The usual prompt within `budget` tokens. `ending` is a last word to the model, kept out of the history."""
-        last = [PromptMessage("user", (ending,))] if ending else []
-        room = budget - message_tokens(last)
-        return (*fit_prompt(self.instructions, self.summary, self.window, self.renderer(model), room), *last)
-
-    @lazy
-    def room(self) -> int:
-        """Tokens for the system prompt, the summary and the window. It is known even while the model is down."""
-        try:
-            budget = self.model.traits(self.settings).prompt_tokens
-        except ModelError:
-            context = self.settings.context_tokens or _CONTEXT_IF_UNKNOWN
-            budget = context - reply_room(self.settings, context)
-        return budget - self.setup.toolbox.tokens
-
-    def spare_tokens(self, message: str) -> int:
-        """What a prompt with only this message would have left. Below zero, the message cannot fit."""
-        return self.room - message_tokens(system_message(self.instructions, "")) - count_tokens(message) - _STAMP_TOKENS
-
-    def check_fits(self, message: str) -> None:
-        if (spare := self.spare_tokens(message)) < 0:
-            raise too_long(self.room - spare, self.room)
+    def after(self, update: Update) -> "Run":
+        """This step as it would be with `update` applied."""
+        messages = add_messages([*self.state["messages"]], update.get("messages", []))
+        state = cast(State, {**self.state, **update, "messages": messages})
+        return Run(self.setup, state, self._configurable, self._runtime, self.node)

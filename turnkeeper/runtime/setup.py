@@ -9,10 +9,12 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tzlocal import get_localzone
 
+from turnkeeper.common.forks import after_fork
 from turnkeeper.errors import ConfigError
 from turnkeeper.memory.recall import Recall
 from turnkeeper.models.base import Model
 from turnkeeper.models.providers import load_model, split_name
+from turnkeeper.runtime.toolbox import Toolbox
 from turnkeeper.settings import load_settings
 from turnkeeper.storage.checkpointer import Checkpointer
 from turnkeeper.storage.sqlite import SqliteDatabase
@@ -20,7 +22,6 @@ from turnkeeper.storage.sqlite_checkpointer import SqliteCheckpointer
 from turnkeeper.storage.store import Store
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.tool import Approval, ToolSource
-from turnkeeper.tooling.toolbox import Toolbox
 
 SystemPrompt = str | Callable[[ToolContext], str]
 _MODELS_KEPT = 32
@@ -46,8 +47,8 @@ class Setup:
         self.deps = deps
         self._clock = clock
         self._zone = _zone(self.settings.timezone)
-        self._loaded: dict[object, Model] = {}
-        self._loading = threading.Lock()
+        self._forget_models()
+        after_fork(self, Setup._forget_models)
         for spec in filter(None, (*self.models, self.summary_model, self.answer_model)):
             split_name(spec) if isinstance(spec, str) else self.model(spec)
         with ExitStack() as parts:
@@ -80,6 +81,11 @@ class Setup:
         self._parts.close()
         for model in list(self._loaded.values()):
             model.close()
+
+    def _forget_models(self) -> None:
+        """A forked process must not share its parent's connections, nor close them."""
+        self._loaded: dict[object, Model] = {}
+        self._loading = threading.Lock()
 
 
 def _is_object(name: str, value: object) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, NotRequired
 
+from langchain_core.messages import AIMessage
 from langgraph.graph import MessagesState
 
 from turnkeeper.common.identity import DEFAULT_USER
@@ -11,6 +12,8 @@ Update = dict[str, Any]
 
 
 class State(MessagesState):
+    recorded: NotRequired[list[str]]
+    """The ids of `messages` as the last step left them. Any difference is an edit from outside."""
     summary: NotRequired[str]
     summary_seq: NotRequired[int]
     """The summary's place in the journal."""
@@ -25,12 +28,14 @@ class State(MessagesState):
 class TurnProgress:
     round: int = 0
     """Attempts to act so far."""
+    guided: bool = False
+    """The next round is taken in small steps."""
     reply: dict[str, Any] | None = None
     """A raw reply that waits to be validated."""
     feedback: str = ""
-    """Said to the model after a slip that left no call to answer."""
+    """Said to the model after an invalid reply that left no call to answer."""
     faulted: bool = False
-    """The model has slipped in this turn."""
+    """The model has made an invalid reply or call in this turn."""
     fallback: int = 0
     """How far down the list of models the turn has gone."""
     asking: list[dict[str, Any]] = field(default_factory=list)
@@ -45,6 +50,13 @@ class TurnProgress:
 
 def progress_of(state: State) -> TurnProgress:
     return TurnProgress(**state.get("progress", {}))
+
+
+def awaits_reply(state: State) -> bool:
+    if not state["messages"]:
+        return False
+    last = state["messages"][-1]
+    return not isinstance(last, AIMessage) or bool(last.tool_calls)
 
 
 @dataclass

@@ -5,10 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from langchain_core.callbacks import Callbacks
 from langchain_core.messages import HumanMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.pregel import Pregel
-from langgraph.types import Command
+from langgraph.runtime import Runtime
+from langgraph.types import Command, Interrupt
 from pydantic import BaseModel, ValidationError
 
 from turnkeeper.common.identity import LEASE_KEY
@@ -17,15 +19,14 @@ from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
 from turnkeeper.results import Pending, Turn
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
-from turnkeeper.runtime.open_calls import apply_decisions
-from turnkeeper.runtime.replies import new_key
+from turnkeeper.runtime.prompting import check_fits
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context
 from turnkeeper.sessions.views import turn_of
 from turnkeeper.storage.catalog import SessionRow
-from turnkeeper.storage.entries import request_key
-from turnkeeper.tooling.decisions import match_decisions
+from turnkeeper.storage.entries import new_key, request_key
+from turnkeeper.tooling.decisions import Decision, match_decisions
 
 MAX_MESSAGE_CHARS = 4_000_000
 _CONTINUE: dict[str, Any] = {"messages": []}
@@ -38,6 +39,7 @@ class Job:
     session_id: str
     context: Context
     caller: Caller
+    callbacks: Callbacks = None
     _token: str | None = None
 
     def send(self, message: str, request_id: str | None) -> Turn:
@@ -55,7 +57,7 @@ class Job:
 
     def cancel(self) -> None:
         """Free the session at once. The turn's thread stops at its next step, and can write nothing more."""
-        self.caller.cancelled.set()
+        self.caller.cancel()
         if self._token:
             self.setup.store.leases.release(self._token)
 
@@ -91,7 +93,7 @@ class Job:
         run = self._run()
         earlier = run.journal.find(key)
         if earlier is None:
-            run.check_fits(text)
+            check_fits(run, text)
             self._invoke({"messages": [HumanMessage(text, id=key)]})
             return self._session().turns
         if earlier.text != text:
@@ -114,33 +116,37 @@ class Job:
         elif answer is not None:
             raise InvalidDecision("No tool is waiting for an answer. For an approval, pass decisions.")
         elif decisions is not None:
-            matched = match_decisions(decisions, waiting, run.tools)
-            messages = run.journal.turns(session.turns, session.turns, messages_only=True)
-            asked = next(e for e in messages if any(call.id in matched for call in e.calls))
-            apply_decisions(run, asked, waiting, matched)
-            self._invoke(_CONTINUE)
+            self._decide(waiting, match_decisions(decisions, waiting, run.toolset.tools))
         elif session.status == "unfinished" or (self.caller.output and self._turn(session.turns).output is None):
             self._invoke(_CONTINUE)
         return session.turns
 
-    def _answer(self, value: object) -> None:
-        """Only the checkpoint can hand a value to `interrupt()`. A loaded session first has to get back there."""
-        state = self.graph.get_state(self._config())
-        if state.next != ("tools",) or not state.interrupts:
-            self._invoke(_CONTINUE)
-            state = self.graph.get_state(self._config())
-        if state.interrupts:
-            self._invoke(Command(resume={state.interrupts[0].id: value}))
+    def _decide(self, waiting: list[Pending], decisions: dict[str, Decision]) -> None:
+        """The checkpoint may be missing or stale, so the graph first gets to its `interrupt` from the journal."""
+        interrupts = self._invoke(_CONTINUE)
+        asked = self._session().waiting
+        if interrupts and all(call in waiting for call in asked):  # A late result may have settled some.
+            given = [decisions[call.id].model_dump(exclude_none=True) for call in asked]
+            self._invoke(Command(resume={interrupts[0].id: {"decisions": given}}))
 
-    def _invoke(self, given: Any) -> None:
+    def _answer(self, value: object) -> None:
+        """Only the checkpoint holds a tool's earlier answers. A loaded session first has to get back there."""
+        state = self.graph.get_state(self._config())
+        interrupts = state.interrupts if state.next == ("tools",) and state.interrupts else self._invoke(_CONTINUE)
+        if interrupts:
+            self._invoke(Command(resume={interrupts[0].id: value}))
+
+    def _invoke(self, given: Any) -> tuple[Interrupt, ...]:
         # Each step is in the journal as it happens, so one checkpoint at the end is enough.
-        self.graph.invoke(given, self._config(), context=self.context, durability="exit")
+        result = self.graph.invoke(given, self._config(), context=self.context, durability="exit", version="v2")
+        return result.interrupts
 
     def _config(self) -> RunnableConfig:
-        return {"configurable": {"thread_id": self.session_id, LEASE_KEY: self._token, CALLER_KEY: self.caller}}
+        configurable = {"thread_id": self.session_id, LEASE_KEY: self._token, CALLER_KEY: self.caller}
+        return {"configurable": configurable, "callbacks": self.callbacks}
 
     def _run(self) -> Run:
-        return Run(self.setup, {"messages": []}, self._config()["configurable"], self.context)
+        return Run(self.setup, {"messages": []}, self._config()["configurable"], Runtime(context=self.context))
 
     def _session(self) -> SessionRow:
         return self.setup.store.catalog.owned(self.session_id, self.context.user_id)

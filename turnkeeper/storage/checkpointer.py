@@ -16,12 +16,16 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, user_of
+from turnkeeper.common.identity import LEASE_KEY, user_of
 from turnkeeper.storage.copies import fork_session
 from turnkeeper.storage.database import T, marks
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.messages import newest_place
 from turnkeeper.storage.store import Store
+
+# A saver must know a run's user before it stores the input, and `get_runtime` works only inside a node.
+_RUNTIME_KEY = "__pregel_runtime"
+_EDITS = ("fork", "update")
 
 
 class Checkpointer(BaseCheckpointSaver[str]):
@@ -31,6 +35,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
     run_id_sql: str
     copied_columns: dict[str, str]
     """For each table, its columns other than `thread_id`."""
+    on_update: Callable[[str, dict[str, Any], dict[str, Any]], None] | None = None
+    """Told of `update_state` on a thread's newest checkpoint: the thread's id, and its values before and after."""
 
     def attach(self, store: Store, keep: int) -> None:
         self.store = store
@@ -46,7 +52,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
-        if RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
+        if _RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
             self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
         stock = super().get_tuple
         try:
@@ -68,18 +74,22 @@ class Checkpointer(BaseCheckpointSaver[str]):
         stock = super().put
         thread_id = str(config["configurable"]["thread_id"])
         namespace = config["configurable"].get("checkpoint_ns", "")
+        updated = self._newest_if_updated(config, metadata)
 
         def write() -> RunnableConfig:
             if self._builds_on_nothing(config):
                 raise lost_race(thread_id)
             if self._admit(config) and not namespace:
                 self._refuse_stale(config, checkpoint)
-                self._note_progress(thread_id, checkpoint, metadata)
+                self._note_progress(thread_id, checkpoint, branches=metadata.get("source") in _EDITS and not updated)
             saved = stock(config, checkpoint, metadata, new_versions)
             self._keep_latest(thread_id, namespace, self.keep)
             return saved
 
-        return self.store.db.atomic(write)
+        saved = self.store.db.atomic(write)
+        if updated and self.on_update:
+            self.on_update(thread_id, updated.checkpoint["channel_values"], checkpoint["channel_values"])
+        return saved
 
     def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
@@ -149,10 +159,17 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
         db.atomic(write)
 
+    def _newest_if_updated(self, config: RunnableConfig, metadata: CheckpointMetadata) -> CheckpointTuple | None:
+        configurable = config["configurable"]
+        if metadata.get("source") != "update" or configurable.get("checkpoint_ns"):
+            return None
+        newest = self.get_tuple({"configurable": {"thread_id": configurable["thread_id"], "checkpoint_ns": ""}})
+        return newest if newest and newest.checkpoint["id"] == configurable.get("checkpoint_id") else None
+
     def _builds_on_nothing(self, config: RunnableConfig) -> bool:
         """True for a run without a lease whose session has been deleted, which its write would bring back."""
         configurable = config["configurable"]
-        if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or not configurable.get("checkpoint_id"):
+        if LEASE_KEY in configurable or _RUNTIME_KEY not in configurable or not configurable.get("checkpoint_id"):
             return False
         db, thread_id = self.store.db, str(configurable["thread_id"])
         return not (
@@ -165,8 +182,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
         configurable = config["configurable"]
         thread_id, token = str(configurable["thread_id"]), configurable.get(LEASE_KEY)
         if token is None:
-            if RUNTIME_KEY in configurable:
-                self.store.catalog.open(thread_id, user_of(configurable))
+            if _RUNTIME_KEY in configurable:
+                self.store.catalog.open(thread_id, user_of(configurable[_RUNTIME_KEY], configurable))
             elif self.store.catalog.find(thread_id) is None:
                 return False
         fence(self.store.db, thread_id, token)
@@ -176,18 +193,18 @@ class Checkpointer(BaseCheckpointSaver[str]):
         """A run without a lease may only extend the newest checkpoint, or one it was told to start from."""
         configurable = config["configurable"]
         parent, thread_id = configurable.get("checkpoint_id"), str(configurable["thread_id"])
-        if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or parent in self._addressed:
+        if LEASE_KEY in configurable or _RUNTIME_KEY not in configurable or parent in self._addressed:
             return
         sql = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
         if self.store.db.query(sql, [thread_id])[0][0] not in (None, parent, checkpoint["id"]):
             raise lost_race(thread_id)
 
-    def _note_progress(self, thread_id: str, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> None:
+    def _note_progress(self, thread_id: str, checkpoint: Checkpoint, *, branches: bool) -> None:
         values, db = checkpoint["channel_values"], self.store.db
         place = newest_place(values.get("messages", ()))
         sql = "UPDATE sessions SET checkpoint_seq = ? WHERE id = ? AND checkpoint_seq < ?"
         db.query(sql, [place, thread_id, place])
-        if metadata.get("source") in ("fork", "update") and "turn" in values:
+        if branches and "turn" in values:
             db.query("UPDATE sessions SET open_turn = ? WHERE id = ?", [values["turn"], thread_id])
 
     def _keep_latest(self, thread_id: str, namespace: str, count: int) -> None:

@@ -1,7 +1,8 @@
 """A journal entry. What each kind keeps in `data` is listed in docs/storage.md."""
 
+import secrets
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
@@ -36,6 +37,28 @@ class Entry:
     def is_answer(self) -> bool:
         return self.kind == "assistant" and not self.data.get("calls")
 
+    @property
+    def finish_reason(self) -> str:
+        return str(self.data.get("finish_reason", "stop"))
+
+    @property
+    def order(self) -> float:
+        """A message's rank in its turn. It is its place, unless an edit inserted it."""
+        return float(self.data.get("order", self.seq))
+
+    def with_calls(self, calls: Sequence[ToolCall]) -> "Entry":
+        return replace(self, data=self.data | {"calls": call_data(calls)})
+
+    def as_first_written(self) -> "Entry":
+        if "original" not in self.data:
+            return self
+        original = self.data["original"]
+        return replace(self, text=original["text"], data=self.data | {"cap": len(original["text"])} | original)
+
+
+def new_key() -> str:
+    return secrets.token_urlsafe(9)
+
 
 def result_key(call_id: str) -> str:
     return f"r:{call_id}"
@@ -65,6 +88,20 @@ def drop_empty(data: dict[str, Any]) -> dict[str, Any]:
 
 def by_turn(entries: Sequence[Entry]) -> list[list[Entry]]:
     return [list(turn) for _, turn in groupby(entries, lambda entry: entry.turn)]
+
+
+def transcript(messages: Sequence[Entry]) -> list[Entry]:
+    """The messages in order, less those that were removed and the calls whose results were."""
+    gone = {message.call_id for message in messages if message.kind == "tool" and message.data.get("removed")}
+    kept = []
+    for message in sorted(messages, key=lambda message: (message.turn, message.order)):
+        if gone and message.calls:
+            message = message.with_calls([call for call in message.calls if call.id not in gone])
+            if not (message.calls or message.text):
+                continue
+        if not message.data.get("removed"):
+            kept.append(message)
+    return kept
 
 
 def unanswered(messages: Sequence[Entry]) -> list[tuple[int, ToolCall]]:

@@ -1,4 +1,4 @@
-"""One session's append-only record, from which everything else about it can be rebuilt."""
+"""One session's record, from which everything else about it can be rebuilt."""
 
 import hashlib
 import json
@@ -11,12 +11,13 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.database import Database, T, marks
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, call_data
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.search import SearchIndex
 
 TITLE_CHARS = 80
 _BATCH = 500
+_WHOSE = {"user": "a user's message", "assistant": "an assistant's message", "tool": "a tool's result"}
 _SELECT = """SELECT kind, turn,
     coalesce(text, (SELECT text FROM journal following
                     WHERE following.session = journal.session AND following.seq = journal.seq + 1)),
@@ -93,11 +94,16 @@ class Journal:
         return int(rows[0][0]) if rows else self.append(Entry("text", turn, text, key=key)).seq
 
     def amend_calls(self, message: Entry, calls: Sequence[ToolCall]) -> Entry:
-        """The one change made in place: after an edit, the history holds the call that runs."""
-        amended = replace(message, data=message.data | {"calls": call_data(calls)})
+        """After a decision that edits a call, the history holds the call that runs."""
+        amended = message.with_calls(calls)
         sql = "UPDATE journal SET data = ? WHERE session = ? AND seq = ?"
         self.db.query(sql, [storable(to_json(amended.data)), self.session.n, message.seq])
         return amended
+
+    def note_edit(self, edit: str, message: Entry, **details: str) -> None:
+        """Say in the trace that a message was added, replaced or removed through the graph's state."""
+        data = {"node": "state", "edit": edit, "message": message.key} | details
+        self.append(Entry("note", message.turn, f"An edit of the state {edit} {_WHOSE[message.kind]}.", data))
 
     def set_pending(self, pending: Sequence[Pending]) -> None:
         listed = storable(to_json([asdict(call) for call in pending])) if pending else None
@@ -107,12 +113,16 @@ class Journal:
         return next(iter(self._select("key = ?", [key])), None)
 
     def at_places(self, places: Sequence[int]) -> dict[int, Entry]:
+        """Entries as past requests saw them, before any edit."""
         batches = (places[start : start + _BATCH] for start in range(0, len(places), _BATCH))
-        return {e.seq: e for batch in batches for e in self._select(f"seq IN ({marks(batch)})", batch)}
+        entries = (entry for batch in batches for entry in self._select(f"seq IN ({marks(batch)})", batch))
+        return {entry.seq: entry.as_first_written() for entry in entries}
 
     def turns(self, first: int, last: int, *, messages_only: bool = False) -> list[Entry]:
+        """All entries of these turns or, with `messages_only`, their transcript."""
         kinds = " AND kind IN ('user', 'assistant', 'tool')" if messages_only else ""
-        return self._select(f"turn BETWEEN ? AND ?{kinds} ORDER BY turn, seq", [first, last])
+        entries = self._select(f"turn BETWEEN ? AND ?{kinds} ORDER BY turn, seq", [first, last])
+        return transcript(entries) if messages_only else entries
 
     def summary(self) -> Entry | None:
         return self.at_places([self.session.summary_seq]).get(self.session.summary_seq)
@@ -122,11 +132,10 @@ class Journal:
 
     def quoted(self, session_id: str | None, key: str) -> Entry | None:
         """A message of this session or another of the same user's, unless it has been deleted."""
-        if session_id is None:
-            return self.find(key)
         sql = "SELECT n FROM sessions WHERE id = ? AND user_id = ?"
-        rows = self.db.query(sql, [session_id, self.session.user_id])
-        return next(iter(self._select("key = ?", [key], rows[0][0])), None) if rows else None
+        rows = [(self.session.n,)] if session_id is None else self.db.query(sql, [session_id, self.session.user_id])
+        found = self._select("key = ?", [key], rows[0][0]) if rows else ()
+        return next((entry for entry in found if not entry.data.get("removed")), None)
 
     def _select(self, where: str, values: Sequence[Any], session: int | None = None) -> list[Entry]:
         rows = self.db.query(f"{_SELECT} AND {where}", [session or self.session.n, *values])

@@ -1,52 +1,90 @@
 """Journal entries as the LangChain messages that the graph's state holds, and back."""
 
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages.ai import UsageMetadata
 
 from turnkeeper.common.text import clip
-from turnkeeper.storage.entries import Entry, Kind, result_key
+from turnkeeper.storage.entries import Entry, Kind, drop_empty, result_key
 
 _MARK = "turnkeeper"
+"""In `response_metadata`: the entry's place, turn and data, and a checksum that tells an edited copy."""
 _KINDS: dict[str, Kind] = {"human": "user", "ai": "assistant", "tool": "tool"}
-_ONLY_IN_JOURNAL = ("calls", "cap", "repairs")
+_NOT_IN_THE_MARK = ("calls", "cap", "repairs", "original", "tokens", "artifact")
 
 
-def to_message(entry: Entry) -> AnyMessage:
-    data = {name: value for name, value in entry.data.items() if name not in _ONLY_IN_JOURNAL}
-    common: dict[str, Any] = {"id": entry.key, "response_metadata": {_MARK: [entry.seq, entry.turn, data]}}
+def to_message(entry: Entry, session_id: str) -> AnyMessage:
+    text, calls = shown_text(entry), entry.data.get("calls", [])
+    data = {name: value for name, value in entry.data.items() if name not in _NOT_IN_THE_MARK}
+    metadata: dict[str, Any] = {_MARK: [entry.seq, entry.turn, data, _checksum(session_id, entry.key, text, calls)]}
     if entry.kind == "user":
-        return HumanMessage(entry.text, **common)
+        return HumanMessage(text, id=entry.key, response_metadata=metadata)
     if entry.kind == "assistant":
-        return AIMessage(entry.text, tool_calls=entry.data.get("calls", []), **common)
+        metadata |= {"finish_reason": entry.finish_reason} if entry.finish_reason != "stop" else {}
+        usage = usage_metadata(*entry.data.get("tokens", (0, 0)))
+        return AIMessage(text, id=entry.key, tool_calls=calls, usage_metadata=usage, response_metadata=metadata)
     return ToolMessage(
-        clip(entry.text, entry.data.get("cap", len(entry.text))),
+        text,
+        id=entry.key,
         tool_call_id=entry.call_id,
         name=entry.data["name"],
         status="success" if entry.data["status"] == "ok" else "error",
-        **common,
+        artifact=entry.data.get("artifact"),
+        response_metadata=metadata,
     )
 
 
 def to_entry(message: BaseMessage) -> Entry:
     """A message that the journal does not have yet gets place and turn 0."""
-    seq, turn, data = message.response_metadata.get(_MARK) or (0, 0, {})
-    key = message.id
-    if isinstance(message, AIMessage) and message.tool_calls:
-        calls = [{"id": c["id"], "name": c["name"], "args": c["args"]} for c in message.tool_calls]
-        data = data | {"calls": calls}
-    elif not seq and isinstance(message, ToolMessage):
-        key = result_key(message.tool_call_id)
+    mark = message.response_metadata.get(_MARK)
+    if not mark:
+        return to_new_entry(message)
+    seq, turn, data = mark[:3]
+    calls = _calls(message)
+    data = data | {"calls": calls} if calls else data
+    return Entry(_KINDS.get(message.type, "user"), turn, _text(message), data, message.id, seq)
+
+
+def to_new_entry(message: BaseMessage) -> Entry:
+    if isinstance(message, ToolMessage):
         data = {"name": message.name or "tool", "status": "ok" if message.status == "success" else "error"}
-    text = message.content if isinstance(message.content, str) else str(message.text)
-    return Entry(_KINDS.get(message.type, "user"), turn, text, data, key, seq)
+        return Entry("tool", 0, _text(message), data, result_key(message.tool_call_id))
+    kind = _KINDS.get(message.type, "user")
+    return Entry(kind, 0, _text(message), drop_empty({"calls": _calls(message)}), message.id)
 
 
-def is_recorded(message: BaseMessage) -> bool:
-    return _MARK in message.response_metadata
+def is_intact(message: BaseMessage, session_id: str) -> bool:
+    """Whether the message is as this session's journal gave it."""
+    checksum = _checksum(session_id, message.id, _text(message), _calls(message))
+    return [checksum] == message.response_metadata.get(_MARK, ())[3:]
 
 
 def newest_place(messages: Sequence[object]) -> int:
     marks = (m.response_metadata.get(_MARK) for m in messages if isinstance(m, BaseMessage))
     return max((mark[0] for mark in marks if mark), default=0)
+
+
+def shown_text(entry: Entry) -> str:
+    """A long result is cut to what the model sees."""
+    return clip(entry.text, entry.data["cap"]) if "cap" in entry.data else entry.text
+
+
+def usage_metadata(input_tokens: int, output_tokens: int) -> UsageMetadata:
+    total = input_tokens + output_tokens
+    return UsageMetadata(input_tokens=input_tokens, output_tokens=output_tokens, total_tokens=total)
+
+
+def _text(message: BaseMessage) -> str:
+    return message.content if isinstance(message.content, str) else str(message.text)
+
+
+def _calls(message: BaseMessage) -> list[dict[str, Any]]:
+    calls = message.tool_calls if isinstance(message, AIMessage) else ()
+    return [{"id": call["id"], "name": call["name"], "args": call["args"]} for call in calls]
+
+
+def _checksum(session_id: str, key: str | None, text: str, calls: list[dict[str, Any]]) -> int:
+    return zlib.crc32(f"{session_id} {key} {text} {calls}".encode("utf-8", "replace"))

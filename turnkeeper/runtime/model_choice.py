@@ -1,0 +1,30 @@
+"""Which model takes a round, and whether in small steps."""
+
+from collections.abc import Callable
+
+from turnkeeper.errors import ModelUnavailable
+from turnkeeper.models.base import Traits
+from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.state import Update
+
+
+def needs_guidance(run: Run, faulted: bool, traits: Traits | None = None) -> bool:
+    if run.settings.guidance != "auto":
+        return run.settings.guidance == "on"
+    need = (traits or run.traits).guidance
+    return need == "always" or (need == "after_fault" and faulted)
+
+
+def with_fallback(run: Run, step: Callable[[Run], Update]) -> Update:
+    """Take a step, again with the next model for as long as one is unavailable."""
+    try:
+        return step(run)
+    except ModelUnavailable as error:
+        if run.progress.fallback + 1 >= len(run.setup.models):
+            raise
+        cause = str(error)
+    run.draft.withdraw()
+    moved = run.update(fallback=run.progress.fallback + 1)
+    following = run.after(moved)
+    run.note(f"Falling back from {run.model.name} to {following.model.name}: {cause}")
+    return moved | with_fallback(following, step)

@@ -1,0 +1,44 @@
+"""What a request holds, and what fits: the tools on offer, the prompt, and the room that is left."""
+
+from turnkeeper.exchange import PromptMessage
+from turnkeeper.memory.prompt import fit_prompt, system_message, too_long
+from turnkeeper.memory.rendering import Renderer
+from turnkeeper.memory.tokens import LOW_RATE, count_tokens, known_rate, message_tokens
+from turnkeeper.models.base import Model
+from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.toolbox import Toolset
+
+_STAMP_TOKENS = 40
+
+
+def offered_tools(run: Run) -> Toolset:
+    """The one place that decides which of the run's tools a round shows the model."""
+    return run.toolset
+
+
+def renderer(run: Run, model: Model | None = None) -> Renderer:
+    return Renderer(run.journal, (model or run.model).name)
+
+
+def build_prompt(run: Run, budget: int, ending: str = "", model: Model | None = None) -> tuple[PromptMessage, ...]:
+    """The usual prompt within `budget` tokens. `ending` is a last word to the model, kept out of the history."""
+    last = [PromptMessage("user", (ending,))] if ending else []
+    room = budget - message_tokens(last)
+    return (*fit_prompt(run.instructions, run.summary, run.window, renderer(run, model), room), *last)
+
+
+def prompt_room(run: Run) -> int:
+    """Tokens for the system prompt, the summary and the window."""
+    return run.traits.prompt_tokens - offered_tools(run).tokens
+
+
+def spare_tokens(run: Run, message: str) -> int:
+    """What a prompt with only this message would have left. Below zero, the message cannot fit."""
+    rate = known_rate(run.window, run.model.name) or LOW_RATE
+    taken = message_tokens(system_message(run.instructions, ""), rate) + count_tokens(message, rate)
+    return prompt_room(run) - taken - _STAMP_TOKENS
+
+
+def check_fits(run: Run, message: str) -> None:
+    if (spare := spare_tokens(run, message)) < 0:
+        raise too_long(prompt_room(run) - spare, prompt_room(run))

@@ -1,0 +1,90 @@
+"""The tools that an agent offers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+from turnkeeper.errors import ConfigError
+from turnkeeper.exchange import ToolSpec
+from turnkeeper.memory.tokens import tool_tokens
+from turnkeeper.settings import Settings
+from turnkeeper.tooling.discovery import folder_tools, package_tools
+from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
+
+
+@dataclass(frozen=True)
+class Toolset:
+    tools: Mapping[str, Tool]
+    specs: tuple[ToolSpec, ...]
+    tokens: int
+    """What the specs take of a prompt."""
+
+    @classmethod
+    def of(cls, tools: Iterable[Tool]) -> "Toolset":
+        named = {each.name: each for each in tools}
+        specs = tuple(each.spec for each in named.values())
+        return cls(named, specs, tool_tokens(specs))
+
+
+class Toolbox:
+    def __init__(
+        self, given: Iterable[ToolSource] | None, approval: Mapping[str, Approval], settings: Settings
+    ) -> None:
+        self._own = _default_tools(settings) if given is None else _by_name(map(tool, given))
+        self._rules: dict[str, Approval] = dict.fromkeys(settings.approve_tools, True) | dict(approval)
+        self._remote: Callable[[], tuple[Tool, ...]] = tuple
+        self._built: tuple[tuple[Tool, ...], Toolset] | None = None
+        with ExitStack() as held:
+            if settings.mcp_config:
+                from turnkeeper.integrations.mcp_tools import McpTools
+
+                servers = held.enter_context(closing(McpTools(settings.mcp_config, settings)))
+                started = tuple(servers.start(self._own))
+                self._remote = lambda: started
+            if unknown := self._rules.keys() - self.tools.keys():
+                raise ConfigError(
+                    f'Approval is set for "{min(unknown)}", which is not a tool here. '
+                    f"The tools are: {', '.join(self.tools) or 'none'}."
+                )
+            self._held = held.pop_all()
+
+    def current(self) -> Toolset:
+        """An MCP server may change its tools at any time, so a step takes them once."""
+        remote, built = self._remote(), self._built
+        if built is None or built[0] is not remote:
+            tools = (self._own | _by_name(remote)).items()
+            ruled = (tool(each, approval=self._rules[name]) if name in self._rules else each for name, each in tools)
+            built = self._built = remote, Toolset.of(ruled)
+        return built[1]
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        return self.current().tools
+
+    @property
+    def specs(self) -> tuple[ToolSpec, ...]:
+        return self.current().specs
+
+    @property
+    def tokens(self) -> int:
+        return self.current().tokens
+
+    def close(self) -> None:
+        """Release what the tools hold."""
+        self._held.close()
+
+
+def _default_tools(settings: Settings) -> dict[str, Tool]:
+    """A tool in the user's folder replaces a built-in one of the same name."""
+    found = _by_name(package_tools("turnkeeper.tools"))
+    if settings.tools_dir:
+        found |= _by_name(folder_tools(settings.tools_dir))
+    return {name: each for name, each in found.items() if each.policy.get("offered", bool)(settings)}
+
+
+def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    named: dict[str, Tool] = {}
+    for each in tools:
+        if named.setdefault(each.name, each).source is not each.source:
+            raise ConfigError(f'Two tools are named "{each.name}". Rename one, as in tool(function, name="...").')
+    return named
