@@ -1,6 +1,7 @@
 import re
 from typing import Any
 
+from turnkeeper.settings import Settings
 from turnkeeper.tooling.context import ToolContext, services
 from turnkeeper.tooling.tool import tool
 
@@ -28,10 +29,10 @@ def get_weather(city: str, ctx: ToolContext) -> str:
     from turnkeeper.integrations.web import ServiceError, get_json
 
     settings = services(ctx).settings
-    place = _find(city, settings.geocoding_url)
+    place = _find(city, settings)
     query = {key: place[key] for key in ("latitude", "longitude")}
     query |= {"timezone": "auto", "current": ",".join([*_MEASURES, "weather_code"])}
-    forecast = get_json("Open-Meteo", settings.forecast_url, "/v1/forecast", query)
+    forecast = get_json("Open-Meteo", settings.forecast_url, "/v1/forecast", query, settings.web_contact)
     now, units = forecast.get("current", {}), forecast.get("current_units", {})
     known = [key for key in _MEASURES if now.get(key) is not None]
     if not known:
@@ -42,7 +43,7 @@ def get_weather(city: str, ctx: ToolContext) -> str:
     return f"Weather in {_label(place)}{when}: {', '.join(sky + measures)}. Source: Open-Meteo.com"
 
 
-def _find(city: str, address: str) -> _Place:
+def _find(city: str, settings: Settings) -> _Place:
     """The service knows bare names only, and may list a village ahead of the capital of the same name."""
     from turnkeeper.integrations.web import get_json
 
@@ -53,7 +54,8 @@ def _find(city: str, address: str) -> _Place:
     found: list[_Place] = []
     for spelling in spellings:
         query: dict[str, str | float] = {"name": spelling, "count": 30, "language": "zh" if chinese else "en"}
-        found += get_json("Open-Meteo", address, "/v1/search", query).get("results", [])
+        reply = get_json("Open-Meteo", settings.geocoding_url, "/v1/search", query, settings.web_contact)
+        found += reply.get("results", [])
     if not found:
         raise LookupError(f'No place is named "{name}". Give the name of a city alone, or its English name.')
 

@@ -33,7 +33,7 @@ def search_web(query: str, ctx: ToolContext) -> str:
         raise ConfigError("Web search is off. Set AGENT_SEARXNG_URL, or AGENT_WEB_SEARCH=on for Wikipedia.")
     if not query.strip():
         raise ValueError("query is empty. Give a few keywords.")
-    results = _searxng(query, settings.searxng_url) if settings.searxng_url else _wikipedia(query, settings)
+    results = (_searxng if settings.searxng_url else _wikipedia)(query, settings)
     blocks = (
         f"{number}. {one_line(result.title, 150)}\n{one_line(result.text, 400)}\nSource: {one_line(result.url, 1000)}"
         for number, result in enumerate(results[:_RESULTS], 1)
@@ -41,13 +41,12 @@ def search_web(query: str, ctx: ToolContext) -> str:
     return "\n\n".join(blocks) or "Nothing was found. Try other words."
 
 
-def _searxng(query: str, address: str) -> list[_Result]:
+def _searxng(query: str, settings: Settings) -> list[_Result]:
     from turnkeeper.integrations.web import ServiceError, get_json
 
+    site = (settings.searxng_url or "").rstrip("/").removesuffix("/search")
     try:
-        reply = get_json(
-            "SearXNG", address.rstrip("/").removesuffix("/search"), "/search", {"q": query, "format": "json"}
-        )
+        reply = get_json("SearXNG", site, "/search", {"q": query, "format": "json"}, settings.web_contact)
     except ServiceError as error:
         if error.status == 403:
             raise ServiceError("SearXNG refuses JSON. Add json to search.formats in its settings.yml.") from None
@@ -64,7 +63,12 @@ def _wikipedia(query: str, settings: Settings) -> list[_Result]:
     language = next((code for code, letters in _SCRIPTS.items() if re.search(letters, query)), "en")
     site = settings.wikipedia_url.replace("{language}", language).rstrip("/")
     search = {"action": "query", "list": "search", "srsearch": query, "srlimit": str(_RESULTS), "format": "json"}
-    reply = get_json("Wikipedia", site, "/w/api.php", search)
+    try:
+        reply = get_json("Wikipedia", site, "/w/api.php", search, settings.web_contact)
+    except ServiceError as error:
+        if error.status in (403, 429) and not settings.web_contact:
+            raise ServiceError(f"{error} Set AGENT_WEB_CONTACT to your email address, as Wikimedia asks.") from None
+        raise
     if "error" in reply:
         raise ServiceError(f"Wikipedia refused the search: {one_line(str(reply['error'].get('info')), 200)}")
     public = re.sub(r"://[^/]*@", "://", site)

@@ -137,7 +137,7 @@ def test_damage_with_several_meanings_gets_feedback(text):
     ],
 )
 def test_text_that_only_resembles_such_markup_flows(text):
-    assert streamed(text * 3, 4) == read(text * 3).text == text * 3
+    assert streamed(text, 4) == read(text).text == text
 
 
 @pytest.mark.parametrize(

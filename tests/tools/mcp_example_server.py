@@ -53,6 +53,12 @@ def header(name: str, ctx: Context) -> str:
     return ctx.request_context.request.headers[name]
 
 
+@server.tool()
+async def grow(ctx: Context) -> None:
+    server.add_tool(lambda: "green", name="sprout")
+    await ctx.notify_tools_changed()
+
+
 if len(sys.argv) > 1:
     server.run(sys.argv[1], host="127.0.0.1", port=int(sys.argv[2]))
 else:

@@ -121,7 +121,7 @@ def test_names_are_safe_and_never_collide(connect):
     agent = connect({"one": STDIO, "two.b": second}, tools=[variable])
     names = agent.setup.toolbox.tools.keys()
     assert {"variable", "one_variable", "one_add", "two_b_add", "hang"} <= names and "add" not in names
-    assert len(names) == 10 and all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names)
+    assert len(names) == 11 and all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names)
     assert use(agent, next(name for name in names if name.startswith("two_b_long"))).calls[0].result == "long"
 
 

@@ -14,9 +14,11 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.exceptions import ConnectionClosedError
 
-from turnkeeper.common.text import one_line, to_json
+from turnkeeper.common.forks import after_fork
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError, OutcomeUnknown, TurnkeeperError
 from turnkeeper.integrations.mcp_config import ServerConfig
+from turnkeeper.integrations.mcp_results import result_text
 
 _CHECK_SECONDS = 10
 _LOG_BYTES = 20_000
@@ -32,20 +34,33 @@ class Server:
     def __init__(self, config: ServerConfig, start_seconds: float) -> None:
         self.config = config
         self.tools: list[types.Tool] = []
+        """Replaced whenever the server's list changes."""
         self._start_seconds = start_seconds
+        self._closed = False
+        self._inherited: list[object] = []
+        self._reset()
+        after_fork(self, Server._leave_to_parent)
+
+    def _reset(self) -> None:
         self._client: Client | None = None
         self._holder: asyncio.Task[None] | None = None
         self._release = asyncio.Event()
         self._starting: anyio.CancelScope | None = None
         self._lock = asyncio.Lock()
+        self._listing = asyncio.Lock()
+        self._announced = asyncio.Event()
         self._calls = 0
-        self._closed = False
         self._refusal = ""
+
+    def _leave_to_parent(self) -> None:
+        """A forked child connects anew. It keeps the parent's connection untouched, since collecting it would end it."""
+        self._inherited.append(self._holder)
+        self._reset()
 
     async def connect(self) -> Client:
         """A server that died while idle is replaced here, before it is sent a call whose outcome would be unknown."""
         async with self._lock:
-            if self._client is not None and (self._calls or await _answers(self._client)):
+            if self._client is not None and (self._calls or await self._list_again(self._client)):
                 return self._client
             await self._disconnect()
             if self._closed:
@@ -72,9 +87,11 @@ class Server:
             raise McpError(self.config.error(str(error))) from None
         finally:
             self._calls -= 1
+        if _list_may_change(client):  # The notice may trail the result, and the next round needs the new tools.
+            await self._list_again(client)
         if result.is_error:
-            raise McpError(self.config.error(_text(result)))
-        return self.config.result(_text(result))
+            raise McpError(self.config.error(result_text(result)))
+        return self.config.result(result_text(result))
 
     async def close(self) -> None:
         self._closed = True
@@ -97,11 +114,15 @@ class Server:
                 with starting:
                     async with AsyncExitStack() as stack:
                         client = await self._open(stack, log)
-                        self.tools = await _listed(client)
+                        await self._list(client)
                         starting.deadline = float("inf")
                         self._client = client
                         ready.set_result(client)
-                        await self._release.wait()
+                        async with anyio.create_task_group() as watchers:
+                            watchers.start_soon(self._follow, client)
+                            watchers.start_soon(self._subscribe, client)
+                            await self._release.wait()
+                            watchers.cancel_scope.cancel()
             except Exception as error:
                 cause = self._refusal or _cause(error)
             finally:
@@ -122,7 +143,38 @@ class Server:
             http = httpx2.AsyncClient(headers=config.headers, timeout=timeout, event_hooks={"response": [self._saw]})
             await stack.enter_async_context(http)
             transport = streamable_http_client(config.url, http_client=http, keep_open_on_network_error=True)
-        return await stack.enter_async_context(Client(transport, cache=None, validate_tool_results=False))
+        client = Client(transport, cache=None, validate_tool_results=False, message_handler=self._heard)
+        return await stack.enter_async_context(client)
+
+    async def _list(self, client: Client) -> None:
+        async with self._listing:
+            if (tools := await _listed(client)) != self.tools:
+                self.tools = tools
+
+    async def _list_again(self, client: Client) -> bool:
+        """Whether the server answers. Newer versions of the protocol have no ping."""
+        with suppress(Exception):
+            await asyncio.wait_for(self._list(client), _CHECK_SECONDS)
+            return True
+        return False
+
+    async def _follow(self, client: Client) -> None:
+        while await self._announced.wait():
+            self._announced.clear()
+            await self._list_again(client)
+
+    async def _heard(self, message: object) -> None:
+        if isinstance(message, types.ToolListChangedNotification):
+            self._announced.set()
+
+    async def _subscribe(self, client: Client) -> None:
+        """Newer servers announce changes only to a subscriber. Older ones refuse this, and announce them unasked."""
+        if _list_may_change(client):
+            with suppress(Exception):
+                async with client.listen(tools_list_changed=True) as changes:
+                    self._announced.set()
+                    async for _ in changes:
+                        self._announced.set()
 
     async def _saw(self, response: httpx2.Response) -> None:
         """The SDK reports every HTTP status alike, but a gateway's failure leaves open what the server did."""
@@ -141,12 +193,8 @@ class Server:
         )
 
 
-async def _answers(client: Client) -> bool:
-    """By listing tools, since newer versions of the protocol have no ping."""
-    with suppress(Exception):
-        await asyncio.wait_for(client.list_tools(), _CHECK_SECONDS)
-        return True
-    return False
+def _list_may_change(client: Client) -> bool:
+    return bool(client.server_capabilities.tools and client.server_capabilities.tools.list_changed)
 
 
 async def _listed(client: Client) -> list[types.Tool]:
@@ -164,19 +212,3 @@ def _cause(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return str(error) or type(error).__name__
-
-
-def _text(result: types.CallToolResult) -> str:
-    if not result.content and result.structured_content is not None:
-        return to_json(result.structured_content)
-    return "\n".join(map(_block_text, result.content))
-
-
-def _block_text(block: types.ContentBlock) -> str:
-    if isinstance(block, types.TextContent):
-        return block.text
-    if isinstance(block, types.ResourceLink):
-        return f"{block.name}: {block.uri}"
-    if isinstance(block, types.EmbeddedResource) and isinstance(block.resource, types.TextResourceContents):
-        return block.resource.text
-    return f"[The result includes {block.type} data, which cannot be shown.]"

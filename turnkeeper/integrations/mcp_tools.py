@@ -4,13 +4,15 @@ import asyncio
 import hashlib
 import logging
 import re
+import threading
 from collections import Counter
 from collections.abc import Collection, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from turnkeeper.common.threads import background_loop
 from turnkeeper.errors import ConfigError, missing_extra
 from turnkeeper.integrations.mcp_config import read_servers
+from turnkeeper.integrations.mcp_schema import acceptable
 from turnkeeper.settings import Settings
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.signature import Arguments, Signature
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 
     from turnkeeper.integrations.mcp_server import Server
 
+_Origin = tuple[str, str]
+"""A server's name, and its own name for a tool."""
 _MAX_NAME = 64
 # A first `npx` or `uvx` downloads the server, so a short limit on calls must not limit the start.
 _LEAST_START_SECONDS = 60
@@ -37,31 +41,54 @@ class McpTools:
         if not (logger := logging.getLogger("mcp")).handlers:
             logger.addHandler(logging.NullHandler())
         self._servers = [Server(config, max(settings.tool_timeout, _LEAST_START_SECONDS)) for config in configs]
+        self._taken: set[str] = set()
+        self._names: dict[_Origin, str] = {}
+        self._current: tuple[list[list[types.Tool]], tuple[Tool, ...]] = [], ()
+        self._lock = threading.Lock()
 
-    def start(self, taken: Collection[str]) -> list[Tool]:
+    def start(self, taken: Collection[str]) -> tuple[Tool, ...]:
         """Start the servers side by side. No tool gets a name in `taken`."""
         for start in [asyncio.run_coroutine_threadsafe(each.connect(), background_loop()) for each in self._servers]:
             start.result()
-        listed = [(server, remote) for server in self._servers for remote in _chosen(server)]
-        names = _names([(server.config.name, remote.name) for server, remote in listed], taken)
-        return [_tool(server, remote, name) for (server, remote), name in zip(listed, names, strict=True)]
+        for server in self._servers:
+            _check_entry(server)
+        self._taken = set(taken)
+        return self.current()
+
+    def current(self) -> tuple[Tool, ...]:
+        """The same object until a server changes its list. A name, once given, never passes to another tool."""
+        if self._current[0] != [server.tools for server in self._servers]:
+            with self._lock:
+                lists = [server.tools for server in self._servers]
+                self._current = lists, self._tools(lists)
+        return self._current[1]
+
+    def _tools(self, lists: list[list["types.Tool"]]) -> tuple[Tool, ...]:
+        chosen = {
+            (server.config.name, remote.name): (server, remote)
+            for server, remotes in zip(self._servers, lists, strict=True)
+            for remote in remotes
+            if server.config.tools is None or remote.name in server.config.tools
+        }
+        new = [origin for origin in chosen if origin not in self._names]
+        self._names.update(zip(new, _names(new, {*self._taken, *self._names.values()}), strict=True))
+        return tuple(_tool(server, remote, self._names[origin]) for origin, (server, remote) in chosen.items())
 
     def close(self) -> None:
         for stop in [asyncio.run_coroutine_threadsafe(each.close(), background_loop()) for each in self._servers]:
             stop.result()
 
 
-def _chosen(server: "Server") -> list["types.Tool"]:
+def _check_entry(server: "Server") -> None:
     config, known = server.config, [remote.name for remote in server.tools]
     for name in (*(config.tools or ()), *(config.approval if isinstance(config.approval, dict) else ())):
         if name not in known:
             raise ConfigError(
                 f'The MCP server "{config.name}" has no tool "{name}". Its tools are: {", ".join(known) or "none"}.'
             )
-    return [remote for remote in server.tools if config.tools is None or remote.name in config.tools]
 
 
-def _names(tools: list[tuple[str, str]], taken: Collection[str]) -> Iterator[str]:
+def _names(tools: list[_Origin], taken: Collection[str]) -> Iterator[str]:
     """The plainest name that nothing else could have.
 
     Every rival for a name loses it, so that an approval under that name cannot pass to another server's tool.
@@ -78,14 +105,14 @@ def _safe(name: str) -> str:
 
 
 def _tool(server: "Server", remote: "types.Tool", name: str) -> Tool:
-    parameters: dict[str, Any] = {"type": "object", "properties": {}} | remote.input_schema
-
     async def invoke(args: Arguments, context: ToolContext) -> str:
         call = asyncio.run_coroutine_threadsafe(server.call(remote.name, args), background_loop())
         return await asyncio.wrap_future(call)
 
     description = server.config.result(remote.description or remote.title or "").strip()
-    # Hints such as readOnlyHint are the server's own claims, so they lift nothing.
     rule = server.config.approval
     approval = rule.get(remote.name, True) if isinstance(rule, dict) else rule
-    return Tool(Signature(name, description, parameters, invoke), {"approval": approval})
+    # The hint is the server's own claim, so it lifts no approval and allows no unasked repeat.
+    read_only = bool(remote.annotations and remote.annotations.read_only_hint)
+    signature = Signature(name, description, acceptable(remote.input_schema), invoke)
+    return Tool(signature, {"approval": approval, "side_effects": not read_only})

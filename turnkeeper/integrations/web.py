@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -18,13 +19,15 @@ class ServiceError(TurnkeeperError):
         self.status = status
 
 
-def get_json(service: str, base: str, path: str, query: Mapping[str, str | float]) -> dict[str, Any]:
+def get_json(
+    service: str, base: str, path: str, query: Mapping[str, str | float], contact: str | None
+) -> dict[str, Any]:
     """Errors name `service` and never the address, which may hold a password."""
     try:
         reply = httpx.get(
             base.rstrip("/") + path,
             params=query,
-            headers={"User-Agent": f"Turnkeeper/{version('turnkeeper')} (an assistant run by its user)"},
+            headers={"User-Agent": _user_agent(contact)},
             timeout=_TIMEOUT_SECONDS,
             follow_redirects=True,
         )
@@ -42,3 +45,9 @@ def get_json(service: str, base: str, path: str, query: Mapping[str, str | float
     if not isinstance(body, dict):
         raise ServiceError(f"{service} did not answer with a JSON object. Check the address set for it.")
     return body
+
+
+def _user_agent(contact: str | None) -> str:
+    """Wikimedia's form: the product, then a way to reach whoever runs it. A header holds one line of ASCII."""
+    comment = quote(" ".join((contact or "").split()), safe=" @:/?&=#%+;,<>") or "an assistant run by its user"
+    return f"Turnkeeper/{version('turnkeeper')} ({comment}) httpx/{httpx.__version__}"

@@ -30,10 +30,10 @@ _OUTWARD = {"$id", "$schema", "$dynamicRef", "$recursiveRef"}
 
 class Schema:
     def __init__(self, source: Node) -> None:
-        self._nodes: dict[str, Node] = {}
+        self.nodes: dict[str, Node] = {}
         self.root = self._adopt(source, "#")
-        for node in self._nodes.values():
-            if "$ref" in node and unquote(str(node["$ref"])) not in self._nodes:
+        for node in self.nodes.values():
+            if "$ref" in node and unquote(str(node["$ref"])) not in self.nodes:
                 del node["$ref"]
         self._validator = Draft202012Validator(self.root)
 
@@ -49,7 +49,7 @@ class Schema:
         if depth > 8:
             return []
         own = {key: value for key, value in node.items() if key not in ("$ref", "allOf", "anyOf", "oneOf")}
-        bases = [self._nodes[unquote(node["$ref"])]] if "$ref" in node else []
+        bases = [self.nodes[unquote(node["$ref"])]] if "$ref" in node else []
         groups = [[base] for base in (*bases, *node.get("allOf", ()))]
         groups += [node[key] for key in ("anyOf", "oneOf") if key in node]
         merged = [own]
@@ -79,7 +79,7 @@ class Schema:
                     node[key] = [_TYPES[name] for name in names] + ["null"] * (source.get("nullable") is True)
             elif _usable(key, value):
                 node[key] = value
-        self._nodes[pointer] = node
+        self.nodes[pointer] = node
         return node
 
 
@@ -94,7 +94,7 @@ def _compile(source: str) -> Schema:
 
 def _usable(key: str, value: Any) -> bool:
     if key in ("required", "enum"):
-        return isinstance(value, list)
+        return isinstance(value, list) and (key == "enum" or all(isinstance(name, str) for name in value))
     if key.startswith(("min", "max", "exclusiveM", "multipleOf")):
         return type(value) in (int, float)
     if key == "pattern":

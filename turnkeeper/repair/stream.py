@@ -8,7 +8,7 @@ from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair import template_marks
 from turnkeeper.repair.arguments import ARGUMENT_KEYS, LABEL_KEYS, NAME_KEYS
 from turnkeeper.repair.blocks import read_block
-from turnkeeper.repair.dialects import HEAD_TOKENS
+from turnkeeper.repair.dialects import ACTION, HEAD_TOKENS
 from turnkeeper.repair.json_calls import HOLDER_KEYS
 from turnkeeper.repair.quoting import mid_sentence
 from turnkeeper.repair.reading import encodable
@@ -21,7 +21,7 @@ _FENCE = re.compile(r"(?:```|~~~)[ \t]*\w*")
 _WORD = re.compile(r"\[?[A-Za-z_][A-Za-z0-9_.:/-]{0,128}")
 _VENDOR = re.compile(rf"(</?){template_marks.VENDOR}")
 _UNFINISHED_TAG = re.compile(r"</?[A-Za-z_]{1,40}\Z")
-_LONGEST_HEAD = 100
+_UNFINISHED_ACTION = re.compile(rf"{ACTION} *+\S{{0,130}}+\s*+[*\w ]{{0,20}}+\Z")
 _LOOKAHEAD = 1000
 _CONTEXT = 40
 _MORE, _PROSE, _CALL, _DOUBT, _THINK, _NOISE = "more", "prose", "call", "doubt", "think", "noise"
@@ -142,8 +142,10 @@ class StreamFilter:
             return _CALL, at
         if block.drafts or not text[block.end : block.end + _LOOKAHEAD].strip(" \t\r\n`"):
             return _MORE, at
+        if _UNFINISHED_ACTION.match(text, at):
+            return _MORE, at
         rest = text[block.end : block.end + _CONTEXT].lstrip()
-        if rest.startswith(("<", "[")) or (block.end == block.start and len(text) < at + _LONGEST_HEAD):
+        if rest.startswith(("<", "[")) or (block.end == block.start and len(text) < at + _CONTEXT):
             kind = self._sign(text, text.index(rest[0], block.end))[0] if rest else _MORE
             if kind != _PROSE or block.end == block.start:
                 return _CALL if kind == _CALL else _MORE, at
