@@ -97,3 +97,10 @@ def test_a_wikipedia_error_with_status_200_is_an_error(web, run_tool):
     web.routes["/w/api.php"] = lambda _: {"error": {"code": "busy", "info": "Search is too busy."}}
     result = run_tool(search_web, {"query": "x"}, web_search=True, wikipedia_url=web.url)
     assert result.status == "error" and "too busy" in result.result
+
+
+def test_the_contact_is_sent_as_one_line_and_asked_for_after_a_refusal(web, run_tool):
+    web.routes["/w/api.php"] = lambda _: (403, b"")
+    assert "AGENT_WEB_CONTACT" in run_tool(search_web, {"query": "x"}, web_search=True, wikipedia_url=web.url).result
+    run_tool(search_web, {"query": "x"}, web_search=True, wikipedia_url=web.url, web_contact="ada@example.com\n(é)")
+    assert " (ada@example.com %28%C3%A9%29) httpx/" in web.seen[1][2]["User-Agent"]

@@ -53,7 +53,7 @@ class Server:
         self._refusal = ""
 
     def _leave_to_parent(self) -> None:
-        """A forked child connects anew. It keeps the parent's connection untouched, since collecting it would end it."""
+        """A forked child connects anew. It holds on to the parent's connection, which collecting would end."""
         self._inherited.append(self._holder)
         self._reset()
 
