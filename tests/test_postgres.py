@@ -1,17 +1,16 @@
 """What only a database on a server can suffer."""
 
 import itertools
-import os
-import signal
 import threading
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import psycopg
 import pytest
-from soak_workload import PROCESSES, Log, audit, open_agent, start
+from soak_workload import Log, audit, open_agent
 
 from support.ports import free_port
 from turnkeeper import SessionBusy, StorageError
+from turnkeeper.common.threads import spawn
 from turnkeeper.storage.store import Store
 
 
@@ -105,31 +104,27 @@ def test_an_error_never_shows_the_password(form):
     assert "hunter2" not in str(raised.value) and "\n" not in str(raised.value)
 
 
-def freeze_in_a_transaction(url, frozen):
-    store = Store(url)
-
-    def write():
-        store.db.query_many("UPDATE sessions SET title = ? WHERE id = ?", [["a", "s"], ["b", "s"]])
-        frozen.set()
-        os.kill(os.getpid(), signal.SIGSTOP)
-
-    store.db.atomic(write)
-
-
 @pytest.mark.slow
 def test_a_writer_frozen_in_a_transaction_holds_nobody_past_their_wait_and_is_ended(url, make_agent):
     make_agent("One.", db=url).send("Hi", session_id="s")
     impatient, patient = make_agent(db=url, wait_seconds=0.1), make_agent("Two.", db=url, wait_seconds=20)
-    frozen = PROCESSES.Event()
-    child = start(freeze_in_a_transaction, url, frozen)
-    try:
-        assert frozen.wait(60)
-        with pytest.raises(SessionBusy):
-            impatient.send("Hi", session_id="s")
-        assert patient.send("Hi", session_id="s").number == 2
-    finally:
-        child.kill()
-        child.join()
+    frozen, thawed = threading.Event(), threading.Event()
+
+    def write():
+        store.db.query_many("UPDATE sessions SET title = ? WHERE id = ?", [["a", "s"], ["b", "s"]])
+        frozen.set()
+        thawed.wait()
+
+    with closing(Store(url)) as store:
+        writer = spawn(lambda: store.db.atomic(write))
+        try:
+            assert frozen.wait(60)
+            with pytest.raises(SessionBusy):
+                impatient.send("Hi", session_id="s")
+            assert patient.send("Hi", session_id="s").number == 2
+        finally:
+            thawed.set()
+            writer.result()
 
 
 def test_another_programs_tables_are_left_alone(url, make_agent):
