@@ -4,7 +4,7 @@ from turnkeeper.exchange import Request
 from turnkeeper.nodes.guide import guide
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.model_request import ask, traits_of
-from turnkeeper.runtime.prompting import build_prompt, offered_tools
+from turnkeeper.runtime.prompting import build_prompt, note_offered, offered_tools
 from turnkeeper.runtime.replies import hand_to_validate
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
@@ -17,6 +17,7 @@ def model(run: Run) -> Update:
     if needs_guidance(run, run.progress.faulted, traits_of(run, run.model)):
         return guide(run)
     offered = offered_tools(run)
+    note_offered(run, offered)
 
     def request(budget: int) -> Request:
         return Request(build_prompt(run, budget - offered.tokens, run.progress.feedback), offered.specs)

@@ -1,19 +1,37 @@
 """What a request holds, and what fits: the tools on offer, the prompt, and the room that is left."""
 
+from dataclasses import replace
+
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.memory.prompt import fit_prompt, system_message, too_long
 from turnkeeper.memory.rendering import Renderer
-from turnkeeper.memory.tokens import LOW_RATE, count_tokens, known_rate, message_tokens
+from turnkeeper.memory.tokens import LOW_RATE, count_tokens, known_rate, message_tokens, tool_tokens
 from turnkeeper.models.base import Model
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.toolbox import Toolset
+from turnkeeper.tooling.selection import LOADER, select_tools
 
 _STAMP_TOKENS = 40
 
 
 def offered_tools(run: Run) -> Toolset:
     """The one place that decides which of the run's tools a round shows the model."""
-    return run.toolset
+    tools = run.toolset.tools
+    if LOADER not in tools:
+        return run.toolset
+    budget = run.traits.prompt_tokens // 3
+    names = select_tools([spec for spec in run.toolset.specs if spec.name != LOADER], run.window, budget)
+    chosen = Toolset.of(tools[name] for name in (*names, LOADER))
+    # The whole budget counts as taken, so that the room for the conversation holds still.
+    return replace(chosen, tokens=max(chosen.tokens, budget + tool_tokens([tools[LOADER].spec])))
+
+
+def note_offered(run: Run, offered: Toolset) -> None:
+    if offered is not run.toolset:
+        names = [name for name in offered.tools if name != LOADER]
+        run.note(
+            f"Offering {len(names)} of {len(run.toolset.tools) - 1} tools, to fit the context: {', '.join(names)}."
+        )
 
 
 def renderer(run: Run, model: Model | None = None) -> Renderer:

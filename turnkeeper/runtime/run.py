@@ -15,12 +15,15 @@ from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.draft import Draft
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update, progress_of
+from turnkeeper.runtime.toolbox import Toolset
 from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_entry, to_message
 from turnkeeper.tooling.context import Services, ToolContext
+from turnkeeper.tooling.selection import loader
 
+_FEW_TOOLS = 5
 _CONTEXT_IF_UNKNOWN = 32_768
 
 
@@ -32,7 +35,6 @@ class Run:
             raise InvalidInput('The run names no session. Pass {"configurable": {"thread_id": ...}} as its config.')
         self.setup = setup
         self.settings = setup.settings
-        self.toolset = setup.toolbox.current()
         self.state = state
         self.progress = progress_of(state)
         self.node = node
@@ -89,6 +91,14 @@ class Run:
         except ModelError:
             context = self.settings.context_tokens or _CONTEXT_IF_UNKNOWN
             return Traits(context, reply_room(self.settings, context))
+
+    @lazy
+    def toolset(self) -> Toolset:
+        """All that may run. Where they are too many to offer at once, one more lets the model ask for the others."""
+        own = self.setup.toolbox.current()
+        if len(own.specs) <= _FEW_TOOLS or own.tokens <= self.traits.prompt_tokens // 2:
+            return own
+        return Toolset.of([loader(own.specs), *own.tools.values()])
 
     @lazy
     def draft(self) -> Draft:
