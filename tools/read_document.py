@@ -7,19 +7,21 @@ from turnkeeper.tooling.tool import tool
 def read_document(path: str, ctx: ToolContext, part: int = 1) -> str:
     """Read one of the user's documents, a part at a time. Use it when you know the file's name."""
     from turnkeeper.integrations.documents.folder import open_folder
-    from turnkeeper.integrations.documents.formats import Unreadable
+    from turnkeeper.integrations.documents.sections import Unreadable
 
     folder = open_folder(services(ctx).settings)
     name, file = folder.find(path)
     try:
-        parts = folder.parts(file)
+        document = folder.read(file)
     except Unreadable as error:
         raise InvalidInput(f"{name} {error}") from None
+    parts = document.sections
     if not parts:
-        return f"{name} is empty."
+        return f"{name} {document.gap or 'is empty.'}"
     if not 1 <= part <= len(parts):
         raise InvalidInput(f"{name} has no part {part}. Give a part from 1 to {len(parts)}.")
     shown = parts[part - 1]
     page = f", page {shown.page}" if shown.page else ""
     more = f"\n\n[For more, read part {part + 1}.]" if part < len(parts) else ""
-    return f"From {name}{page} (part {part} of {len(parts)}):\n{shown.text}{more}"
+    gap = f"\n\n[{name} {document.gap}]" if document.gap else ""
+    return f"From {name}{page} (part {part} of {len(parts)}):\n{shown.text}{gap}{more}"

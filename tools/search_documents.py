@@ -9,6 +9,7 @@ _NAMES_SHOWN = 10
 def search_documents(query: str, ctx: ToolContext) -> str:
     """Search the user's notes and documents by keywords. Use it when they ask what their notes or files say."""
     from turnkeeper.integrations.documents.folder import open_folder
+    from turnkeeper.integrations.documents.formats import READERS
     from turnkeeper.integrations.documents.index import index_of
 
     found = index_of(open_folder(services(ctx).settings)).search(query, _PASSAGES)
@@ -19,9 +20,11 @@ def search_documents(query: str, ctx: ToolContext) -> str:
     if not blocks and found.readable:
         blocks.append(f"No document matches. Try other words. The documents are: {', '.join(_few(found.readable))}")
     elif not blocks:
-        blocks.append("The folder has no Markdown, text, HTML or PDF file that can be read.")
+        blocks.append(f"The folder has nothing to search. These kinds of file are read: {' '.join(READERS)}")
     if found.faults:
-        blocks.append("\n".join(["Not searched:", *_few([f"{name} {fault}" for name, fault in found.faults.items()])]))
+        # A document that failed matters more than a picture beside it.
+        names = sorted(found.faults, key=lambda name: not name.lower().endswith(tuple(READERS)))
+        blocks.append("\n".join(["Not searched:", *_few([f"{name} {found.faults[name]}" for name in names])]))
     return "\n\n".join(blocks)
 
 

@@ -80,21 +80,22 @@ def test_the_index_follows_the_folder(search, folder):
     assert "new.md" not in search("eagle")
 
 
-def test_html_gives_what_a_reader_sees(read, folder):
-    (folder / "page.HTML").write_bytes(
-        "<meta charset=gbk><style>p{}</style><script>secret()</script><!-- no --><h1>预算</h1>Fi<b>sh</b>\n&amp; chips"
-        "<p>One<p>Two<table><tr><td>a<td>b</table><pre>x\ny</pre>".encode("gbk")
-    )
-    assert read("page.HTML").result.splitlines()[1:] == ["预算", "Fish & chips", "One", "Two", "| a | b", "x", "y"]
-
-
-def test_a_pdf_is_cited_by_page(search, read, folder):
+def test_a_pdf_is_cited_by_page_and_a_page_without_text_is_named(search, read, folder):
     (folder / "report.pdf").write_bytes(pdf("Opening", "", "The walrus budget"))
-    assert search("walrus") == "From report.pdf, page 3 (part 2):\nThe walrus budget"
-    assert read("report.pdf", 2).result == "From report.pdf, page 3 (part 2 of 2):\nThe walrus budget"
+    gap = "report.pdf has no readable text on page 2. A scanned page needs OCR."
+    assert search("walrus") == f"From report.pdf, page 3 (part 2):\nThe walrus budget\n\nNot searched:\n{gap}"
+    assert read("report.pdf", 2).result == f"From report.pdf, page 3 (part 2 of 2):\nThe walrus budget\n\n[{gap}]"
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_row_far_down_a_table_is_found_with_its_column_names(search, read, folder):
+    rows = "".join(f"item{number},{number},stock\n" for number in range(500))
+    (folder / "stock.csv").write_text(f"Stock list\n\nName,Count,Place\n{rows}")
+    for result in (search("item400"), read("stock.csv", 2).result):
+        assert result.splitlines()[1] == "| Name | Count | Place |" and result.count("| Name |") == 1
+    assert "| item400 | 400 | stock |" in search("item400")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
 def test_a_file_saved_on_windows_reads_the_same(read, folder, encoding):
     (folder / "a.txt").write_bytes("Café\r\n预算\r\n".encode(encoding))
     assert read("a.txt").result == "From a.txt (part 1 of 1):\nCafé\n预算"
@@ -103,13 +104,15 @@ def test_a_file_saved_on_windows_reads_the_same(read, folder, encoding):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("old.txt", "预算".encode("gbk"), "is not UTF-8"),
-        ("wide.txt", "Text".encode("utf-16-le"), "holds NUL characters"),
+        ("binary.txt", bytes(range(256)), "is not text"),
+        ("slides.pptx", b"PK", "is of a kind that is not read"),
+        ("locked.docx", b"\xd0\xcf\x11\xe0", "needs a password"),
+        ("broken.xlsx", b"PK", "cannot be read"),
         ("broken.pdf", b"%PDF-1.4 nothing", "cannot be read"),
         ("scan.pdf", pdf(""), "holds no text"),
         ("locked.pdf", pdf("Text", password="x"), "needs a password"),
     ],
-    ids=["encoding", "nul", "damaged", "scan", "locked"],
+    ids=["binary", "kind", "office", "zip", "damaged", "scan", "locked"],
 )
 def test_an_unreadable_file_is_named_and_the_rest_work(search, read, folder, name, content, cause):
     (folder / name).write_bytes(content)

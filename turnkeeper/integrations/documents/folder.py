@@ -3,18 +3,20 @@
 import difflib
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
 from turnkeeper.common.text import one_line, storable
 from turnkeeper.errors import ConfigError, InvalidInput
-from turnkeeper.integrations.documents.formats import READERS, Section, Unreadable, sections
+from turnkeeper.integrations.documents.formats import READERS, read
+from turnkeeper.integrations.documents.sections import Document, Section, Unreadable
 from turnkeeper.settings import Settings
 
 MAX_MEGABYTES = 25
 _PART_CHARS = 3000
 _ROOM_FOR_HEADING = 400
+_NOT_DOCUMENTS = (".", "~$", "thumbs.db", "desktop.ini")  # Office's lock files start with ~$.
 _BREAKS = ("\n#", "\n\n", "\n", "。", ". ", "，", " ")
 
 Version = tuple[int, ...]
@@ -26,7 +28,7 @@ class Folder:
     part_chars: int
 
     def listing(self) -> tuple[dict[str, Path], dict[str, str]]:
-        """The documents by name, and what is wrong with each subfolder that cannot be listed."""
+        """The files by name, and what is wrong with each subfolder that cannot be listed."""
         found: dict[str, Path] = {}
         faults: dict[str, str] = {}
 
@@ -35,8 +37,10 @@ class Folder:
 
         for parent, folders, files in os.walk(self.root, onerror=note):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            paths = (Path(parent, name) for name in sorted(files) if not name.startswith("."))
-            found |= {self._name(path): path for path in paths if path.suffix.lower() in READERS}
+            linked = filter(Path.is_symlink, (Path(parent, name) for name in folders))
+            faults |= {self._name(path): "is a link to a folder, which is not followed." for path in linked}
+            paths = (Path(parent, name) for name in sorted(files) if not name.lower().startswith(_NOT_DOCUMENTS))
+            found |= {self._name(path): path for path in paths}
         return found, faults
 
     def find(self, wanted: str) -> tuple[str, Path]:
@@ -50,12 +54,14 @@ class Folder:
         if len(matches) == 1:
             return matches[0], listed[matches[0]]
         nearest = matches[:10] or difflib.get_close_matches(name[:200], listed, 5, 0)
-        cause = "Several documents are" if matches else "No Markdown, text, HTML or PDF file in the folder is"
+        cause = "Several documents are" if matches else "No file in the folder is"
         choices = f" Give one of these: {', '.join(nearest)}" if nearest else ""
         raise InvalidInput(f'{cause} named "{one_line(wanted, 100)}".{choices}')
 
     def version(self, path: Path) -> Version:
         """Changes whenever the file does. Raises `Unreadable` for a file that may not be read."""
+        if path.suffix.lower() not in READERS:
+            raise Unreadable("is of a kind that is not read.")
         try:
             real = Path(os.path.realpath(path, strict=True))
             if not real.is_relative_to(self.root):
@@ -71,9 +77,9 @@ class Folder:
             raise Unreadable(f"is larger than {MAX_MEGABYTES} MB. Split it.")
         return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
-    def parts(self, path: Path) -> tuple[Section, ...]:
-        """The document, in pieces that each fit one tool result."""
-        return _parts(path, self.version(path), self.part_chars)
+    def read(self, path: Path) -> Document:
+        """The document, in parts that each fit one tool result."""
+        return _in_parts(path, self.version(path), self.part_chars)
 
     def _name(self, path: Path) -> str:
         return storable(path.relative_to(self.root).as_posix())
@@ -91,16 +97,24 @@ def open_folder(settings: Settings) -> Folder:
 
 
 @lru_cache(maxsize=4)
-def _parts(path: Path, version: Version, size: int) -> tuple[Section, ...]:
+def _in_parts(path: Path, version: Version, size: int) -> Document:
     """Kept by version, so that paging through a long PDF parses it once."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise Unreadable(f"cannot be opened ({error.strerror}).") from None
-    return tuple(Section(text, whole.page) for whole in sections(data, path.suffix) for text in cut(whole.text, size))
+    whole = read(data, path.suffix)
+    return Document(tuple(part for section in whole.sections for part in split(section, size)), whole.gap)
 
 
-def cut(text: str, size: int) -> Iterator[str]:
+def split(section: Section, size: int) -> Iterator[Section]:
+    """Sections of at most `size` characters, which all start with a table's heading unless it would crowd them."""
+    heading = f"{section.heading}\n" if 0 < len(section.heading) < size // 2 else ""
+    for number, text in enumerate(_cut(section.text, size - len(heading))):
+        yield replace(section, text=heading + text if number else text)
+
+
+def _cut(text: str, size: int) -> Iterator[str]:
     """Pieces of at most `size` characters, each ending at the strongest break in its second half."""
     start = 0
     while start < len(text):

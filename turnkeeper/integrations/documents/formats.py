@@ -1,86 +1,103 @@
-"""A document's bytes as text."""
+"""A document's bytes as text, by the file's suffix."""
 
 import io
 import re
+import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
 
-from bs4 import BeautifulSoup
-from bs4.dammit import EncodingDetector
-from bs4.element import NavigableString, Tag
-from pypdf import PdfReader
+import mammoth  # type: ignore[import-untyped]
+from html_to_markdown import ConversionOptions, PreprocessingOptions, convert
+from pypdf import PageObject, PdfReader
 from pypdf.errors import FileNotDecryptedError
 
 from turnkeeper.common.text import one_line, storable
-from turnkeeper.errors import InvalidInput
+from turnkeeper.integrations.documents.decoding import decode, decode_html
+from turnkeeper.integrations.documents.sections import Document, Section, Unreadable
+from turnkeeper.integrations.documents.tables import read_csv, read_xlsx
 
-_BLOCKS = {"p", "div", "br", "hr", "li", "dt", "dd", "tr", "pre", "blockquote", "table", "caption", "ul", "ol"}
-_BLOCKS |= {"title", "h1", "h2", "h3", "h4", "h5", "h6", "figcaption", "summary", "address", "option"}
-_BLOCKS |= {"header", "footer", "main", "nav", "section", "article", "aside"}
+_MAX_UNPACKED_MEGABYTES = 100
+_PAGES_NAMED = 20
+_OFFICE_CONTAINER = b"\xd0\xcf\x11\xe0"
+_FRONT_MATTER = re.compile(r"\A---\n(?:.+\n)*?---\n")
+_MARKDOWN = ConversionOptions(
+    sup_symbol="^",
+    sub_symbol="~",
+    compact_tables=True,
+    newline_style="spaces",
+    inline_data_media="alt_text_only",
+    strip_tags=["b", "strong", "i", "em", "mark"],  # Their asterisks would split a word.
+    preprocessing=PreprocessingOptions(enabled=False),  # It drops forms and navigation.
+)
 
 
-class Unreadable(InvalidInput):
-    """The message goes on from the file's name."""
+def _text(data: bytes) -> Document:
+    return Document((Section(decode(data)),))
 
 
-@dataclass(frozen=True)
-class Section:
-    text: str
-    page: int | None = None
-    """Its page, in a PDF."""
+def _html(data: bytes) -> Document:
+    return _converted(decode_html(data))
 
 
-def _decoded(data: bytes, declared: str | None = None) -> str:
-    data, marked = EncodingDetector.strip_byte_order_mark(data)
+def _docx(data: bytes) -> Document:
+    without_data = mammoth.images.img_element(lambda _: {"src": "data:,"})
+    return _converted(mammoth.convert_to_html(io.BytesIO(data), convert_image=without_data).value)
+
+
+def _converted(html: str) -> Document:
+    result = convert(html, _MARKDOWN)
+    title = result.metadata.document.title if result.metadata else None
+    text = "\n\n".join(filter(None, (title, _FRONT_MATTER.sub("", result.content or "").strip("\n"))))
+    gap = f"was read only in part ({one_line(result.warnings[0].message, 120)})" if result.warnings else ""
+    return Document((Section(text),), gap)
+
+
+def _pdf(data: bytes) -> Document:
     try:
-        text = data.decode(marked or declared or "utf-8")
-    except (UnicodeDecodeError, LookupError):
-        raise Unreadable("is not UTF-8 text. Save it as UTF-8.") from None
-    if "\0" in text:
-        raise Unreadable("holds NUL characters, as binary files and UTF-16 do. Save it as plain UTF-8 text.")
-    return re.sub(r"\r\n?", "\n", text)
-
-
-def _text(data: bytes) -> list[Section]:
-    return [Section(_decoded(data))]
-
-
-def _html(data: bytes) -> list[Section]:
-    soup = BeautifulSoup(_decoded(data, EncodingDetector.find_declared_encoding(data, is_html=True)), "html.parser")
-    preformatted = {id(text) for block in soup.find_all("pre") for text in block.strings}
-    pieces: list[str] = []
-    for node in soup.descendants:
-        if any(isinstance(each, Tag) and each.name in _BLOCKS for each in (node, node.previous_sibling)):
-            pieces.append("\n")
-        if isinstance(node, Tag) and node.name in ("td", "th"):
-            pieces.append(" | ")
-        elif type(node) is NavigableString:  # Its subclasses are comments, scripts and styles.
-            pieces.append(node if id(node) in preformatted else re.sub(r"\s+", " ", node))
-    lines = (" ".join(line.split()) for line in "".join(pieces).splitlines())
-    return [Section("\n".join(filter(None, lines)))]
-
-
-def _pdf(data: bytes) -> list[Section]:
-    try:
-        pages = [page.extract_text() for page in PdfReader(io.BytesIO(data)).pages]
+        pages = [Section(_page_text(page), number) for number, page in enumerate(PdfReader(io.BytesIO(data)).pages, 1)]
     except FileNotDecryptedError:
         raise Unreadable("needs a password. Save a copy without one.") from None
-    if not any(page.strip() for page in pages):
+    blank = [str(page.page) for page in pages if not page.text.strip()]
+    if len(blank) == len(pages):
         raise Unreadable("holds no text. If it is a scan, run OCR on it.")
-    return [Section(storable(text), number) for number, text in enumerate(pages, 1)]
+    named = ", ".join(blank[:_PAGES_NAMED]) + f" and {len(blank) - _PAGES_NAMED} more" * (len(blank) > _PAGES_NAMED)
+    gap = f"has no readable text on page{'s' * (len(blank) > 1)} {named}. A scanned page needs OCR."
+    return Document(tuple(pages), gap if blank else "")
 
 
-READERS: dict[str, Callable[[bytes], list[Section]]] = {
+def _page_text(page: PageObject) -> str:
+    try:
+        return storable(page.extract_text())
+    except Exception:  # One damaged page must not cost the others.
+        return ""
+
+
+def _office(read: Callable[[bytes], Document]) -> Callable[[bytes], Document]:
+    def checked(data: bytes) -> Document:
+        if data.startswith(_OFFICE_CONTAINER):
+            raise Unreadable("needs a password, or is in Office's old format. Save a copy without one, in the new.")
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            if sum(member.file_size for member in archive.infolist()) > _MAX_UNPACKED_MEGABYTES * 2**20:
+                raise Unreadable(f"unpacks to more than {_MAX_UNPACKED_MEGABYTES} MB. Split it.")
+        return read(data)
+
+    return checked
+
+
+READERS: dict[str, Callable[[bytes], Document]] = {
     ".md": _text,
     ".markdown": _text,
     ".txt": _text,
     ".html": _html,
     ".htm": _html,
     ".pdf": _pdf,
+    ".docx": _office(_docx),
+    ".xlsx": _office(read_xlsx),
+    ".csv": read_csv,
+    ".tsv": read_csv,
 }
 
 
-def sections(data: bytes, suffix: str) -> list[Section]:
+def read(data: bytes, suffix: str) -> Document:
     try:
         return READERS[suffix.lower()](data)
     except Unreadable:

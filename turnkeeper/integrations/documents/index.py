@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
+from turnkeeper.common.forks import at_fork
 from turnkeeper.common.words import keywords, words
-from turnkeeper.integrations.documents.folder import Folder, Version, cut
-from turnkeeper.integrations.documents.formats import Unreadable
+from turnkeeper.integrations.documents.folder import Folder, Version, split
+from turnkeeper.integrations.documents.sections import Unreadable
 
 _PASSAGE_CHARS = 700
 _MAX_TERMS = 64
@@ -38,7 +39,7 @@ class Found:
     """Best first."""
     readable: list[str]
     faults: dict[str, str]
-    """What is wrong with each file that was left out."""
+    """What is wrong with each file that was left out, in whole or in part."""
 
 
 class Index:
@@ -56,7 +57,8 @@ class Index:
         with self._lock:
             faults = self._refresh()
             rows = self._db.execute(_BEST, [expression, limit]).fetchall() if terms else []
-            return Found([Passage(*row) for row in rows], sorted(self._seen.keys() - faults.keys()), faults)
+            readable = [name for (name,) in self._db.execute("SELECT DISTINCT name FROM passage ORDER BY name")]
+            return Found([Passage(*row) for row in rows], readable, faults)
 
     def _refresh(self) -> dict[str, str]:
         """Read only the files that are new or changed."""
@@ -80,18 +82,18 @@ class Index:
     def _add(self, name: str, path: Path) -> str:
         """Returns what is wrong with the file, if anything is."""
         try:
-            parts = self._folder.parts(path)
+            document = self._folder.read(path)
         except Unreadable as error:
             return str(error)
         title = " ".join(words(name.removesuffix(path.suffix)))
         with self._db:
-            for number, part in enumerate(parts, 1):
-                for text in cut(part.text, _PASSAGE_CHARS):
+            for number, part in enumerate(document.sections, 1):
+                for text in (passage.text for passage in split(part, _PASSAGE_CHARS)):
                     sql = "INSERT INTO passage (name, part, page, text) VALUES (?, ?, ?, ?)"
                     row = self._db.execute(sql, [name, number, part.page, text]).lastrowid
                     sql = "INSERT INTO terms (rowid, name, text) VALUES (?, ?, ?)"
                     self._db.execute(sql, [row, title, " ".join(words(text))])
-        return ""
+        return document.gap
 
     def _drop(self, name: str) -> None:
         if self._seen.pop(name, None):
@@ -103,3 +105,7 @@ class Index:
 @lru_cache(maxsize=8)
 def index_of(folder: Folder) -> Index:
     return Index(folder)
+
+
+# A thread of the parent may hold an index's lock, in the middle of a change.
+at_fork(after_in_child=index_of.cache_clear)

@@ -1,0 +1,77 @@
+"""CSV files and Excel workbooks as text, a row to a line."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import closing
+from datetime import datetime, time
+from typing import Any
+
+import clevercsv
+from openpyxl import load_workbook
+
+from turnkeeper.integrations.documents.decoding import decode
+from turnkeeper.integrations.documents.sections import Document, Section
+
+_SAMPLE_CHARS = 10_000
+_HEADER_WITHIN_ROWS = 10
+
+
+def read_csv(data: bytes) -> Document:
+    text = decode(data)
+    dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE_CHARS], delimiters=[",", ";", "\t", "|"])
+    rows = csv.reader(io.StringIO(text), delimiter=(dialect and dialect.delimiter) or ",", strict=True)
+    try:
+        return Document((_table(rows),))
+    except csv.Error:  # A stray quote would swallow the rows after it. As plain lines, they keep their meaning.
+        return Document((Section(text),))
+
+
+def read_xlsx(data: bytes) -> Document:
+    with (
+        closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as values,
+        closing(load_workbook(io.BytesIO(data), read_only=True)) as formulas,
+    ):
+        sheets = zip(values.worksheets, formulas.worksheets, strict=True)
+        return Document(tuple(_table(_rows(sheet, twin), f"Sheet: {sheet.title}\n") for sheet, twin in sheets))
+
+
+def _rows(values: Any, formulas: Any) -> Iterator[list[str]]:
+    """A workbook that no spreadsheet has opened holds formulas without results, so these stand in."""
+    values.reset_dimensions()  # Some programs declare a wrong size, which would cut the sheet short.
+    formulas.reset_dimensions()
+    for row, written in zip(values.rows, formulas.values, strict=True):
+        yield [_shown(cell, formula) for cell, formula in zip(row, written, strict=True)]
+
+
+def _shown(cell: Any, formula: object) -> str:
+    value = cell.value
+    if value is None:
+        return formula if isinstance(formula, str) and cell.data_type != "str" else ""
+    if isinstance(value, datetime):
+        return str(value.date() if value.time() == time() else value)
+    if type(value) not in (int, float):
+        return str(value)
+    style = re.sub(r'"[^"]*"|\\.', "", cell.number_format or "")
+    if "%" in style:
+        return f"{value * 100:.15g}%"
+    return f"{value:0{len(style) if set(style) == {'0'} else 1}.15g}"
+
+
+def _table(rows: Iterable[list[str]], title: str = "") -> Section:
+    lines: list[str] = []
+    widths: list[int] = []
+    for row in rows:
+        cells = [" ".join(cell.split()).replace("|", "\\|") if cell else "" for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            lines.append(f"| {' | '.join(cells)} |")
+            widths.append(sum(map(bool, cells)))
+    if not lines:
+        return Section("")
+    # A title above the column names fills fewer cells than they do.
+    widest = max(widths[:_HEADER_WITHIN_ROWS])
+    header = next(line for line, width in zip(lines, widths, strict=True) if 2 * width > widest)
+    return Section(title + "\n".join(lines), heading=title + header)
