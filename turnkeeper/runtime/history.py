@@ -45,10 +45,10 @@ def catch_up(run: Run) -> Update:
     if changes.arrived or run.node == "begin":
         progress = TurnProgress() if _opens_turn(changes) else _progress_so_far(run, turn)
     results, asking = collect(run, open_calls(window), turn)
-    window += results
+    window = window + results
     extracting, guided = bool(run.caller.output), needs_guidance(run, progress.faulted)
     update = run.update(**vars(replace(progress, asking=asking, extracting=extracting, guided=guided)))
-    update |= {"messages": _messages(run, window, restoring), "recorded": [e.key for e in window], "turn": turn}
+    update |= {"messages": _messages(run, window, changes.intact), "recorded": [e.key for e in window], "turn": turn}
     if restoring:
         update |= {"summary": summary.text if summary else "", "summary_seq": summary.seq if summary else 0}
     if instructions := "\n\n".join(str(m.text) for m in run.state["messages"] if m.type == "system"):
@@ -67,7 +67,7 @@ def record_update(setup: Setup, thread_id: str, before: dict[str, Any], after: d
 def _lags(run: Run) -> bool:
     """The state lags the journal after a crash or a load, and inside a larger graph. A replay does so on purpose."""
     session = run.journal.session
-    in_step = newest_place(run.state["messages"]) >= session.message_seq
+    in_step = newest_place(run.state["messages"]) == session.message_seq
     replayed = session.checkpoint_seq >= session.message_seq and run.token is None
     return not ("turn" in run.state and (in_step or replayed)) or bool(unanswered([e for e in run.window if e.seq]))
 
@@ -97,7 +97,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
     def write() -> list[Entry]:
         history, newest, turn = list(window), turns, window[-1].turn if window else turns
         for entry in arrived:
-            waiting = unanswered(history)
+            waiting, is_input = unanswered(history), entry is last and entry.kind == "user" and run.node == "begin"
             if entry.kind == "tool":
                 if not waiting or waiting[0][1].id != entry.call_id:
                     continue
@@ -110,7 +110,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
             elif not turn:
                 continue
             history.append(run.journal.append(replace(entry, turn=turn, key=entry.key or new_key()), any_turn=True))
-            if run.node != "begin":  # There they are the run's input.
+            if turns and not is_input:
                 run.journal.note_edit("added", history[-1])
         return sorted(history, key=lambda entry: entry.turn)
 
@@ -130,10 +130,10 @@ def _progress_so_far(run: Run, turn: int) -> TurnProgress:
     return TurnProgress(round=rounds, faulted=invalid or unread > 0)
 
 
-def _messages(run: Run, window: Sequence[Entry], restoring: bool) -> list[BaseMessage]:
+def _messages(run: Run, window: Sequence[Entry], intact: Sequence[Entry]) -> list[BaseMessage]:
     """The change that makes the state's messages this window. Usually it only marks the new message as recorded."""
     held, session_id = run.state["messages"], run.session_id
-    if restoring or [(e.key, e.calls) for e in run.window] != [(e.key, e.calls) for e in window]:
+    if [message.id for message in held] != [entry.key for entry in window]:
         return [RemoveMessage(REMOVE_ALL_MESSAGES), *(to_message(entry, session_id) for entry in window)]
-    pairs = zip(window, held, strict=True)
-    return [to_message(entry, session_id) for entry, message in pairs if not is_intact(message, session_id)]
+    same = {entry.key: entry for entry in intact}
+    return [to_message(entry, session_id) for entry in window if same.get(entry.key) is not entry]

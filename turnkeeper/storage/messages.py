@@ -63,8 +63,9 @@ def is_intact(message: BaseMessage, session_id: str) -> bool:
 
 
 def newest_place(messages: Sequence[object]) -> int:
+    """Of the messages that were appended, not inserted by an edit."""
     marks = (m.response_metadata.get(_MARK) for m in messages if isinstance(m, BaseMessage))
-    return max((mark[0] for mark in marks if mark), default=0)
+    return max((mark[0] for mark in marks if mark and "order" not in mark[2]), default=0)
 
 
 def shown_text(entry: Entry) -> str:
