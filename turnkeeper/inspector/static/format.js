@@ -37,4 +37,8 @@ export const argsText = (args) =>
 
 export const callText = ({ name, args }) => `${name}(${argsText(args)})`;
 
+export function titleOf({ title, forkedFrom }) {
+  return (forkedFrom ? `Fork ${forkedFrom.number} · ` : "") + (title || "Empty session");
+}
+
 export const preview = (text) => text.slice(0, 240);

@@ -1,17 +1,18 @@
 // The entry point of the served inspector.
 import { App, pickTurn } from "./app/layout.js";
-import { followRoute, loadAll } from "./app/loading.js";
+import { followRoute, loadAll, loadOpen, watchOpenTurns } from "./app/loading.js";
 import { newSession } from "./app/sidebar.js";
-import { changes, readRoute, state } from "./app/state.js";
+import { changes, pickedTurn, readRoute, state } from "./app/state.js";
 import { applyTheme } from "./app/theme.js";
+import { titleOf } from "./format.js";
 import { html, render } from "./ui.js";
 
 const KEYS = {
   "/": () => document.getElementById("search").focus(),
   m: () => document.getElementById("message")?.focus(),
   n: newSession,
-  j: () => pickTurn(state.open?.number + 1),
-  k: () => pickTurn(state.open?.number - 1),
+  j: () => pickTurn(pickedTurn() + 1),
+  k: () => pickTurn(pickedTurn() - 1),
 };
 
 function onKeyDown(event) {
@@ -27,7 +28,7 @@ function onKeyDown(event) {
 
 function draw() {
   render(html`<${App} />`, document.getElementById("app"));
-  document.title = [state.open?.session.title, "Turnkeeper"].filter(Boolean).join(" · ");
+  document.title = [state.open && titleOf(state.open.session), "Turnkeeper"].filter(Boolean).join(" · ");
 }
 
 let due = false;
@@ -49,4 +50,6 @@ addEventListener("hashchange", readRoute);
 addEventListener("keydown", onKeyDown);
 // Another program may have added turns while this tab was out of sight.
 document.addEventListener("visibilitychange", () => document.hidden || loadAll());
+addEventListener("focus", () => state.agent && loadOpen());
 loadAll();
+watchOpenTurns();

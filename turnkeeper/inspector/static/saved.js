@@ -1,7 +1,8 @@
 // The entry point of a trace saved as one file.
 import { fromJson, preview } from "./format.js";
 import { Charts } from "./timeline/chart.js";
-import { Timeline, TurnPicker } from "./timeline/timeline.js";
+import { Timeline } from "./timeline/timeline.js";
+import { TurnPicker } from "./timeline/turn-picker.js";
 import { html, render, Status } from "./ui.js";
 
 const NEARBY = 100;

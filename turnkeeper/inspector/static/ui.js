@@ -25,6 +25,7 @@ const ICONS = {
   download: "M12 4v11M7 11l5 5 5-5M5 20h14",
   scenario: "M9 3h6M10 3v6L4 20h16L14 9V3M7 15h10",
   delete: "M4 7h16M9 7V4h6v3M6 7l1 13h10l1-13",
+  leave: "M10 4H5v16h5M15 8l4 4-4 4M19 12H9",
   theme: "M20 14A8 8 0 1 1 10 4a7 7 0 0 0 10 10",
 };
 
@@ -47,11 +48,14 @@ const STATUSES = {
   unknown: ["outcome unknown", "warn"],
   pending: ["not run yet", ""],
   running: ["running", "busy"],
+  length: ["cut off at the token limit", "warn"],
+  refusal: ["refused", "bad"],
+  stopped: ["stopped", "warn"],
 };
 
 export const Badge = ({ tone = "", children }) => html`<span class="badge ${tone}">${children}</span>`;
 
-/** A session's or a call's status. The ordinary one, "answered", shows nothing. */
+/** A session's or a call's status, or how a reply ended. The ordinary ones, "answered" and "stop", show nothing. */
 export function Status({ of }) {
   const [label, tone] = STATUSES[of] ?? [];
   return label && html`<${Badge} tone=${tone}>${label}<//>`;

@@ -1,19 +1,41 @@
 // What the user can do to a session.
-import { ApiError, events, post, request, sessionPath } from "./api.js";
-import { loadAll, loadOpen, loadSessions, report } from "./loading.js";
+import { ApiError, events, get, request, sessionPath } from "./api.js";
+import { loadAll, loadOpen, loadSessions, pause, report } from "./loading.js";
 import { atSession, go, state, update } from "./state.js";
 
-// Requests that stream nothing send no event, so a running turn's steps are read again on a timer.
-const REFRESH_MS = 2000;
+// Other tabs may have added turns of their own since a message was sent.
+const RECENT_TURNS = 5;
 
-export async function send(message, number = (state.open?.session.turns ?? 0) + 1) {
-  const { session: sessionId, model } = state.route;
+export async function send(message) {
+  const { session: sessionId, model, user } = state.route;
+  const number = (state.open?.session.turns ?? 0) + 1;
   state.drafts.delete(sessionId);
-  if (!state.route.versus) go({ turn: null }, { replace: true });
+  go({ turn: null }, { replace: true });
   const run = await stream("turns", { sessionId, message, model }, { number, message });
-  const stored = run.finished || (state.open?.session.id === run.sessionId && state.open?.session.turns >= number);
-  if (!stored && !state.drafts.get(run.sessionId)) state.drafts.set(run.sessionId, message);
-  update();
+  if (run.finished || (run.accepted && (await wasStored(run, user)))) return;
+  // A new session whose first message was not stored does not exist.
+  if (!sessionId && state.route.session === run.sessionId) {
+    const { error } = state;
+    go({ session: null }, { replace: true });
+    update({ error });
+  }
+  const draft = [message, state.drafts.get(sessionId)].filter(Boolean).join("\n\n");
+  update({ drafts: state.drafts.set(sessionId, draft) });
+}
+
+/** Only the server knows, so this waits until it can be reached and has done with the turn. */
+async function wasStored({ sessionId, number, message }, userId) {
+  const isOurs = ({ role, turn, content }) => role === "user" && turn >= number && content === message;
+  while (true) {
+    try {
+      const session = await get(sessionPath(sessionId), { userId, last: RECENT_TURNS });
+      if (session.messages.some(isOurs)) return true;
+      if (!session.running) return false;
+    } catch (error) {
+      if (error.status >= 400 && error.status < 500) return false;
+    }
+    await pause();
+  }
 }
 
 /** `values` holds `decisions`, an `answer`, or nothing to go on with an unfinished turn. */
@@ -21,14 +43,6 @@ export function resume(values = {}) {
   const { session, model } = state.route;
   return stream(sessionPath(session, "/resume"), { ...values, model }, { number: state.open.session.turns });
 }
-
-/** Run turn `number` again in a copy of the session, and show the two side by side. */
-export const fork = reporting(async (number, message, model) => {
-  const original = state.route.session;
-  const copy = await post(sessionPath(original, "/fork"), { turn: number - 1 });
-  go({ ...atSession(copy.id), versus: original, turn: number, model });
-  await send(message, number);
-});
 
 export const remove = reporting(async (id) => {
   await request("DELETE", sessionPath(id));
@@ -52,14 +66,14 @@ export function download(name, text) {
   URL.revokeObjectURL(href);
 }
 
-function reporting(action) {
+export function reporting(action) {
   return (...args) => action(...args).catch(report);
 }
 
 const EVENTS = {
   session(run, { sessionId }) {
     const watched = run.sessionId === state.route.session;
-    run.sessionId = sessionId;
+    Object.assign(run, { sessionId, accepted: true });
     if (watched) go({ session: sessionId }, { replace: true });
   },
   text: (run, { text }) => (run.text += text),
@@ -72,25 +86,22 @@ const EVENTS = {
   },
 };
 
-async function stream(path, values, facts) {
+/** Takes a turn, and returns its run with any `failure`, which has been reported. */
+export async function stream(path, values, facts) {
   const stopper = new AbortController();
   const run = { ...facts, sessionId: state.route.session, text: "", calls: new Map(), stop: () => stopper.abort() };
-  const refresh = () => run.sessionId === state.route.session && loadOpen();
-  const timer = setInterval(refresh, REFRESH_MS);
-  let failure;
   update({ runs: [...state.runs, run], error: "" });
   try {
     for await (const [name, data] of events(path, values, stopper.signal)) {
       EVENTS[name]?.(run, data);
-      if (name === "call") refresh();
+      if (name === "call" && run.sessionId === state.route.session) loadOpen();
       update();
     }
   } catch (error) {
-    failure = stopper.signal.aborted ? null : error;
+    run.failure = stopper.signal.aborted ? null : error;
   }
-  clearInterval(timer);
   await loadAll();
   update({ runs: state.runs.filter((other) => other !== run) });
-  if (failure) report(failure);
+  if (run.failure) report(run.failure);
   return run;
 }

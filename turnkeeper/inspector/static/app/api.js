@@ -14,6 +14,7 @@ export class ApiError extends Error {
 
 export const hasKey = () => KEY in sessionStorage;
 export const setKey = (key) => sessionStorage.setItem(KEY, key);
+export const forgetKey = () => sessionStorage.removeItem(KEY);
 
 export const sessionPath = (id, rest = "") => `sessions/${encodeURIComponent(id)}${rest}`;
 

@@ -1,9 +1,11 @@
 // The chat pane.
-import { plural } from "../format.js";
+import { plural, titleOf } from "../format.js";
 import { Component, html, Icon, IconButton } from "../ui.js";
-import { exportSession, send, showScenario } from "./actions.js";
+import { exportSession, showScenario } from "./actions.js";
 import { Waiting } from "./approvals.js";
+import { Composer } from "./composer.js";
 import { Exchange, turnsOf } from "./conversation.js";
+import { askToFork, ForkedFrom } from "./forks.js";
 import { currentRun, go, href, state, update } from "./state.js";
 
 const NEAR_END_PX = 60;
@@ -13,9 +15,10 @@ export function Chat() {
   const run = currentRun();
   return html`<main class="chat" aria-label="Chat">
     <header class="bar-top">
-      <h1>${session?.title || (state.route.session ? "" : "New session")}</h1>
+      <h1>${session ? titleOf(session) : !state.route.session && "New session"}</h1>
       ${session && html`<${SessionActions} session=${session} />`}
     </header>
+    ${session?.forkedFrom && html`<${ForkedFrom} session=${session} />`}
     ${
       state.route.session || run
         ? html`<${Turns} session=${session} number=${state.open?.number} run=${run} />`
@@ -65,14 +68,14 @@ class Turns extends Component {
   render({ session, number, run }) {
     const last = session?.messages.at(-1)?.turn ?? 0;
     const latest = last >= (session?.turns ?? 0);
-    const turns = turnsOf(session?.messages ?? [], latest && run);
+    const turns = turnsOf(session, latest && run);
     const first = turns[0]?.number;
     const more = (turn, label) => html`<a class="more" href=${href({ turn })}>${label}</a>`;
     return html`<div class="turns" ref=${(box) => (this.box = box)} onScroll=${this.onScroll}>
       ${first > 1 && more(first - 1, plural(first - 1, "earlier turn"))}
       ${turns.map(
         (turn) => html`<${Turn} key=${turn.number} turn=${turn} picked=${turn.number === number}>
-          ${turn.number === session?.turns && html`<${Waiting} session=${session} busy=${Boolean(run)} />`}
+          ${turn.number === session?.turns && html`<${Waiting} session=${session} run=${run} />`}
         <//>`,
       )}
       ${!latest && more(last + 1, plural(session.turns - last, "later turn"))}
@@ -91,42 +94,10 @@ function Turn({ turn, picked, children }) {
       !turn.running &&
       html`<footer>
       <a href=${href({ turn: turn.number, pane: "timeline" })}><${Icon} name="summary" /> Turn ${turn.number}</a>
-      <button class="quiet" onClick=${() => update({ dialog: { kind: "fork", turn } })}>
+      <button class="quiet" onClick=${() => askToFork(state.route.session, turn)}>
         <${Icon} name="fork" /> Fork
       </button>
     </footer>`
     }
   </article>`;
-}
-
-function Composer({ run }) {
-  const { session, model = "" } = state.route;
-  const draft = state.drafts.get(session) ?? "";
-  const ready = !run && draft.trim() && (!session || state.open);
-  const onSubmit = (event) => {
-    event.preventDefault();
-    if (ready) send(draft);
-  };
-  const onInput = ({ target }) => update({ drafts: state.drafts.set(session, target.value) });
-  // Enter also ends a composition in a Chinese or Japanese input method, which Safari reports only as code 229.
-  const onKeyDown = (event) =>
-    event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 ? onSubmit(event) : null;
-  const hint = state.open?.session.pending.length ? "Decide above, or decline with a new message" : "Send a message";
-  return html`<form class="composer" onSubmit=${onSubmit}>
-    <textarea
-      id="message" aria-label="Message" placeholder=${hint} value=${draft} onInput=${onInput} onKeyDown=${onKeyDown}
-    />
-    <input
-      aria-label="Model" title="The model for the next turn" placeholder=${state.agent?.model} spellcheck=${false}
-      readonly=${Boolean(state.agent?.userId)} value=${model}
-      onInput=${({ target }) => go({ model: target.value.trim() }, { replace: true })}
-    />
-    ${
-      run
-        ? html`<${IconButton} key="stop" class="square" icon="stop" label="Stop" onClick=${run.stop} />`
-        : html`<${IconButton}
-            key="send" class="primary square" type="submit" icon="send" label="Send" disabled=${!ready}
-          />`
-    }
-  </form>`;
 }

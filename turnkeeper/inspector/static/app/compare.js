@@ -13,20 +13,20 @@ export function Compare() {
   return html`<main class="compare" aria-label="Comparison">
     <header class="bar-top">
       <h1>Turn ${number}, side by side</h1>
-      ${run && html`<button onClick=${run.stop}>Stop</button>`}
+      ${run?.accepted && html`<button onClick=${run.stop}>Stop</button>`}
       <${IconButton} icon="close" label="Close comparison" onClick=${() => go({ versus: null })} />
     </header>
     <div class="sides">
       <${Side} name="Original" loaded=${versus} number=${number} link=${original} />
       <${Side} name="Fork" loaded=${open} number=${number} run=${run} link=${href({ versus: null, turn: null })}>
-        ${open?.session.turns === number && html`<${Waiting} session=${open.session} busy=${Boolean(run)} />`}
+        ${open?.session.turns === number && html`<${Waiting} session=${open.session} run=${run} />`}
       <//>
     </div>
   </main>`;
 }
 
 function Side({ name, loaded, number, run, link, children }) {
-  const turn = turnsOf(loaded?.session.messages ?? [], run).find((turn) => turn.number === number);
+  const turn = turnsOf(loaded?.session, run).find((turn) => turn.number === number);
   const steps = loaded?.turns.find((turn) => turn.number === number)?.steps ?? [];
   const models = new Set(steps.map((step) => step.details.model).filter(Boolean));
   return html`<section class="side" aria-label=${name}>

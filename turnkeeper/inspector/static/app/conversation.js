@@ -3,21 +3,30 @@ import { argsText, preview, toJson } from "../format.js";
 import { Code, Fold, html, Icon, Part, Status } from "../ui.js";
 import { Markdown } from "./markdown.js";
 
-/** Stored messages as `{number, message, items, answered}`, with what `run` has streamed laid over them. */
-export function turnsOf(messages, run) {
+/** A session's messages as `{number, message, items, answered}`, with what `run` has streamed laid over them. */
+export function turnsOf(session, run) {
   const turns = new Map();
   const turn = (number, message) => {
     if (!turns.has(number)) turns.set(number, { number, message, items: [] });
     return turns.get(number);
   };
-  for (const { role, content, calls, turn: number } of messages) {
-    if (role === "user") turn(number, content);
+  for (const { role, content, calls, finishReason, turn: number } of session?.messages ?? []) {
+    if (role === "user") turn(number).message = [turn(number).message, content].filter(Boolean).join("\n\n");
     if (role !== "assistant") continue;
     turn(number).items.push(...(content ? [{ text: content }] : []), ...calls.map((call) => ({ call })));
-    turn(number).answered = calls.length === 0;
+    Object.assign(turn(number), { answered: calls.length === 0, finishReason });
   }
+  if (session?.running && !run && turns.has(session.turns)) markRunning(turns.get(session.turns));
   if (run) overlay(turn(run.number, run.message), run);
   return [...turns.values()];
+}
+
+/** For a turn that another tab or program is taking. A call that has started has no result text until it ends. */
+function markRunning(turn) {
+  for (const item of turn.items) {
+    if (item.call?.status === "unknown" && !item.call.result) item.call = { ...item.call, status: "running" };
+  }
+  turn.running = true;
 }
 
 function overlay(turn, run) {
@@ -33,6 +42,7 @@ function overlay(turn, run) {
 export const Exchange = ({ turn }) => html`
   ${turn.message && html`<div class="message plain">${turn.message}</div>`}
   ${turn.items.map(({ text, call }) => (call ? html`<${Call} call=${call} />` : html`<${Markdown} text=${text} />`))}
+  ${turn.finishReason && turn.finishReason !== "stop" && html`<p><${Status} of=${turn.finishReason} /></p>`}
   ${turn.running && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
 `;
 

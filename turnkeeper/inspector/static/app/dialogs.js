@@ -1,26 +1,28 @@
 // The modal dialogs. `state.dialog.kind` names the open one.
-import { plural } from "../format.js";
+import { plural, titleOf } from "../format.js";
 import { Code, html } from "../ui.js";
-import { download, fork, remove } from "./actions.js";
+import { download, remove } from "./actions.js";
 import { setKey } from "./api.js";
+import { fork } from "./forks.js";
 import { loadAll } from "./loading.js";
 import { state, update } from "./state.js";
 
 const DIALOGS = {
-  fork: ({ turn }) => ({
-    title: `Fork at turn ${turn.number}`,
+  fork: (dialog) => ({
+    title: `Fork at turn ${dialog.number}`,
     action: "Run the fork",
-    submit: ({ message, model }) => fork(turn.number, message.value, model.value.trim()),
+    submit: ({ message, model }) => fork({ ...dialog, message: message.value, model: model.value.trim() }),
     body: html`
       <p>A new session keeps the turns before this one, then takes this message. Its tools really run.</p>
-      <label>Message <textarea name="message" rows="4" required defaultValue=${turn.message} /></label>
+      <label>Message <textarea name="message" rows="4" required defaultValue=${dialog.message} /></label>
       <label>
         Model
         <input
           name="model" readonly=${Boolean(state.agent?.userId)}
-          placeholder=${state.agent?.model} defaultValue=${state.route.model}
+          placeholder=${state.agent?.model} defaultValue=${dialog.model}
         />
       </label>
+      ${dialog.fault && html`<p class="fault" role="alert">${dialog.fault}</p>`}
     `,
   }),
 
@@ -39,7 +41,7 @@ const DIALOGS = {
     action: "Delete",
     tone: "danger",
     submit: () => remove(session.id),
-    body: html`<p>“${session.title}” and its ${plural(session.turns, "turn")} will be gone for good.</p>`,
+    body: html`<p>“${titleOf(session)}” and its ${plural(session.turns, "turn")} will be gone for good.</p>`,
   }),
 
   key: ({ refused }) => ({

@@ -1,12 +1,13 @@
 // The page: three panes side by side or, in a narrow window, one at a time.
 import { Charts } from "../timeline/chart.js";
-import { Timeline, TurnPicker } from "../timeline/timeline.js";
+import { Timeline } from "../timeline/timeline.js";
+import { TurnPicker } from "../timeline/turn-picker.js";
 import { Choice, html, IconButton } from "../ui.js";
 import { Chat } from "./chat.js";
 import { Compare } from "./compare.js";
 import { Dialog } from "./dialogs.js";
 import { Sidebar } from "./sidebar.js";
-import { currentRun, go, state, update } from "./state.js";
+import { currentRun, go, pickedTurn, state, update } from "./state.js";
 
 export function App() {
   const { route, dialog } = state;
@@ -47,7 +48,7 @@ function Steps() {
   return html`<aside class="inspect" aria-label="Timeline">
     <header class="bar-top">
       <h2>Timeline</h2>
-      ${number > 0 && html`<${TurnPicker} number=${number} last=${session.turns} onPick=${pickTurn} />`}
+      ${number > 0 && html`<${TurnPicker} number=${pickedTurn()} last=${session.turns} onPick=${pickTurn} />`}
     </header>
     <div class="scroller">
       ${
@@ -56,6 +57,6 @@ function Steps() {
           : html`<p class="empty">A turn's steps appear here, with all that the model was sent and returned.</p>`
       }
     </div>
-    <${Charts} points=${state.points} number=${number} onPick=${pickTurn} />
+    <${Charts} points=${state.points} number=${pickedTurn()} onPick=${pickTurn} />
   </aside>`;
 }

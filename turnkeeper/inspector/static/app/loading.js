@@ -1,10 +1,10 @@
-// Filling the state from the server. Nothing here reads more for a long session than for a short one.
+// Filling the state from the server. A long session sends no more than a short one.
 import { get, hasKey, sessionPath } from "./api.js";
-import { currentRun, state, update } from "./state.js";
+import { currentRun, readRoute, startOver, state, update } from "./state.js";
 
 const SESSIONS_PAGE = 50;
 const TURNS_PAGE = 20;
-const RETRY_MS = 1000;
+const PAUSE_MS = 1000;
 
 // The parts of the route that each thing is loaded from.
 const LIST = ["user", "q", "waiting"];
@@ -13,8 +13,12 @@ const TURN = [...SESSION, "turn", "versus"];
 
 const changed = (before, names) => names.some((name) => before[name] !== state.route[name]);
 
+export const pause = () => new Promise((wake) => setTimeout(wake, PAUSE_MS));
+
 export function report(error) {
-  if (error.status === 401) {
+  if (error.status === 401 && state.agent) {
+    startOver();
+  } else if (error.status === 401) {
     update({ dialog: state.dialog?.kind === "key" ? state.dialog : { kind: "key", refused: hasKey() } });
   } else if (error.status !== 0) {
     update({ error: error.message });
@@ -25,7 +29,7 @@ export function report(error) {
 }
 
 async function reconnect() {
-  do await new Promise((wake) => setTimeout(wake, RETRY_MS));
+  do await pause();
   while (
     await get("agent").then(
       () => false,
@@ -56,7 +60,11 @@ function loader(names, load) {
   };
 }
 
-const loadAgent = loader([], async () => ({ agent: await get("agent") }));
+const loadAgent = loader([], async () => {
+  const agent = await get("agent");
+  if (state.agent && state.agent.userId !== agent.userId) startOver();
+  return { agent };
+});
 
 export const loadSessions = loader(LIST, async (kept = []) => {
   const { q, waiting } = state.route;
@@ -84,7 +92,25 @@ export const loadPoints = loader(SESSION, async () => {
   };
 });
 
-export const loadAll = () => Promise.all([loadAgent(), loadSessions(), loadOpen(), loadPoints()]);
+/** Who is signed in comes first, since that says how the route is read. */
+export async function loadAll() {
+  await loadAgent();
+  if (!state.agent) return;
+  readRoute();
+  await Promise.all([loadSessions(), loadOpen(), loadPoints()]);
+}
+
+/** A turn goes on without sending this page events: in another tab, in a request that streams nothing, after Stop. */
+export async function watchOpenTurns() {
+  while (true) {
+    await pause();
+    if (document.hidden || state.offline || state.error) continue;
+    const { running, status } = state.open?.session ?? {};
+    if (currentRun() || running || status === "unfinished") await loadOpen();
+    if (running && !state.open?.session.running) await loadAll();
+    else if (state.sessions?.length <= SESSIONS_PAGE && state.sessions.some((each) => each.running)) await loadSessions();
+  }
+}
 
 /** The page of messages that holds the wanted turn, or else the last, and that turn's trace. */
 async function read(id, wanted) {
@@ -97,6 +123,7 @@ async function read(id, wanted) {
 }
 
 export function followRoute(before) {
+  if (!state.agent) return;
   if (changed(before, SESSION)) {
     update({ open: null, versus: null, points: [], error: "" });
     loadPoints();

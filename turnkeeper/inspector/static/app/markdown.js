@@ -1,6 +1,6 @@
 // Markdown as elements. Only the lexer is used, so no string from a model is ever parsed as HTML.
-import { Lexer } from "../vendor/marked/marked.js";
 import { Component, h, html } from "../ui.js";
+import { lex } from "./lexer.js";
 
 // Some texts take the lexer quadratic time, so a longer one is shown as it is.
 const MAX_CHARS = 30_000;
@@ -60,7 +60,7 @@ const elements = (tokens) => tokens.map((token) => (TOKENS[token.type] ? TOKENS[
 
 function parsed(text) {
   try {
-    return text.length > MAX_CHARS ? null : elements(Lexer.lex(text, { gfm: true, breaks: true }));
+    return text.length > MAX_CHARS ? null : elements(lex(text));
   } catch {
     return null; // Nested deeper than the stack allows.
   }

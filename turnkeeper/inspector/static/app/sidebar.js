@@ -1,8 +1,9 @@
 // The list of sessions.
-import { plural, when } from "../format.js";
+import { plural, titleOf, when } from "../format.js";
 import { Choice, html, Icon, IconButton, Status } from "../ui.js";
+import { forgetKey, hasKey } from "./api.js";
 import { loadSessions } from "./loading.js";
-import { atSession, go, href, state } from "./state.js";
+import { atSession, go, href, startOver, state } from "./state.js";
 import { toggleTheme } from "./theme.js";
 
 const TYPING_MS = 200;
@@ -16,6 +17,11 @@ function search({ target }) {
 export function newSession() {
   go(atSession(null));
   requestAnimationFrame(() => document.getElementById("message")?.focus());
+}
+
+function signOut() {
+  forgetKey();
+  startOver();
 }
 
 export function Sidebar() {
@@ -44,26 +50,26 @@ export function Sidebar() {
       ${sessions?.length === 0 && html`<li class="empty">${none}</li>`}
       ${state.moreSessions && html`<li><button class="quiet" onClick=${showMore}>Show more</button></li>`}
     </ul>
-    ${
-      agent &&
-      html`<label class="who">
-      <${Icon} name="user" />
-      <input
-        key=${route.user} aria-label="User" title="Whose sessions are shown" list="users"
-        readonly=${Boolean(agent.userId)} placeholder=${agent.userId ?? "default"} defaultValue=${route.user}
-        onChange=${({ target }) => go({ ...atSession(null), user: target.value, pane: "sessions" })}
-      />
-      <datalist id="users">${agent.users.map((user) => html`<option value=${user} />`)}</datalist>
-    </label>`
-    }
+    ${agent && html`<${Who} agent=${agent} user=${route.user} />`}
   </nav>`;
 }
 
+const Who = ({ agent, user }) => html`<div class="who">
+  <${Icon} name="user" />
+  <input
+    key=${user} aria-label="User" title="Whose sessions are shown" list="users"
+    readonly=${Boolean(agent.userId)} placeholder=${agent.userId ?? "default"} defaultValue=${user}
+    onChange=${({ target }) => go({ ...atSession(null), user: target.value, pane: "sessions" })}
+  />
+  <datalist id="users">${agent.users.map((user) => html`<option value=${user} />`)}</datalist>
+  ${hasKey() && html`<${IconButton} icon="leave" label="Sign out" onClick=${signOut} />`}
+</div>`;
+
 function Row({ session }) {
-  const running = state.runs.some((run) => run.sessionId === session.id);
+  const running = session.running || state.runs.some((run) => run.sessionId === session.id);
   return html`<li>
-    <a href=${href(atSession(session.id))} aria-current=${session.id === state.route.session}>
-      <span class="title">${session.title || "Empty session"}</span>
+    <a href=${href({ ...atSession(session.id), turn: session.matchTurn })} aria-current=${session.id === state.route.session}>
+      <span class="title">${titleOf(session)}</span>
       ${session.match && html`<span class="match">${session.match}</span>`}
       <span class="facts">
         ${plural(session.turns, "turn")} · ${when(session.usedAt)}

@@ -42,8 +42,27 @@ export function go(values, { replace = false } = {}) {
 export function readRoute() {
   const before = state.route;
   state.route = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  // The server lets a signed-in user choose neither, so an address that names them would be refused for good.
+  if (state.agent?.userId && (state.route.user || state.route.model)) {
+    const { user, model, ...allowed } = state.route;
+    state.route = allowed;
+    history.replaceState(null, "", href({}));
+  }
   changes.dispatchEvent(new CustomEvent("route", { detail: before }));
   update();
+}
+
+/** Load the page afresh with no route, which leaves nothing of the last user's in it. */
+export function startOver() {
+  history.replaceState(null, "", location.pathname + location.search);
+  location.reload();
+}
+
+/** The turn that was asked for, which may not have loaded yet. */
+export function pickedTurn() {
+  const { turns } = state.open?.session ?? {};
+  const wanted = Number(state.route.turn);
+  return Number.isInteger(wanted) && wanted > 0 ? Math.min(wanted, turns) : turns;
 }
 
 export const currentRun = () => state.runs.find((run) => run.sessionId === state.route.session);

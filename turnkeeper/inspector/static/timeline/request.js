@@ -1,10 +1,10 @@
 // Exactly what a model was sent.
-import { plural, toJson } from "../format.js";
+import { count, plural, toJson } from "../format.js";
 import { Badge, Choice, Code, Component, Fold, html } from "../ui.js";
 import { messageChanges, TextChanges } from "./changes.js";
 
 const TONES = { added: "good", removed: "bad", changed: "warn" };
-const SETTINGS = { tools: "Tools", schema: "Reply schema", max_tokens: "Token limit", stop: "Stop texts" };
+const SETTINGS = { tools: "Tools", schema: "Reply schema", stop: "Stop texts" };
 
 export class Request extends Component {
   state = { view: this.props.previous ? "Changes" : "Messages" };
@@ -16,11 +16,21 @@ export class Request extends Component {
         <h4>Sent: ${plural(request.messages.length, "message")}, ${plural(request.tools.length, "tool")}</h4>
         <${Choice} label="View" options=${options} value=${view} onChoose=${(view) => this.setState({ view })} />
       </header>
+      <${Sampling} request=${request} />
       ${view === "Changes" && html`<${Changes} request=${request} previous=${previous} />`}
       ${view === "Messages" && html`<${Whole} request=${request} />`}
       ${view === "JSON" && html`<${Code}>${toJson(request)}<//>`}
     </section>`;
   }
+}
+
+/** A setting that is null was left to the provider. Older traces do not record them. */
+function Sampling({ request: { temperature, max_tokens } }) {
+  const facts = [
+    temperature !== undefined && `Temperature: ${temperature ?? "the provider's"}`,
+    max_tokens !== undefined && `Token limit: ${max_tokens ? count(max_tokens) : "the provider's"}`,
+  ].filter(Boolean);
+  return facts.length > 0 && html`<p class="faint sampling">${facts.join(" · ")}</p>`;
 }
 
 const Whole = ({ request }) => [

@@ -1,10 +1,10 @@
 // How each kind of step reads: its `title`, one `line`, `badges`, and the `body` that unfolds.
 import { argsText, callText, plural, toJson } from "../format.js";
-import { Badge, Code, html, Part, Status } from "../ui.js";
+import { Badge, Code, Fold, html, Part, Status } from "../ui.js";
 import { BeforeAfter } from "./changes.js";
 import { Request } from "./request.js";
 
-const DECISIONS = { approve: "Approved", edit: "Edited", reject: "Rejected" };
+const DECISIONS = { approve: "Approved", edit: "Edited by the user", reject: "Rejected" };
 
 const part = (title, text) => text && html`<${Part} title=${title}><${Code}>${text}<//><//>`;
 const compared = (labels, ...pairs) => html`<${BeforeAfter} labels=${labels} pairs=${pairs} />`;
@@ -13,6 +13,9 @@ const badge = (shown, tone, text) => Boolean(shown) && html`<${Badge} tone=${ton
 /** What a model step returned, before anything was read from it. */
 const rawReply = ({ text, details }) =>
   [text, ...details.calls.map((call) => `${call.name} ${call.arguments}`)].filter(Boolean).join("\n");
+
+/** A request with the settings that went with it. */
+const sent = ({ details }) => ({ ...details.request, ...details.sampling });
 
 const KINDS = {
   user: ({ text, details: { recalled = [] } }) => ({
@@ -27,29 +30,35 @@ const KINDS = {
     ],
   }),
 
-  model: (step, asked) => {
-    const { model, purpose, error, finish_reason, reasoning, parse_error, extra, request } = step.details;
+  model: (step, { previous }) => {
+    const { model, purpose, error, finish_reason, reasoning, parse_error, extra } = step.details;
+    const returned = rawReply(step) || " ";
     return {
       title: purpose ? `Request: ${purpose}` : "Request",
       line: error || rawReply(step),
-      badges: [badge(error, "bad", "failed"), badge(finish_reason === "length", "warn", "cut off")],
-      notable: Boolean(error),
+      badges: [badge(error, "bad", "failed"), html`<${Status} of=${finish_reason} />`],
+      notable: Boolean(error) || finish_reason === "stopped",
       body: [
-        html`<${Request} request=${request} previous=${asked?.details.request} />`,
+        html`<${Request} request=${sent(step)} previous=${previous && sent(previous)} />`,
         part("Reasoning", reasoning),
-        error ? part(`${model} failed`, error) : part(`Returned by ${model} (${finish_reason})`, rawReply(step) || " "),
+        error ? part(`Returned by ${model}`, step.text) : part(`Returned by ${model} (${finish_reason})`, returned),
+        part(`${model} failed`, error),
         part("The provider could not parse the call", parse_error),
         part("From the provider", extra && toJson(extra)),
       ],
     };
   },
 
-  assistant: ({ text, details: { calls = [], status } }) => ({
+  assistant: ({ text, details: { calls = [], status, finish_reason, echo } }) => ({
     title: calls.length ? plural(calls.length, "call") : "Reply",
     icon: calls.length ? "check" : "assistant",
     line: calls.map(callText).join(", ") || text,
-    badges: html`<${Status} of=${status} />`,
-    body: [part("Text", text), calls.map((call) => part(call.name, toJson(call.args)))],
+    badges: [html`<${Status} of=${status} />`, html`<${Status} of=${finish_reason} />`],
+    body: [
+      part("Text", text),
+      calls.map((call) => part(call.name, toJson(call.args))),
+      echo && html`<${Fold} class="minor" summary="Kept to send back to the provider"><${Code}>${toJson(echo)}<//><//>`,
+    ],
   }),
 
   approval: ({ details: { call, decision } }) => ({
@@ -58,19 +67,20 @@ const KINDS = {
     notable: decision.type === "edit",
     body: [
       decision.edited_action
-        ? compared(["Asked", "Edited"], { before: callText(call), after: callText(decision.edited_action) })
+        ? compared(["The model asked", "The user chose"], { before: callText(call), after: callText(decision.edited_action) })
         : part(call.description, callText(call)),
       part("Reason", decision.message),
     ],
   }),
 
-  tool: ({ text, details: { name, args, status, attempts, cap } }) => ({
+  tool: ({ text, details: { name, args, status, attempts, cap, artifact } }) => ({
     title: name,
     line: `${argsText(args)} → ${text}`,
     badges: [status !== "ok" && html`<${Status} of=${status} />`, badge(attempts, "warn", `attempt ${attempts}`)],
     body: [
       part("Arguments", toJson(args)),
       part(cap ? `Result (the model sees the first ${plural(cap, "character")})` : "Result", text || " "),
+      part("Artifact (the model does not see it)", artifact !== undefined && toJson(artifact)),
     ],
   }),
 
@@ -90,12 +100,20 @@ const KINDS = {
   }),
 };
 
-/** `asked` is the latest model step before this one. */
-export function describe(step, asked) {
-  const view = { icon: step.kind, ...KINDS[step.kind](step, asked) };
-  const { repairs = [], calls } = step.details;
+const stateEdit = ({ text, details: { edit, before = "", after = "" } }) => ({
+  title: `Message ${edit}`,
+  line: text,
+  notable: true,
+  body: compared(["Before", "After"], { before, after }),
+});
+
+/** `requests` holds `asked`, the latest request before this step, and `previous`, the one to compare it with. */
+export function describe(step, requests) {
+  const { repairs = [], calls, edit, edited, removed } = step.details;
+  const view = { icon: step.kind, ...(step.kind === "note" && edit ? stateEdit : KINDS[step.kind])(step, requests) };
+  view.badges = [view.badges, badge(edited || removed, "warn", removed ? "removed later" : "edited later")];
   if (!repairs.length) return view;
-  const pairs = repairs.map((repair) => ({ name: repair.kind, ...sides(repair, asked, calls) }));
+  const pairs = repairs.map((repair) => ({ name: repair.kind, ...sides(repair, requests.asked, calls) }));
   return {
     ...view,
     badges: [view.badges, badge(true, "warn", plural(repairs.length, "repair"))],

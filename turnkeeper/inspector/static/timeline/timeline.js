@@ -1,10 +1,20 @@
 // One turn: its totals, its path through the graph, and its steps.
 import { count, duration, preview } from "../format.js";
-import { Component, Fold, html, Icon, IconButton } from "../ui.js";
+import { Component, Fold, html, Icon } from "../ui.js";
 import { describe } from "./steps.js";
 
 const sum = (steps, value) => steps.reduce((total, step) => total + (value(step) ?? 0), 0);
-const lastRequest = (steps) => steps.findLast((step) => step.kind === "model");
+const isRequest = (step) => step.kind === "model";
+// A request for one of these is no part of the conversation, so it is compared only with its own kind.
+const aside = ({ details }) => (["summary", "output"].includes(details.purpose) ? details.purpose : null);
+
+/** Of the steps `before` this one: the latest request, and the latest that is like it. */
+function requestsBefore(step, before) {
+  const requests = before.filter(isRequest);
+  const alike = requests.filter((other) => aside(other) === aside(step));
+  const samePurpose = alike.findLast((other) => other.details.purpose === step.details.purpose);
+  return { asked: requests.at(-1), previous: samePurpose ?? alike.at(-1) };
+}
 
 /** `turns` may hold the turn before `number` too, for its last request. `waiting` names a node that is not done. */
 export class Timeline extends Component {
@@ -23,28 +33,18 @@ function Turn({ turns, number, waiting }) {
   if (!steps) return null;
   const earlier = turns.find((turn) => turn.number === number - 1)?.steps ?? [];
   const seconds = sum(steps, (step) => step.seconds);
-  const asked = (place) => lastRequest(steps.slice(0, place)) ?? lastRequest(earlier);
+  const before = (place) => [...earlier, ...steps.slice(0, place)];
   return html`<div class="timeline" key=${`${number} ${steps[0]?.at}`}>
     <${Totals} steps=${steps} seconds=${seconds} />
     <${Path} steps=${steps} waiting=${waiting} />
     <ol class="steps">
-      ${steps.map((step, place) => html`<${Step} step=${step} asked=${asked(place)} total=${seconds} />`)}
+      ${steps.map((step, place) => html`<${Step} step=${step} before=${before(place)} total=${seconds} />`)}
     </ol>
   </div>`;
 }
 
-export const TurnPicker = ({ number, first = 1, last, onPick }) => {
-  const onChange = ({ target }) => onPick(Math.min(Math.max(Math.trunc(target.value) || number, first), last));
-  return html`<div class="turn-picker">
-    <label>Turn <input type="number" min=${first} max=${last} value=${number} onChange=${onChange} /></label>
-    <span class="faint">of ${count(last)}</span>
-    <${IconButton} icon="left" label="Previous turn" disabled=${number <= first} onClick=${() => onPick(number - 1)} />
-    <${IconButton} icon="right" label="Next turn" disabled=${number >= last} onClick=${() => onPick(number + 1)} />
-  </div>`;
-};
-
 function Totals({ steps, seconds }) {
-  const requests = steps.filter((step) => step.kind === "model");
+  const requests = steps.filter(isRequest);
   const totals = {
     Time: duration(seconds),
     Requests: requests.length,
@@ -64,10 +64,10 @@ function Path({ steps, waiting }) {
   </ol>`;
 }
 
-function Step({ step, asked, total }) {
-  const { title, icon, line, badges, notable, body } = describe(step, asked);
+function Step({ step, before, total }) {
+  const { title, icon, line, badges, notable, body } = describe(step, requestsBefore(step, before));
   const { input_tokens: input, output_tokens: output } = step.details;
-  const timed = step.kind === "model" || step.seconds > 0;
+  const timed = isRequest(step) || step.seconds > 0;
   const summary = html`
     <span class="mark"><${Icon} name=${icon} /></span>
     <span class="what"><b>${title}</b> <span class="node">${step.node}</span> ${badges}</span>

@@ -1,0 +1,113 @@
+"""Turns that stream, stop or fail."""
+
+import threading
+
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import Stalling, button, load_turns, say
+from turnkeeper import ModelError, tool
+from turnkeeper.server import create_app
+from turnkeeper.testing import call
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_reply_streams_and_a_stopped_or_failed_turn_resumes(page, site, make_agent):
+    model = Stalling(ModelError("The model is away."), "The end.")
+    site.start(create_app(make_agent(model=model)))
+    page.goto(site.url)
+    say(page, "Tell a story")
+    expect(page.locator(".markdown")).to_contain_text("Once upon")
+    button(page, "Stop").click()
+    button(page, "Resume").click()
+    expect(page.locator(".markdown")).to_contain_text("Once upon")
+    model.released.set()
+    expect(page.get_by_role("alert")).to_contain_text("The model is away.")
+    button(page, "Resume").click()
+    expect(page.locator(".markdown")).to_have_text("The end.")
+    expect(page.locator(".message")).to_have_text("Tell a story")
+    expect(page.locator("#message")).to_have_value("")
+
+
+def test_a_tool_that_outlives_stop_shows_as_running_then_unknown_then_done(page, site, make_agent):
+    released = threading.Event()
+
+    @tool(approval=True)
+    def ship() -> str:
+        """Ship the order."""
+        released.wait(60)
+        return "Shipped."
+
+    site.serve(make_agent(call("ship"), tools=[ship]), page)
+    say(page, "Ship it")
+    button(page, "Approve").click()
+    status = page.locator(".call .badge")
+    expect(status).to_have_text("running")
+    button(page, "Stop").click()
+    expect(status).to_have_text("outcome unknown")
+    released.set()
+    expect(status).to_have_text("ok")
+    page.reload()
+    expect(status).to_have_text("ok")
+
+
+def test_a_stored_message_does_not_come_back_as_a_draft_after_a_switch_of_session(page, site, make_agent):
+    agent = make_agent(model=Stalling(ModelError("The model is away.")))
+    load_turns(agent, "other", ["Another matter"])
+    site.serve(agent, page)
+    say(page, "Tell a story")
+    expect(page.locator(".markdown")).to_contain_text("Once upon")
+    page.get_by_role("link", name="Another matter").click()
+    agent.script.released.set()
+    expect(page.get_by_role("alert")).to_contain_text("The model is away.")
+    page.get_by_role("link", name="Tell a story").click()
+    expect(button(page, "Resume")).to_be_visible()
+    expect(page.locator("#message")).to_have_value("")
+
+
+def test_a_stored_message_does_not_come_back_as_a_draft_after_the_server_dies(page, site, make_agent):
+    site.serve(make_agent(model=Stalling()), page)
+    say(page, "Tell a story")
+    expect(page.locator(".markdown")).to_contain_text("Once upon")
+    site.kill()
+    expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
+    site.start(create_app(make_agent()))
+    expect(button(page, "Resume")).to_be_visible()
+    expect(page.locator(".message")).to_have_text("Tell a story")
+    expect(page.locator("#message")).to_have_value("")
+
+
+def test_a_message_that_was_not_stored_comes_back_as_a_draft(page, site, make_agent):
+    site.serve(make_agent("Hi.", context_tokens=1000), page)
+    say(page, long := "word " * 2000)
+    expect(page.locator("#message")).to_have_value(long)
+    expect(page.get_by_role("alert")).to_contain_text("tokens")
+    say(page, "Hello")
+    expect(page.locator(".markdown")).to_have_text("Hi.")
+
+
+def test_a_double_click_sends_once_and_stops_nothing(page, site, make_agent):
+    agent = make_agent(model=Stalling("The end."))
+    site.serve(agent, page)
+    page.locator("#message").fill("Tell a story")
+    button(page, "Send").click()
+    expect(button(page, "Stop")).to_be_visible()
+    page.mouse.down()
+    page.mouse.up()
+    agent.script.released.set()
+    expect(page.locator(".markdown")).to_have_text("The end.")
+
+
+def test_a_turn_that_runs_elsewhere_shows_as_running_until_its_reply_arrives(page, site, make_agent):
+    agent = make_agent(model=Stalling("The end."))
+    elsewhere = agent.stream("Tell a story", session_id="s")
+    next(elsewhere)
+    site.serve(agent, page, "session=s")
+    expect(page.get_by_label("Working")).to_be_visible()
+    expect(page.locator(".sidebar .badge")).to_have_text("running")
+    expect(button(page, "Resume")).to_have_count(0)
+    agent.script.released.set()
+    assert list(elsewhere)[-1].reply == "The end."
+    expect(page.locator(".markdown")).to_have_text("The end.")
+    expect(page.locator(".sidebar .badge")).to_have_count(0)

@@ -1,0 +1,81 @@
+"""What the browser tests share."""
+
+import threading
+import time
+
+import uvicorn
+from playwright.sync_api import expect
+
+from support.ports import free_port
+from turnkeeper.server import create_app
+from turnkeeper.testing import ScriptedModel
+
+
+class Site:
+    """A server that can be stopped and started again at one address."""
+
+    def __init__(self):
+        self.port = free_port()
+        self.url = f"http://127.0.0.1:{self.port}/"
+        self.thread = None
+
+    def start(self, app):
+        self.server = uvicorn.Server(uvicorn.Config(app, port=self.port, log_config=None, ws="none"))
+        self.thread = threading.Thread(target=self.server.run, daemon=True)
+        self.thread.start()
+        while not self.server.started:
+            assert self.thread.is_alive()
+            time.sleep(0.01)
+
+    def serve(self, agent, page, route="", **options):
+        self.start(create_app(agent, **options))
+        page.goto(f"{self.url}#{route}")
+
+    def kill(self):
+        """Cut every connection, as the death of the process would."""
+        for connection in list(self.server.server_state.connections):
+            connection.loop.call_soon_threadsafe(connection.transport.abort)
+        for listener in self.server.servers:
+            listener.get_loop().call_soon_threadsafe(listener.close)
+        self.stop()
+
+    def stop(self):
+        if self.thread:
+            self.server.should_exit = True
+            self.thread.join()
+
+
+class Stalling(ScriptedModel):
+    """Begins a reply, and goes on with its script only once `released` is set."""
+
+    def __init__(self, *replies):
+        super().__init__(*replies)
+        self.released = threading.Event()
+
+    def complete(self, request, settings, on_text, stream):
+        if not self.released.is_set():
+            on_text("Once upon a time there was ")
+            while not self.released.wait(0.05):
+                on_text("")
+        return super().complete(request, settings, on_text, stream)
+
+
+def load_turns(agent, session_id, texts):
+    history = [{"role": role, "content": text} for text in texts for role in ("user", "assistant")]
+    agent.sessions.load({"history": history}, session_id=session_id)
+
+
+def button(within, name):
+    return within.get_by_role("button", name=name, exact=True)
+
+
+def say(page, text):
+    page.locator("#message").fill(text)
+    page.keyboard.press("Enter")
+
+
+def open_every_step(page):
+    for step in page.locator(".step").all():
+        if step.get_attribute("open") is None:
+            step.locator("> summary").click()
+        expect(step.locator("> .fold-body")).to_be_visible()

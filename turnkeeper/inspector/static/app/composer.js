@@ -1,0 +1,34 @@
+// The box for the next message.
+import { html, IconButton } from "../ui.js";
+import { send } from "./actions.js";
+import { go, state, update } from "./state.js";
+
+export function Composer({ run }) {
+  const { session, model = "" } = state.route;
+  const draft = state.drafts.get(session) ?? "";
+  const ready = !run && draft.trim() && (!session || state.open);
+  const onSubmit = (event) => {
+    event.preventDefault();
+    if (ready) send(draft);
+  };
+  const onInput = ({ target }) => update({ drafts: state.drafts.set(session, target.value) });
+  // Enter also ends a composition in a Chinese or Japanese input method, which Safari reports only as code 229.
+  const onKeyDown = (event) =>
+    event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 ? onSubmit(event) : null;
+  const hint = state.open?.session.pending.length ? "Decide above, or decline with a new message" : "Send a message";
+  // Stop stands beside Send, not in its place, so that a double click on one cannot land on the other.
+  return html`<form class="composer" onSubmit=${onSubmit}>
+    <textarea
+      id="message" aria-label="Message" placeholder=${hint} value=${draft} onInput=${onInput} onKeyDown=${onKeyDown}
+    />
+    <input
+      aria-label="Model" title="The model for the next turn" placeholder=${state.agent?.model} spellcheck=${false}
+      readonly=${Boolean(state.agent?.userId)} value=${model}
+      onInput=${({ target }) => go({ model: target.value.trim() }, { replace: true })}
+    />
+    <div class="buttons">
+      ${run?.accepted && html`<${IconButton} class="square" icon="stop" label="Stop" onClick=${run.stop} />`}
+      <${IconButton} class="primary square" type="submit" icon="send" label="Send" disabled=${!ready} />
+    </div>
+  </form>`;
+}

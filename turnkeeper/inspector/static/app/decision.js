@@ -1,0 +1,98 @@
+// The body of an approval card. It shows a form or a decision, never both, so what it shows is what will run.
+import { fromJson, toJson, valueText } from "../format.js";
+import { Component, html } from "../ui.js";
+import { post, sessionPath } from "./api.js";
+
+const Args = ({ args }) => html`<dl class="args">
+  ${Object.entries(args).map(([name, value]) => html`<dt>${valueText(name)}</dt><dd>${valueText(value)}</dd>`)}
+</dl>`;
+
+/** `onDecide` takes a decision, or null when the user takes it back. */
+export class Decision extends Component {
+  /** `mode` names the open form, and `text` is what has been typed in it. */
+  state = { mode: null, text: "", fault: "" };
+
+  /** The button that was pressed is about to go, and the focus with it. */
+  keepFocus = () => this.box.querySelector("textarea, input, button").focus();
+
+  open(mode, text = "") {
+    this.setState({ mode, text, fault: "" }, this.keepFocus);
+  }
+
+  decide(decision) {
+    this.props.onDecide(decision);
+    this.setState({ fault: "" }, this.keepFocus);
+  }
+
+  submit = async (event) => {
+    event.preventDefault();
+    const { mode, text } = this.state;
+    if (mode === "reject") return this.decide({ type: "reject", message: text || undefined });
+    const { decision, ...shown } = await readEdit(this.props, text).catch((error) => ({ fault: error.message }));
+    if (this.state.mode !== mode || this.state.text !== text) return;
+    if (decision) this.decide(decision);
+    else this.setState(shown);
+  };
+
+  render({ decision }, { mode }) {
+    const body = decision ? this.decided() : mode ? this.form() : this.choices();
+    return html`<div class="decision" ref=${(box) => (this.box = box)}>${body}</div>`;
+  }
+
+  choices() {
+    const { call } = this.props;
+    return html`<${Args} args=${call.args} />
+      <div key="choices" class="buttons">
+        <button class="primary" onClick=${() => this.decide({ type: "approve" })}>
+          ${call.reason === "approval" ? "Approve" : "Run again"}
+        </button>
+        <button onClick=${() => this.open("edit", toJson(call.args))}>Edit</button>
+        <button onClick=${() => this.open("reject")}>Reject</button>
+      </div>`;
+  }
+
+  form() {
+    const { mode, text, fault } = this.state;
+    const field = { value: text, onInput: ({ target }) => this.setState({ text: target.value, fault: "" }) };
+    const rows = Math.min(text.split("\n").length + 1, 14);
+    return html`<form onSubmit=${this.submit}>
+      ${
+        mode === "edit"
+          ? html`<textarea class="mono" aria-label="Arguments" rows=${rows} spellcheck=${false} ...${field} />`
+          : html`<${Args} args=${this.props.call.args} />
+              <input aria-label="Reason" placeholder="Tell the model why (optional)" ...${field} />`
+      }
+      ${fault && html`<p class="fault" role="alert">${fault}</p>`}
+      <div class="buttons">
+        <button class=${mode === "edit" ? "primary" : "danger"}>
+          ${mode === "edit" ? "Run as edited" : "Reject call"}
+        </button>
+        <button type="button" onClick=${() => this.open(null)}>Back</button>
+      </div>
+    </form>`;
+  }
+
+  decided() {
+    const { call, decision } = this.props;
+    return html`<${Args} args=${(decision.edited_action ?? call).args} />
+      ${decision.message && html`<p class="plain">Reason: ${decision.message}</p>`}
+      <div key="decided" class="buttons"><button onClick=${() => this.decide(null)}>Change</button></div>`;
+  }
+}
+
+/** The server repairs arguments before it runs them, so a repair goes back into the form to be seen first. */
+async function readEdit({ sessionId, call }, text) {
+  const typed = parseArguments(text);
+  const { args } = await post(sessionPath(sessionId, "/check-edit"), { callId: call.id, args: typed });
+  if (toJson(args) === toJson(typed)) return { decision: { type: "edit", edited_action: { name: call.name, args } } };
+  return { text: toJson(args), fault: "The arguments were corrected to fit the tool. Check them, then run again." };
+}
+
+function parseArguments(text) {
+  if (!text.trim().startsWith("{")) throw new Error('Put the arguments in braces, as in {"name": "value"}.');
+  try {
+    return fromJson(text);
+  } catch (error) {
+    throw new Error(`The arguments are not valid JSON: ${error.message}`);
+  }
+}

@@ -1,0 +1,43 @@
+// Trying a turn again in a copy of its session.
+import { html, Icon } from "../ui.js";
+import { reporting, stream } from "./actions.js";
+import { get, post, request, sessionPath } from "./api.js";
+import { loadSessions } from "./loading.js";
+import { atSession, go, href, state, update } from "./state.js";
+
+export const askToFork = reporting(async (sessionId, { number, message }) => {
+  const { turns } = await get(sessionPath(sessionId, "/trace"), { turn: number });
+  const answered = turns[0].steps.find(({ kind, details }) => kind === "model" && !details.error);
+  const model = (!state.agent.userId && answered?.details.model) || state.agent.model;
+  update({ dialog: { kind: "fork", sessionId, number, message, model } });
+});
+
+/** Shows the two side by side. A fork that fails before any call is removed, and its dialog comes back. */
+export const fork = reporting(async (dialog) => {
+  const { sessionId, number, message } = dialog;
+  // The agent's own model may be an object, which no name would load.
+  const model = dialog.model === state.agent.model ? "" : dialog.model;
+  const before = state.route;
+  const copy = await post(sessionPath(sessionId, "/fork"), { turn: number - 1 });
+  go({ ...atSession(copy.id), versus: sessionId, turn: number, model });
+  const run = await stream("turns", { sessionId: copy.id, message, model }, { number, message });
+  if (!run.failure || run.calls.size) return;
+  await request("DELETE", sessionPath(copy.id), { userId: copy.userId });
+  if (state.route.session === copy.id) go({ ...atSession(null), ...before }, { replace: true });
+  update({ error: "", dialog: { ...dialog, fault: run.failure.message } });
+  await loadSessions();
+});
+
+export function ForkedFrom({ session: { forkedFrom, turns } }) {
+  const { sessionId, turn: shared } = forkedFrom;
+  const turn = Math.min(shared + 1, turns);
+  return html`<p class="origin">
+    <${Icon} name="fork" /> Forked at turn ${shared + 1}
+    ${
+      sessionId
+        ? html`<a href=${href({ ...atSession(sessionId), turn })}>Original</a>
+            <a href=${href({ versus: sessionId, turn })}>Compare</a>`
+        : " of a session that has been deleted"
+    }
+  </p>`;
+}
