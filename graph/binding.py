@@ -37,8 +37,8 @@ def as_node(step: Step, setup: Setup) -> Node:
     def node(state: State, config: RunnableConfig, runtime: Runtime[Any] = DEFAULT_RUNTIME) -> Update:
         run = Run(setup, state, config.get("configurable", {}), runtime, name)
         run.caller.check()
-        # Before the first `begin` there is no record to differ from.
-        if step is not begin and "turn" in state and was_edited(state, run.session_id):
+        # Nothing can come between `Agent`'s steps, and before the first `begin` there is no record to differ from.
+        if run.token is None and step is not begin and "turn" in state and was_edited(state, run.session_id):
             return _then(run, catch_up(run), take)
         return take(run)
 

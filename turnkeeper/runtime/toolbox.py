@@ -39,8 +39,8 @@ class Toolbox:
                 from turnkeeper.integrations.mcp_tools import McpTools
 
                 servers = held.enter_context(closing(McpTools(settings.mcp_config, settings)))
-                started = tuple(servers.start(self._own))
-                self._remote = lambda: started
+                servers.start(self._own)
+                self._remote = servers.current
             if unknown := self._rules.keys() - self.tools.keys():
                 raise ConfigError(
                     f'Approval is set for "{min(unknown)}", which is not a tool here. '
