@@ -68,6 +68,20 @@ def test_a_workers_turns_are_stored_though_the_parent_closes(db, make_agent, inh
     assert make_agent().sessions.get("s").turns == 4
 
 
+@pytest.mark.parametrize("model", ["openai/mock", "ollama/mock"])
+@pytest.mark.parametrize("inherited", [True, False])
+def test_a_worker_has_its_own_connection_to_the_model(model_server, make_agent, model, inherited):
+    """The server gives each connection a thread, and answers with that thread's name."""
+    model_server.default = lambda body: threading.current_thread().name
+    agent = make_agent(model=model)
+    parents = {agent.send("Who?").reply for _ in range(2)}
+
+    def ask():
+        assert (agent if inherited else make_agent(model=model)).send("Who?").reply not in parents
+
+    assert succeeded(forked(ask))
+
+
 def test_async_tools_run_on_both_sides_of_a_fork(make_agent):
     async def where():
         return os.getpid()

@@ -1,6 +1,7 @@
 """The model gets a tool's data, or is told that it cannot be shown."""
 
 import asyncio
+import io
 import itertools
 import json
 import sqlite3
@@ -77,7 +78,8 @@ def run(request, make_agent):
             pd.DataFrame({"a": [1], "b": ["x"], "on": pd.to_datetime(["2026-03-04"])}).set_index(["a", "b"]),
             {"columns": ["a", "b", "on"], "rows": [[1, "x", "2026-03-04T00:00:00"]]},
         ),
-        ([pd.NaT], [None]),
+        ([pd.NaT, pd.NA, pd.Index(["a", "b"])], [None, None, ["a", "b"]]),
+        ([io.BytesIO(PNG)], [BINARY]),
         (rows("SELECT 1 AS id, '灯' AS name"), [{"id": 1, "name": "灯"}]),
         (rows("SELECT 1 AS id, 2 AS id").fetchone(), [["id", 1], ["id", 2]]),
         (namedtuple("Point", "x y")(1, 2), {"x": 1, "y": 2}),

@@ -14,19 +14,9 @@ from turnkeeper.common.forks import at_fork
 from turnkeeper.common.threads import spawn
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database, Row, T
+from turnkeeper.storage.sqlite_file import BUSY_SECONDS, create_private, failure
 
-_BUSY_SECONDS = 30
 _SCRUB_PAUSE = 0.1
-_NOT_A_DATABASE = "is not a SQLite database. Point AGENT_DB at a Turnkeeper file or a new path"
-_PROBLEMS = {
-    sqlite3.SQLITE_FULL: "cannot grow: the disk is full. Free some space, then resume",
-    sqlite3.SQLITE_IOERR: "could not be written or read. Check that the disk has space and is healthy",
-    sqlite3.SQLITE_READONLY: "is read-only. Make the file and its folder writable, or set AGENT_DB",
-    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check that it is a file in a writable folder, or set AGENT_DB",
-    sqlite3.SQLITE_CORRUPT: 'is corrupt. Restore a backup, or salvage a copy with ".recover" in sqlite3',
-    sqlite3.SQLITE_NOTADB: _NOT_A_DATABASE,
-    sqlite3.SQLITE_BUSY: f"stayed locked for {_BUSY_SECONDS} s. Close the program that holds it",
-}
 
 
 class SqliteDatabase(Database):
@@ -39,7 +29,7 @@ class SqliteDatabase(Database):
     checkpoint_tables = ("checkpoints", "writes")
 
     def __init__(self, path: str) -> None:
-        self.label = path if path == ":memory:" else _create_private(Path(path).expanduser())
+        self.label = path if path == ":memory:" else create_private(Path(path).expanduser())
         self._lock = threading.RLock()
         self._connection: sqlite3.Connection | None = None
         self._opened_by = self._scrubbing_in = 0  # Process ids.
@@ -57,7 +47,7 @@ class SqliteDatabase(Database):
         if self._connection is None:
             if self._closed:
                 raise StorageError(f"The database {self.label} is closed. Make a new Agent.")
-            made = sqlite3.connect(self.label, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            made = sqlite3.connect(self.label, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
                 made.executescript("PRAGMA secure_delete=ON; PRAGMA synchronous=NORMAL")
             except BaseException:
@@ -80,7 +70,7 @@ class SqliteDatabase(Database):
 
     def use_write_ahead_log(self) -> None:
         # Changing the journal mode ignores the busy timeout, and new processes race to do it.
-        deadline = time.monotonic() + _BUSY_SECONDS
+        deadline = time.monotonic() + BUSY_SECONDS
         with self.exclusive():
             while True:
                 try:
@@ -98,14 +88,14 @@ class SqliteDatabase(Database):
             try:
                 yield
             except sqlite3.DatabaseError as error:
-                raise self._failure(error) from error
+                raise failure(self.label, error) from error
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[Row]:
         try:  # A turn makes some sixty queries, and `exclusive` would double what they cost.
             with self._lock:
                 return self.connection.execute(sql, params).fetchall()
         except sqlite3.DatabaseError as error:
-            raise self._failure(error) from error
+            raise failure(self.label, error) from error
 
     def query_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
         with self.exclusive():
@@ -172,7 +162,7 @@ class SqliteDatabase(Database):
             try:
                 busy = self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
             finally:
-                self.query(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000}")
+                self.query(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
             if not busy:
                 self._scrubbing_in = 0
             return not busy
@@ -181,10 +171,6 @@ class SqliteDatabase(Database):
         if self._connection is not None and not self._inherited:
             self._connection.close()
             self._connection = None
-
-    def _failure(self, error: sqlite3.DatabaseError) -> StorageError:
-        problem = _PROBLEMS.get(getattr(error, "sqlite_errorcode", 0) & 0xFF, f"failed: {error}")
-        return StorageError(f"The database {self.label} {problem}.")
 
 
 _databases: WeakSet[SqliteDatabase] = WeakSet()
@@ -210,19 +196,3 @@ def _end_fork() -> None:
 
 
 at_fork(before=_close_for_fork, after_in_parent=_end_fork, after_in_child=_end_fork)
-
-
-def _create_private(path: Path) -> str:
-    try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch(mode=0o600)
-        elif path.is_file() and path.stat().st_size == 1:  # SQLite would take it for an empty database.
-            raise StorageError(f"The database {path} {_NOT_A_DATABASE}.")
-        elif not os.access(path, os.W_OK):  # SQLite would leave read-only side files, which outlast the fix.
-            raise StorageError(f"The database {path} {_PROBLEMS[sqlite3.SQLITE_READONLY]}.")
-    except OSError as error:
-        raise StorageError(
-            f"The database {path} cannot be created ({error.strerror}). Set AGENT_DB to a writable path."
-        ) from error
-    return str(path.absolute())

@@ -29,6 +29,8 @@ from turnkeeper.tooling.result_text import MAX_ITEMS, as_artifact, as_data, as_t
 from turnkeeper.tooling.tool import Tool
 
 _CANCEL_CHECK_SECONDS = 0.1
+_ERROR_CHARS_READ = 100_000
+"""Far more than is shown, so that no secret is cut before it is hidden."""
 
 
 @dataclass(frozen=True)
@@ -170,7 +172,7 @@ def _type_fault(tool: Tool, value: Any) -> str:
 
 
 def _explained(tool: Tool, error: BaseException, environment: Mapping[str, str]) -> Outcome:
-    cause = one_line(redact(f"{type(error).__name__}: {error}", environment), 2000)
+    cause = one_line(redact(f"{type(error).__name__}: {error}"[:_ERROR_CHARS_READ], environment), 2000)
     if tool.side_effects and "Timeout" in type(error).__name__:
         return Outcome(
             "unknown",

@@ -3,6 +3,7 @@
 import base64
 import dataclasses
 import inspect
+import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set, ValuesView
 from contextlib import suppress
@@ -51,6 +52,10 @@ def _converted(value: Any, of_bytes: Callable[[bytes], str]) -> Any:
             return value
         if isinstance(value, bytes | bytearray | memoryview):
             return of_bytes(bytes(value))
+        if isinstance(value, io.BytesIO | io.StringIO):
+            return convert(value.getvalue())
+        if isinstance(value, io.BufferedReader):
+            return convert(value.read())
         if (pairs := _pairs(value)) is not None:
             named = [[key if isinstance(key, str) else as_text(convert(key)), convert(item)] for key, item in pairs]
             unique = dict(named)
@@ -84,15 +89,15 @@ def _simpler(value: Any) -> Any:
     """One step nearer to JSON. Libraries are known by their methods, so that none has to be installed."""
     if _has(value, "itertuples"):  # pandas
         return _table(value)
-    if _has(value, "to_frame"):  # A column or an index.
-        return value.to_frame()
+    if _has(value, "to_frame"):  # A column. Only pandas' has labels.
+        return value.to_frame() if _has(value, "index") else value.to_list()
     if _has(value, "iter_rows") and _has(value, "columns"):  # Polars
         return {"columns": value.columns, "rows": list(value.iter_rows())}
     if _has(value, "to_pylist"):  # Arrow
         return value.to_pylist()
     if _has(value, "tolist"):
         return _array(value)
-    if _has(value, "isoformat") and value != value:  # pandas' missing time.
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values.
         return None
     with suppress(ValueError):
         return to_jsonable_python(value)
