@@ -3,6 +3,7 @@
 import threading
 
 import pytest
+from fastapi.responses import HTMLResponse
 from playwright.sync_api import expect
 
 from support.browser import Stalling, button, load_turns, say
@@ -111,3 +112,16 @@ def test_a_turn_that_runs_elsewhere_shows_as_running_until_its_reply_arrives(pag
     assert list(elsewhere)[-1].reply == "The end."
     expect(page.locator(".markdown")).to_have_text("The end.")
     expect(page.locator(".sidebar .badge")).to_have_count(0)
+
+
+def test_a_providers_error_page_is_told_in_plain_words(page, site, make_agent, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{site.url}provider")
+    gateway = HTMLResponse("<!DOCTYPE html><html><title>Bad gateway</title><body><div>Sorry</div></body></html>", 502)
+    app = create_app(make_agent(model="openai/mock", retries=0))
+    app.add_route("/provider/chat/completions", lambda _: gateway, ["POST"])
+    site.start(app)
+    page.goto(site.url)
+    say(page, "Hello")
+    expect(page.get_by_role("alert")).to_contain_text("Bad gateway")
+    expect(page.locator(".steps .kind-model")).to_contain_text("Bad gateway")
+    expect(page.locator("#app")).not_to_contain_text("<")

@@ -1,13 +1,15 @@
 """The steps of a turn, and the charts."""
 
+import re
 
 import pytest
+from langchain_core.messages import AIMessage
 from playwright.sync_api import expect
 
 from support.browser import Stalling, button, load_turns, say
 from turnkeeper import tool
 from turnkeeper.storage.entries import Entry
-from turnkeeper.testing import call
+from turnkeeper.testing import RawReply, call
 
 pytestmark = pytest.mark.slow
 
@@ -83,3 +85,21 @@ def test_keys_and_the_turn_box_lose_nothing_while_the_page_loads(page, site, mak
     expect(button(page, "Stop")).to_be_hidden()
     page.keyboard.type("2\n")
     expect(picked).to_have_text("Number 12")
+
+
+def test_edits_of_the_state_and_a_providers_echo_are_shown(page, site, make_agent):
+    agent, thread = make_agent(RawReply("Hi.", echo={"signature": "c2ln"}), "It is 30.", "Bye."), {"thread_id": "s"}
+    agent.send("Hello", session_id="s")
+    agent.send("Price?", session_id="s")
+    reply = agent.graph.get_state({"configurable": thread}).values["messages"][-1]
+    agent.graph.update_state({"configurable": thread}, {"messages": [AIMessage("It is 45.", id=reply.id)]})
+    agent.send("Thanks", session_id="s")
+    site.serve(agent, page, "session=s&turn=2")
+    expect(page.locator(".picked .markdown")).to_have_text("It is 45.")
+    expect(page.locator(".steps .kind-assistant summary")).to_contain_text(re.compile("edited later.*It is 30."))
+    expect(page.locator(".steps .kind-note pre")).to_have_text(["It is 30.", "It is 45."])
+
+    page.keyboard.press("k")
+    page.locator(".steps .kind-assistant summary", has_text="Hi.").click()
+    page.get_by_text("Kept to send back").click()
+    expect(page.locator(".steps .kind-assistant pre").last).to_contain_text("c2ln")

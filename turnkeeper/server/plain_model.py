@@ -39,5 +39,8 @@ def _prompt(instructions: Sequence[str], said: History) -> tuple[PromptMessage, 
 def _ask(agent: Agent, request: Request, caller: Caller) -> Turn:
     settings, model = agent.setup.settings, agent.setup.model(agent.setup.models[0])
     reply = retrying(lambda: model.complete(request, settings, lambda _: caller.check(), False), settings, caller)
-    text, usage = storable(read_reply(reply, ()).text), Usage(reply.input_tokens, reply.output_tokens, 1)
+    text, usage = (
+        storable(reply.refusal or read_reply(reply, ()).text),
+        Usage(reply.input_tokens, reply.output_tokens, 1),
+    )
     return Turn("", 0, Status.ANSWERED, text, [], [], usage, finish_reason=_UNUSUAL.get(reply.finish_reason, "stop"))

@@ -9,17 +9,18 @@ from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty
 
 FORMAT = "turnkeeper.session"
 VERSION = 2
-"""Adds messages that were removed or put in mid-history. A session with neither is still written as version 1."""
+"""Adds messages that were replaced, removed or inserted. A session with none is still written as version 1."""
+_EDIT_MARKS = {"original", "removed", "order"}
 REMARK = "recalled_note"
 """In an entry's data, for whoever reads the file. Loading drops it."""
 _NOT_INCLUDED = "Text recalled from other sessions is not included in this export, only references to it."
 
 
 def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
-    rearranged = any(entry.data.keys() & {"removed", "order"} for entry in copy.entries if entry.kind in MESSAGE_KINDS)
+    edited = any(entry.data.keys() & _EDIT_MARKS for entry in copy.entries if entry.kind in MESSAGE_KINDS)
     return {
         "format": FORMAT,
-        "version": VERSION if rearranged else 1,
+        "version": VERSION if edited else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),

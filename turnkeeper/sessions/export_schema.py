@@ -85,8 +85,17 @@ class Data(Shape):
     repairs: list[RepairShape] = Field(default_factory=list)
 
 
+class OriginalShape(Closed):
+    """A message as it was before it was first replaced."""
+
+    text: str
+    calls: list[CallShape]
+    cap: Count = 0
+
+
 class MessageData(Data):
-    edited: Number = 1
+    edited: bool = False
+    original: OriginalShape = Field(default_factory=lambda: OriginalShape(text="", calls=[]))
     removed: bool = False
     order: float = 0
     name: str = ""
@@ -152,7 +161,7 @@ class ApprovalData(Data):
 class NoteData(Data):
     edit: Literal["replaced", "added", "removed"] = "replaced"
     before: str = ""
-    after: str = ""
+    message: str = ""
 
 
 class SummaryData(Data):

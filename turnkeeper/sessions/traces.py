@@ -36,6 +36,9 @@ def _details(journal: Journal, entries: Sequence[Entry], missing: str) -> dict[i
         if entry.kind == "summary":
             before = journal.summary_before(entry.seq)
             details[entry.seq] = {"before": before.text if before else ""}
+        elif entry.kind == "note" and "edit" in entry.data:
+            message = journal.find(entry.data.get("message", ""))
+            details[entry.seq] = {"text": message.text if message else ""}
         elif entry.kind == "user" and "recalled" in entry.data:
             recalled = [
                 {"session_id": source or journal.session.id, "label": label, "text": found.text if found else missing}

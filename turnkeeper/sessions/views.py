@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from turnkeeper.results import Call, Message, SessionInfo, Status, Step, Turn, Usage
 from turnkeeper.storage.catalog import SessionRow
+from turnkeeper.storage.copies import history
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
 from turnkeeper.storage.ledger import Progress
 
@@ -71,7 +72,7 @@ def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
 
 def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: object = None) -> Turn:
     pending = row.waiting if number == row.turns else []
-    reply = next((entry for entry in reversed(entries) if entry.is_answer), Entry("assistant", number))
+    reply = next((entry for entry in reversed(history(entries)) if entry.is_answer), Entry("assistant", number))
     status = Status.NEEDS_APPROVAL if pending else Status(reply.data.get("status", "answered"))
     calls, steps = list(calls_of(entries).values()), list(steps_of(entries).values())
     return Turn(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Pending
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import mark_fork
@@ -24,8 +24,7 @@ class SessionCopy:
 
 def history(entries: Iterable[Entry]) -> list[Entry]:
     """The messages as they stand after any edits to the graph's state."""
-    kept = (entry for entry in entries if entry.kind in MESSAGE_KINDS and not entry.data.get("removed"))
-    return sorted(kept, key=lambda entry: (entry.turn, entry.data.get("order", entry.seq)))
+    return transcript([entry for entry in entries if entry.kind in MESSAGE_KINDS])
 
 
 def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | None = None) -> SessionCopy:
@@ -85,7 +84,7 @@ def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -
                 copy.created_at,
                 last.data.get("status", "answered") if last.is_answer else "unfinished",
                 turns,
-                turns,
+                last.turn or turns,
                 max((entry.seq for entry in copy.entries), default=0),
                 max((entry.seq for entry in messages), default=0),
                 max((entry.seq for entry in copy.entries if entry.kind == "summary"), default=0),

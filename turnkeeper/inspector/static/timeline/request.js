@@ -5,6 +5,8 @@ import { messageChanges, TextChanges } from "./changes.js";
 
 const TONES = { added: "good", removed: "bad", changed: "warn" };
 const SETTINGS = { tools: "Tools", schema: "Reply schema", stop: "Stop texts" };
+// A setting was left to the provider, or the trace is older than this record.
+const UNSET = "none recorded";
 
 export class Request extends Component {
   state = { view: this.props.previous ? "Changes" : "Messages" };
@@ -24,13 +26,9 @@ export class Request extends Component {
   }
 }
 
-/** A setting that is null was left to the provider. Older traces do not record them. */
 function Sampling({ request: { temperature, max_tokens } }) {
-  const facts = [
-    temperature !== undefined && `Temperature: ${temperature ?? "the provider's"}`,
-    max_tokens !== undefined && `Token limit: ${max_tokens ? count(max_tokens) : "the provider's"}`,
-  ].filter(Boolean);
-  return facts.length > 0 && html`<p class="faint sampling">${facts.join(" · ")}</p>`;
+  const limit = max_tokens ? count(max_tokens) : UNSET;
+  return html`<p class="faint sampling">Temperature: ${temperature ?? UNSET} · Token limit: ${limit}</p>`;
 }
 
 const Whole = ({ request }) => [

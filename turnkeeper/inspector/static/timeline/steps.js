@@ -100,18 +100,27 @@ const KINDS = {
   }),
 };
 
-const stateEdit = ({ text, details: { edit, before = "", after = "" } }) => ({
+/** A change to the messages in the graph's state. Its `text` is the message as it now stands. */
+const stateEdit = ({ details: { edit, before, text } }) => ({
   title: `Message ${edit}`,
   line: text,
   notable: true,
-  body: compared(["Before", "After"], { before, after }),
+  body: edit === "replaced" ? compared(["Before", "Now"], { before: before ?? "", after: text }) : part("Message", text),
 });
+
+/** A message that was replaced later is shown as it was written. */
+function asWritten(step) {
+  const { original } = step.details;
+  return original ? { ...step, text: original.text, details: { ...step.details, calls: original.calls } } : step;
+}
 
 /** `requests` holds `asked`, the latest request before this step, and `previous`, the one to compare it with. */
 export function describe(step, requests) {
-  const { repairs = [], calls, edit, edited, removed } = step.details;
-  const view = { icon: step.kind, ...(step.kind === "note" && edit ? stateEdit : KINDS[step.kind])(step, requests) };
-  view.badges = [view.badges, badge(edited || removed, "warn", removed ? "removed later" : "edited later")];
+  const { repairs = [], calls, edit, edited, removed, order } = step.details;
+  const kind = step.kind === "note" && edit ? stateEdit : KINDS[step.kind];
+  const view = { icon: step.kind, ...kind(asWritten(step), requests) };
+  const change = (removed && "removed later") || (edited && "edited later") || (order && "inserted");
+  view.badges = [view.badges, badge(change, "warn", change)];
   if (!repairs.length) return view;
   const pairs = repairs.map((repair) => ({ name: repair.kind, ...sides(repair, requests.asked, calls) }));
   return {
