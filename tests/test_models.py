@@ -191,6 +191,7 @@ def test_a_name_without_a_provider_is_refused(make_agent, name):
         (":9", "http://127.0.0.1:9"),
         ("0.0.0.0", "http://127.0.0.1:11434"),
         ("[::1]", "http://[::1]:11434"),
+        ("ollama.com", "https://ollama.com"),
         ("https://box/ollama", "https://box/ollama"),
     ],
 )

@@ -51,7 +51,7 @@ def pack_request(request: Request, journal: Journal, turn: int, known: dict[str,
 
 
 def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = DELETED) -> dict[int, dict[str, Any]]:
-    """Each `model` entry's request in Chat Completions form, by the entry's place. `missing` stands for a lost quote."""
+    """Each `model` entry's request in Chat Completions form, by its place. `missing` stands for a lost quote."""
     packed = {entry.seq: entry.data for entry in entries if entry.kind == "model"}
     parts = journal.at_places(sorted({place for data in packed.values() for place in _places(data["request"])}))
 

@@ -153,4 +153,4 @@ class _StreamListener(_Listener):
 def _stopped(reply: RawReply, stop: Sequence[str]) -> RawReply:
     """For where the server was not told the stop texts."""
     ends = [reply.text.index(text) for text in stop if text in reply.text]
-    return replace(reply, text=reply.text[: min(ends)], finish_reason="stop") if ends else reply
+    return replace(reply, text=reply.text[: min(ends)], finish_reason="stop") if ends and not reply.refusal else reply

@@ -15,7 +15,7 @@ Call = dict[str, Any]
 def join_calls(fragments: Iterable[Call]) -> list[Call]:
     calls: list[Call] = []
     for given in fragments:
-        piece = given | {key: given.get(key) or "" for key in ("id", "name", "args")} | {"index": given.get("index")}
+        piece: Call = {"index": None} | given | {key: given.get(key) or "" for key in ("id", "name", "args")}
         shared = [call for call in calls if call["index"] == piece["index"]]
         same_id = [call for call in shared if piece["id"] and call["id"] == piece["id"]]
         call = (same_id or shared)[-1] if shared else None

@@ -40,7 +40,8 @@ class Failure:
 
     @property
     def unreachable(self) -> bool:
-        return not self.status and "Connect" in self.kinds
+        slow = "Timeout" in self.kinds and "ConnectTimeout" not in self.kinds
+        return not self.status and "Connect" in self.kinds and not slow
 
     @property
     def unreadable(self) -> bool:
@@ -73,7 +74,7 @@ def read_failure(error: BaseException, settings: Settings) -> Failure:
     chain = [error, *filter(None, [error.__cause__])]
     kinds = " ".join(kind.__name__ for each in chain for kind in type(each).__mro__)
     codes = [getattr(each, name, None) for each in chain for name in ("status_code", "code")]
-    status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", str(code))), 0)
+    status = next((int(str(code)) for code in codes if re.fullmatch(r"[45]\d\d", str(code))), 0)
     body: Any = getattr(error, "body", None) or getattr(error, "error", None)
     if "ContextOverflowError" in kinds:
         status = 413

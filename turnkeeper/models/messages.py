@@ -58,11 +58,13 @@ def _call_ids(prompt: Sequence[PromptMessage], model: str) -> dict[str, str]:
     """The id to send for each call: a model's own as it gave them, and the others in a form that it takes."""
     ids: dict[str, str] = {}
     used: set[str] = set()
+    own = (call.get("id", "") for message in prompt for call in (message.echo or {}).get("calls", ()))
+    kimi = "kimi" in model.lower() or any(id.startswith("functions.") for id in own)
     for message in prompt:
         echoed = (message.echo or {}).get("calls", ())
         for index, call in enumerate(message.calls):
             sent = echoed[index].get("id", call.id) if index < len(echoed) else call.id
-            if "kimi" in model.lower():  # It stops calling tools after ids of any other form.
+            if kimi:  # It stops calling tools after ids of any other form.
                 number = len(ids)
                 while sent in used or not sent.startswith("functions."):
                     sent, number = f"functions.{call.name}:{number}", number + 1

@@ -32,7 +32,7 @@ _QUIRKS = {
     "no_usage": r"stream_options",
     "no_stream": r"verified to stream|stream(ing)?\W+(is )?(not |un)supported|not support\W+stream",
     "stream": r"\bstream",
-    "reasoning_everywhere": r"(?=.*reasoning_content).*(missing|passed back|required|must be)",
+    "reasoning_everywhere": r"(?=.*reasoning_content).*(missing|passed back|required)",
     "no_effort": r"reasoning[._ ]effort|\bthinking\b.*(unknown|unsupported|not supported)",
     "no_reasoning_back": r"reasoning_content|messages.*\breasoning\b",
     "signatures": r"thought_signature",
@@ -57,13 +57,13 @@ class OpenAIModel(LangChainModel):
         self, request: Request, settings: Settings, on_text: OnText, stream: bool, bound: dict[str, Any]
     ) -> RawReply:
         """A refused request is sent again at once, for as long as the refusal shows what to change."""
-        quirks = set(self._quirks)
+        quirks = self._quirks | _shown_by(request)
         shown: set[str] = set()
         while True:
-            streamed = "stream" in quirks or (stream and "no_stream" not in quirks)
-            options = bound | {"quirks": tuple(sorted(quirks))} | ({"stream": False} if "no_stream" in quirks else {})
+            whole = "no_stream" in quirks and "stream" not in quirks
+            options = bound | {"quirks": tuple(sorted(quirks))} | ({"stream": False} if whole else {})
             try:
-                reply = super()._send(request, settings, on_text, streamed, options)
+                reply = super()._send(request, settings, on_text, stream or "stream" in quirks, options)
                 break
             except (openai.APIStatusError, ValueError) as error:
                 quirk, lasting = self._quirk(read_failure(error, settings), request, quirks)
@@ -179,6 +179,16 @@ class NamedOpenAIModel(OpenAIModel):
         with suppress(openai.OpenAIError, ValueError, AttributeError, TypeError):
             return [model.id for model in self.chat.root_client.models.list(timeout=5).data]
         return []
+
+
+def _shown_by(request: Request) -> set[str]:
+    """What a model put on its own messages, it wants on those that another wrote."""
+    echoes = [message.echo for message in request.messages if message.echo]
+    signs = {
+        "reasoning_everywhere": any(echo.get("reasoning_field") == "reasoning_content" for echo in echoes),
+        "signatures": any("extra_content" in call for echo in echoes for call in echo.get("calls", ())),
+    }
+    return {quirk for quirk, seen in signs.items() if seen}
 
 
 def _checked_url(text: str) -> str:

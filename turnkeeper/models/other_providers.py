@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 from langchain.chat_models import init_chat_model
@@ -27,6 +28,8 @@ def by_name(
     given = {"temperature": settings.temperature, "max_tokens": settings.max_tokens, "max_retries": retries}
     options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
     try:
+        if provider == "anthropic":  # Its default client is the process's, which a fork would share.
+            options["http_client"] = import_module("anthropic").DefaultHttpxClient()
         chat = init_chat_model(name, model_provider=provider, **options | args)
         if settings.reasoning:
             options |= _reasoning(provider, settings.reasoning, chat)
