@@ -1,4 +1,4 @@
-"""A prompt as LangChain messages. What `replies.py` put in a reply's echo goes back here."""
+"""A prompt as LangChain messages, with what `echo.py` kept of each."""
 
 import hashlib
 import re
@@ -9,10 +9,10 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage
+from turnkeeper.models.echo import GEMINI_SIGNATURES
 
 ECHO = "turnkeeper_echo"
 """In `response_metadata`, for the subclasses that put an echo on the wire themselves."""
-GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral takes no other.
 
 

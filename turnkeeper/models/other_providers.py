@@ -1,5 +1,6 @@
 """`provider/name` for any other provider that LangChain knows."""
 
+import logging
 import os
 from collections.abc import Sequence
 from importlib import import_module
@@ -23,8 +24,11 @@ def by_name(
 ) -> LangChainModel:
     for variable, value in settings.environment.items():
         os.environ.setdefault(variable, value)  # Integrations read their keys only from there, never from .env.
-    # Google counts the first attempt among the retries.
-    retries = 1 if provider == "google_genai" else 0
+    retries = 0
+    if provider == "google_genai":
+        retries = 1  # It counts the first attempt.
+        # It would warn, with every request, of each schema keyword that it leaves out.
+        logging.getLogger("langchain_google_genai._function_utils").setLevel(logging.ERROR)
     given = {"temperature": settings.temperature, "max_tokens": settings.max_tokens, "max_retries": retries}
     options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
     try:

@@ -1,8 +1,10 @@
 """A LangChain message as a `RawReply`: unparsed calls, why it ended, and what its provider wants back."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
@@ -11,7 +13,7 @@ from langchain_core.messages import AIMessage
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Token
 from turnkeeper.models.call_fragments import join_calls
-from turnkeeper.models.messages import GEMINI_SIGNATURES
+from turnkeeper.models.echo import echo_of, filled, own_blocks
 
 RAW = "raw_parts"
 """In `response_metadata`: the parts of a reply that LangChain drops or rewrites, in Chat Completions form."""
@@ -20,8 +22,6 @@ _CUT_OFF = re.compile(r"length|max_tokens|max_output_tokens|context_(window_)?ex
 _REFUSED = re.compile(r"refusal|content_filter|guardrail|sensitive")
 _BROKEN = re.compile(r"error|insufficient_system_resource")
 _ALWAYS_SAY_WHY = ("openai", "anthropic", "google_genai", "ollama", "deepseek", "groq", "mistralai")
-_THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
-_PLAIN_ID = re.compile(r"[A-Za-z0-9_-]{0,40}")
 
 
 def from_langchain(messages: Sequence[AIMessage], fragments: list[dict[str, Any]], must_finish: bool) -> RawReply:
@@ -38,7 +38,7 @@ def from_langchain(messages: Sequence[AIMessage], fragments: list[dict[str, Any]
         tuple(RawCall(call["name"], call["args"], call["id"]) for call in calls),
         reasoning=reasoning,
         tokens=_tokens(metadata.get("logprobs"), text if reasoning else ""),
-        echo=_echo(message, parts, calls, field),
+        echo=echo_of(message, parts, calls, field),
         **_usage(messages, parts, blocks),
     )
     finish = " ".join(str(metadata[key]) for key in _FINISH_KEYS if metadata.get(key)).lower()
@@ -83,7 +83,7 @@ def _reasoning(message: AIMessage, blocks: list[Any]) -> str:
 
 def _refusal(message: AIMessage, parts: Sequence[dict[str, Any]], finish: str) -> str:
     metadata = message.response_metadata
-    holders = parts or [message.additional_kwargs, *_own_blocks(message)]
+    holders = parts or [message.additional_kwargs, *own_blocks(message)]
     words = "".join(holder.get("refusal") or "" for holder in holders)
     blocked = (metadata.get("prompt_feedback") or {}).get("block_reason")
     if words or not (blocked or _REFUSED.search(finish)):
@@ -91,54 +91,6 @@ def _refusal(message: AIMessage, parts: Sequence[dict[str, Any]], finish: str) -
     details = metadata.get("stop_details") or metadata.get("incomplete_details") or {}
     why = details.get("explanation") or details.get("reason") or getattr(blocked, "name", blocked)
     return f"The provider withheld the reply ({why or metadata.get('finish_reason') or 'refusal'})."
-
-
-def _own_blocks(message: AIMessage) -> list[dict[str, Any]]:
-    return [block for block in message.content if isinstance(block, dict)]
-
-
-def _echo(
-    message: AIMessage, parts: Sequence[dict[str, Any]], calls: list[dict[str, Any]], field: str
-) -> dict[str, Any]:
-    signatures = message.additional_kwargs.get(GEMINI_SIGNATURES, {})
-    per_call = [
-        _filled(
-            id=not _PLAIN_ID.fullmatch(call["id"]) and call["id"],  # Repair keeps the plain ones.
-            signature=signatures.get(call["id"]),
-            extra_content=call.get("extra_content"),
-        )
-        for call in calls
-    ]
-    # The text and the calls are stored with the message, so their blocks keep only what marks them.
-    blocks = [
-        {key: value for key, value in block.items() if key != "index"}
-        if block.get("type") in _THOUGHTS
-        else _filled(**{key: block.get(key) for key in ("type", "id", "phase", "extras")})
-        for block in _own_blocks(message)
-        if block.get("type") in (*_THOUGHTS, "text", "function_call")
-    ]
-    marked = any(block["type"] in _THOUGHTS or "phase" in block or "extras" in block for block in blocks)
-    metadata = {key: message.response_metadata.get(key) for key in ("model_provider", "output_version")}
-    return _filled(
-        calls=any(per_call) and per_call,
-        blocks=marked and blocks,
-        metadata=marked and _filled(**metadata),
-        reasoning_field=field,
-        reasoning_details=_details([item for part in parts for item in part.get("reasoning_details", ())]),
-        extra_content=next((part["extra_content"] for part in parts if "extra_content" in part), None),
-    )
-
-
-def _details(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """OpenRouter streams a block of reasoning in pieces, and checks its signature against the whole."""
-    whole: list[dict[str, Any]] = []
-    for item in items:
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(item.get("type", ""))
-        if key and whole and all(whole[-1].get(same) == item.get(same) for same in ("type", "index")):
-            whole[-1] |= _filled(**item) | {key: (whole[-1].get(key) or "") + (item.get(key) or "")}
-        else:
-            whole.append(dict(item))
-    return whole
 
 
 def _usage(messages: Sequence[AIMessage], parts: Sequence[dict[str, Any]], blocks: list[Any]) -> dict[str, Any]:
@@ -149,7 +101,7 @@ def _usage(messages: Sequence[AIMessage], parts: Sequence[dict[str, Any]], block
     return {
         "input_tokens": sum(count.get("input_tokens", 0) for count in counts),
         "output_tokens": sum(count.get("output_tokens", 0) for count in counts),
-        "extra": _filled(
+        "extra": filled(
             sources={note["url"]: note.get("title") or note["url"] for note in notes if "url" in note},
             cached_tokens=counts[-1].get("input_token_details", {}).get("cache_read"),
             prompt_seconds=round((messages[-1].response_metadata.get("prompt_eval_duration") or 0) / 1e9, 3),
@@ -168,11 +120,5 @@ def _tokens(logprobs: Any, after_thinking: str) -> tuple[Token, ...]:
         thought = "".join(token.text for token in tokens).rfind(after_thinking) if after_thinking else 0
     except (LookupError, TypeError):
         return ()
-    start = 0
-    while start < len(tokens) and (thought := thought - len(tokens[start].text)) >= 0 and after_thinking:
-        start += 1
-    return tuple(tokens[start:])
-
-
-def _filled(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value}
+    ends = list(accumulate(len(token.text) for token in tokens))
+    return tuple(tokens[bisect_right(ends, thought) :] if thought > 0 else tokens)

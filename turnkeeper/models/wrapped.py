@@ -11,7 +11,7 @@ from typing import Any
 
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
-from langchain_core.runnables.config import set_config_context
+from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config, set_config_context
 
 from turnkeeper.errors import ModelError
 from turnkeeper.exchange import RawReply, Request
@@ -66,7 +66,8 @@ class WrappedModel(LangChainModel):
             return replace(reply, echo=reply.echo | {"fallback": author}) if author else reply
 
         runnable = _replace_chats(self.chat, lambda chat: _Step(partial(ask_one, self._inner[id(chat)])))
-        reply: RawReply = runnable.invoke([(message.role, message.content) for message in request.messages])
+        prompt = [(message.role, message.content) for message in request.messages]  # Only for the wrappers' callbacks.
+        reply: RawReply = runnable.invoke(prompt, ensure_config())
         return reply
 
     def explain(self, failure: Failure, settings: Settings) -> ModelError:
@@ -84,7 +85,10 @@ class _Step(Runnable[Any, RawReply]):
         self._ask = ask
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> RawReply:
-        with set_config_context(config or {}) as context:
+        config = ensure_config(config)
+        # A list of handlers would be merged with itself further down, and a manager holds each once.
+        config["callbacks"] = get_callback_manager_for_config(config)
+        with set_config_context(config) as context:
             return context.run(self._ask, kwargs)
 
 
