@@ -47,7 +47,7 @@ def learn_rate(model: Model, request: Request, reply: RawReply) -> None:
     if text.isascii() or not reply.input_tokens:
         return
     ascii_tokens, other_bytes = _measure(text + _listed(request.tools))
-    ascii_tokens += frames + _TOOL_INSTRUCTIONS
+    ascii_tokens += frames + (_TOOL_INSTRUCTIONS if request.tools else 0)
     rate = (reply.input_tokens - ascii_tokens * _ASCII_AT_LEAST) / other_bytes
     # A prompt that is mostly ASCII shows little, and a count below any tokenizer's left out a cached prefix.
     if other_bytes >= 2 * ascii_tokens and rate >= LOW_RATE / 2:

@@ -38,7 +38,10 @@ class RawChatOpenAI(ChatOpenAI):
 
     def _get_request_payload(self, input_: Any, *, stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
         quirks = kwargs.pop("quirks", ())
-        payload = super()._get_request_payload(input_, stop=stop, **kwargs)
+        given = input_
+        if self.use_responses_api is False:  # LangChain would search an assistant's text for audio, letter by letter.
+            given = [each.model_copy(update={"content": ""}) if _is_plain_reply(each) else each for each in input_]
+        payload = super()._get_request_payload(given, stop=stop, **kwargs)
         extra = dict(payload.get("extra_body") or {})
         if "messages" in payload:
             _echo_back(payload["messages"], input_, quirks)
@@ -95,6 +98,10 @@ class RawChatOpenAI(ChatOpenAI):
         return result
 
 
+def _is_plain_reply(message: BaseMessage) -> bool:
+    return message.type == "ai" and isinstance(message.content, str)
+
+
 def _text(said: dict[str, Any]) -> str:
     content = said.get("content") or ""
     return content if isinstance(content, str) else "".join(b.get("text", "") for b in content if b["type"] == "text")
@@ -111,6 +118,8 @@ def _echo_back(wires: list[dict[str, Any]], messages: list[BaseMessage], quirks:
         if message.type != "ai":
             continue
         echo, calls = message.response_metadata.get(ECHO, {}), wire.get("tool_calls", ())
+        if _is_plain_reply(message):
+            wire["content"] = message.content
         wire |= {name: echo[name] for name in _OPAQUE if name in echo}
         if "no_reasoning_back" not in quirks:
             if reasoning := message.additional_kwargs.get("reasoning_content"):
