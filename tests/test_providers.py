@@ -47,6 +47,7 @@ def test_turns_with_calls_satisfy_each_provider(turn_on, model_server, name, str
     assert len(model_server.refused) == 2 * (name == "openai" or (name == "dashscope" and not streamed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_session_moves_through_every_provider(turn_on, order):
     for name in [*PROVIDERS][::order] * 2:

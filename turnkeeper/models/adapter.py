@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -25,6 +26,8 @@ _MOST_PAUSES = 5
 
 class LangChainModel(Model):
     runs_callbacks = True
+    _times_out = False
+    """Whether the client has our timeout. Many have none, and are then waited for on a thread."""
 
     def __init__(self, chat: Any, name: str = "", provider_tools: Sequence[dict[str, Any]] = ()) -> None:
         label = getattr(chat, "model_name", None) or getattr(chat, "model", None)
@@ -55,8 +58,8 @@ class LangChainModel(Model):
                 raise _Interrupted from error
 
         try:
-            # Many integrations have no timeout of their own.
-            return within(settings.request_timeout, lambda: self.ask(request, settings, pass_on, stream, {}))
+            ask = partial(self.ask, request, settings, pass_on, stream, {})
+            return ask() if self._times_out else within(settings.request_timeout, ask)
         except _Interrupted as interruption:
             raise interruption.__cause__ or interruption from None
         except TurnkeeperError:

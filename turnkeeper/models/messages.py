@@ -3,16 +3,18 @@
 import hashlib
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from turnkeeper.common.text import to_json
-from turnkeeper.exchange import PromptMessage
+from turnkeeper.exchange import PromptMessage, Role
 from turnkeeper.models.echo import GEMINI_SIGNATURES
 
 ECHO = "turnkeeper_echo"
 """In `response_metadata`, for the subclasses that put an echo on the wire themselves."""
+_CLASSES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral takes no other.
 
 
@@ -22,12 +24,9 @@ def to_langchain(prompt: Sequence[PromptMessage], model: str) -> list[BaseMessag
 
 
 def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
-    if message.role == "system":
-        return SystemMessage(message.content)
-    if message.role == "user":
-        return HumanMessage(message.content)
-    if message.role == "tool":
-        return ToolMessage(message.content, tool_call_id=ids.get(message.call_id, message.call_id), name=message.name)
+    if not (message.calls or message.echo or message.reasoning):
+        call_id = ids.get(message.call_id, message.call_id)
+        return _text_message(message.role, message.content, call_id, message.name)
     echo = message.echo or {}
     calls = [{"id": ids[call.id], "name": call.name, "args": call.args} for call in message.calls]
     extra: dict[str, Any] = {"reasoning_content": message.reasoning} if message.reasoning else {}
@@ -37,6 +36,14 @@ def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
     content = _blocks(echo["blocks"], message.content, calls) if "blocks" in echo else message.content
     metadata = echo.get("metadata", {}) | ({ECHO: echo} if echo else {})
     return AIMessage(content, tool_calls=calls, additional_kwargs=extra, response_metadata=metadata)
+
+
+@lru_cache(maxsize=256)
+def _text_message(role: Role, text: str, call_id: str, name: str) -> BaseMessage:
+    """Most of a prompt was in the last one, and validating a message again costs more than sending it."""
+    if role == "tool":
+        return ToolMessage(text, tool_call_id=call_id, name=name)
+    return _CLASSES[role](text)
 
 
 def _blocks(kept: list[dict[str, Any]], text: str, calls: list[dict[str, Any]]) -> list[str | dict[str, Any]]:

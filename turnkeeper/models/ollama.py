@@ -69,6 +69,7 @@ class OllamaModel(LangChainModel):
         self._shown: dict[str, Any] | None = None
         self._takes_levels = True
         self._borrowed = bool(chat.client_kwargs or chat.sync_client_kwargs)
+        self._times_out = not self._borrowed
         self._http = self.chat._http = chat._client._client if self._borrowed else _client(chat.base_url, settings)
 
     def traits(self, settings: Settings) -> Traits:

@@ -113,6 +113,8 @@ class OpenAIModel(LangChainModel):
 class NamedOpenAIModel(OpenAIModel):
     """Built from the settings, which its errors can therefore name."""
 
+    _times_out = True
+
     def __init__(
         self, name: str, settings: Settings, args: dict[str, Any], provider_tools: Sequence[dict[str, Any]] = ()
     ) -> None:
