@@ -76,7 +76,7 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
         (FILE.replace("{type: string}", "{type: str}"), "not a JSON Schema"),
         ("scenarios: &a [*a]", "expands"),
         ("a: " + "[" * 5000, "nested too deeply"),
-        ("#" * 1_000_001, "Split it"),
+        ("#" * 10_000_001, "Split it"),
     ],
     ids=range(9),
 )

@@ -4,15 +4,21 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from turnkeeper.cli.exits import Exit
+from turnkeeper.cli.exits import Exit, UsageError
+from turnkeeper.cli.options import add_options, open_agent
 from turnkeeper.cli.printing import columns, complain, explain, line, tell
 
 if TYPE_CHECKING:
-    from turnkeeper.evaluation import Outcome, ScenarioFile
+    from turnkeeper.agent import Agent
+    from turnkeeper.evaluation import Outcome, Player, Scenario, ScenarioFile
+    from turnkeeper.models.base import Model
 
 _LINE_CHARS = 160
 _BELOW_THE_BAR = 5
@@ -23,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-m", "--model", action="append", dest="models", metavar="MODEL", help="provider/name; repeat to compare"
     )
+    add_options(parser, "agent")
     parser.add_argument("--guidance", choices=("auto", "on", "off"), help="left out: AGENT_GUIDANCE")
     parser.add_argument(
         "-o",
@@ -42,11 +49,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if not args.agent:
+        return _evaluate(args, None)
+    if not args.files:
+        raise UsageError(
+            "The shipped scenarios call tools of their own, so --agent needs a FILE. "
+            'Make one with "turnkeeper sessions export --scenario --agent SPEC -o FILE".'
+        )
+    with open_agent(args) as agent:
+        return _evaluate(args, agent)
+
+
+def _evaluate(args: argparse.Namespace, agent: Agent | None) -> int:
     from turnkeeper.errors import InvalidInput, ModelError
-    from turnkeeper.evaluation import SHIPPED, load_scenarios
+    from turnkeeper.evaluation import SHIPPED, load_scenarios, turnkeeper_player
     from turnkeeper.settings import load_settings
 
-    files = {path: load_scenarios(path) for path in args.files or sorted(SHIPPED.glob("*.yaml"))}
+    tools = agent.setup.toolbox.tools.values() if agent else None
+    usual = agent.setup.models[0] if agent else load_settings().model
+    files = {path: load_scenarios(path, tools) for path in args.files or sorted(SHIPPED.glob("*.yaml"))}
     if any(args.output.resolve() == path.resolve() for path in files):
         raise InvalidInput(f"{args.output} is a scenario file. Give --output another name.")
     try:
@@ -57,11 +78,14 @@ def run(args: argparse.Namespace) -> int:
     stopped = False
     with saved:
         try:
-            for model in dict.fromkeys(args.models or [load_settings().model]):
+            for spec in list(dict.fromkeys(args.models or ())) or [usual]:
+                name = agent.setup.model(spec).name if agent and not isinstance(spec, str) else str(spec)
                 try:
-                    _measure(model, args.guidance, files, outcomes.setdefault(model, {}), saved)
+                    with _opened(spec, agent) as model:
+                        player = partial(turnkeeper_player, model=model, like=agent, guidance=args.guidance)
+                        _measure(name, player, files, outcomes.setdefault(name, {}), saved)
                 except ModelError as error:
-                    complain(f"{model} stopped: {explain(error)}")
+                    complain(f"{name} stopped: {explain(error)}")
                     stopped = True
         finally:
             _print_table(outcomes, args.output)
@@ -71,19 +95,27 @@ def run(args: argparse.Namespace) -> int:
     return Exit.ERROR if stopped else Exit.OK if passed else _BELOW_THE_BAR
 
 
+def _opened(spec: object, agent: Agent | None) -> AbstractContextManager[Model]:
+    """Once for all scenarios, since a model in this process is slow to load."""
+    from turnkeeper.models.providers import load_model
+    from turnkeeper.settings import load_settings
+
+    return nullcontext(agent.setup.model(spec)) if agent else closing(load_model(spec, load_settings()))
+
+
 def _measure(
     name: str,
-    guidance: str | None,
+    player: Callable[[ScenarioFile, Scenario], AbstractContextManager[Player]],
     files: dict[Path, ScenarioFile],
     outcomes: dict[Path, list[Outcome]],
     saved: TextIO,
 ) -> None:
-    from turnkeeper.evaluation import play, turnkeeper_player
+    from turnkeeper.evaluation import play
 
     total = sum(len(scenario.turns) for file in files.values() for scenario in file.scenarios)
     for path, file in files.items():
         for scenario in file.scenarios:
-            for outcome in play(file, scenario, turnkeeper_player(file, scenario, name, guidance=guidance)):
+            for outcome in play(file, scenario, player(file, scenario)):
                 outcomes.setdefault(path, []).append(outcome)
                 row = {"model": name, "file": str(path), "right": not outcome.faults} | asdict(outcome)
                 print(json.dumps(row, ensure_ascii=False), file=saved, flush=True)

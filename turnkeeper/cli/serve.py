@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--require-key", action="store_true", help="on loopback too, as is needed behind a proxy")
     parser.add_argument("--allow-origin", action="append", metavar="URL", help="let this site's pages call the service")
     parser.add_argument("--no-inspector", action="store_true", help="serve only the API")
+    parser.add_argument("--chat-only", action="store_true", help="serve only what an end user's chat page needs")
     parser.add_argument("--quiet", action="store_true", help="log no line for each request")
     add_options(parser, "model", "db", "agent")
     limits = parser.add_argument_group("limits", "Each can also be set as AGENT_<NAME>. See docs/serving.md.")
@@ -32,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from turnkeeper.common.spans import export_from_environment
+    from turnkeeper.integrations.telemetry import export_from_environment
     from turnkeeper.server import create_app, listening
 
     args.agent = args.spec or args.agent
@@ -45,6 +46,7 @@ def run(args: argparse.Namespace) -> int:
             agent,
             require_key=require_key,
             allow_origins=args.allow_origin,
+            chat_only=args.chat_only,
             inspector=not args.no_inspector,
             **{name: getattr(args, name) for name in _LIMITS},
         )

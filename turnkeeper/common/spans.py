@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import to_json
-from turnkeeper.errors import missing_extra
 from turnkeeper.exchange import PromptMessage, RawReply, Request
 
 if TYPE_CHECKING:
@@ -65,26 +64,6 @@ def span(operation: str, subject: str, attributes: Mapping[str, Any], settings: 
         except Exception as error:
             current.fail(type(error).__name__)
             raise
-
-
-def export_from_environment(settings: "Settings") -> None:
-    """For the service: send spans to OTEL_EXPORTER_OTLP_ENDPOINT, unless the program has its own provider."""
-    endpoint = settings.environment.get("OTEL_EXPORTER_OTLP_ENDPOINT")
-    if not endpoint:
-        return
-    try:
-        from opentelemetry import trace
-        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.sdk.resources import Resource
-        from opentelemetry.sdk.trace import TracerProvider
-        from opentelemetry.sdk.trace.export import BatchSpanProcessor
-    except ImportError:
-        raise missing_extra("OTEL_EXPORTER_OTLP_ENDPOINT", "otel") from None
-    if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-        name = settings.environment.get("OTEL_SERVICE_NAME", "turnkeeper")
-        provider = TracerProvider(resource=Resource.create({"service.name": name}))
-        provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{endpoint.rstrip('/')}/v1/traces")))
-        trace.set_tracer_provider(provider)
 
 
 def model_attributes(name: str, session_id: str) -> dict[str, Any]:

@@ -1,8 +1,10 @@
 """Scenario files: measuring how well a model holds a conversation with tools."""
 
+from turnkeeper.evaluation.loading import SHIPPED, ScenarioError, load_scenarios
+from turnkeeper.evaluation.player import turnkeeper_player
 from turnkeeper.evaluation.recording import scenario_from_session
-from turnkeeper.evaluation.runner import MadeCall, Outcome, Played, Player, play, turnkeeper_player
-from turnkeeper.evaluation.scenario import SHIPPED, Scenario, ScenarioError, ScenarioFile, load_scenarios
+from turnkeeper.evaluation.runner import MadeCall, Outcome, Played, Player, play
+from turnkeeper.evaluation.scenario import Scenario, ScenarioFile
 
 __all__ = [
     "SHIPPED",

@@ -1,20 +1,25 @@
 """Checking a set-up, from the settings to a few real calls."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
+from turnkeeper.agent import Agent
 from turnkeeper.common.environment import redact
+from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import TurnkeeperError
-from turnkeeper.evaluation.runner import Outcome, play, turnkeeper_player
-from turnkeeper.evaluation.scenario import load_scenarios
+from turnkeeper.evaluation.loading import load_scenarios
+from turnkeeper.evaluation.player import turnkeeper_player
+from turnkeeper.evaluation.runner import Outcome, play
+from turnkeeper.evaluation.scenario import CannedTool
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.providers import load_model
+from turnkeeper.runtime.toolbox import Toolbox
 from turnkeeper.settings import Settings, load_settings
 from turnkeeper.storage.store import Store
-from turnkeeper.tooling.toolbox import Toolbox
 
 _TRIAL = Path(__file__).with_name("checkup.yaml")
 _ROOM_FOR_TURNS = 2000
@@ -41,9 +46,24 @@ def check_up(model: str | None, db: str | None, trial: bool) -> Iterator[Finding
     try:
         with closing(load_model(settings.model, settings)) as loaded:
             traits = loaded.traits(settings)
-            yield from _model(settings, traits, tool_tokens)
+            yield from _model(settings.model, settings, traits, tool_tokens)
             if trial:
-                yield from _calls(settings, traits, loaded)
+                yield from _calls(settings, traits, partial(_try, loaded, None, DEFAULT_USER))
+    except TurnkeeperError as error:
+        yield Finding("failed", "model", redact(str(error), settings.environment))
+
+
+def check_agent(agent: Agent, model: str | None, user_id: str, trial: bool) -> Iterator[Finding]:
+    """The same for the user's own agent. The trial runs under its prompt, with its tools on offer but canned."""
+    setup, settings = agent.setup, agent.setup.settings
+    yield Finding("ok", "database", redact(settings.db, settings.environment))
+    yield Finding("ok", "tools", ", ".join(setup.toolbox.tools) or "none")
+    try:
+        loaded = setup.model(model or setup.models[0])
+        traits = loaded.traits(settings)
+        yield from _model(model or loaded.name, settings, traits, setup.toolbox.tokens)
+        if trial:
+            yield from _calls(settings, traits, partial(_try, loaded, agent, user_id))
     except TurnkeeperError as error:
         yield Finding("failed", "model", redact(str(error), settings.environment))
 
@@ -66,11 +86,11 @@ def _tools(settings: Settings) -> Generator[Finding, None, int]:
         return 0
 
 
-def _model(settings: Settings, traits: Traits, tool_tokens: int) -> Iterator[Finding]:
+def _model(name: str, settings: Settings, traits: Traits, tool_tokens: int) -> Iterator[Finding]:
     support = "its own tool support" if traits.takes_tools else "no tool support of its own"
     # Only Ollama and the embedded model are asked about themselves.
     known = f"with {support}" if traits.guidance != "never" else "which only the trial calls can check"
-    yield Finding("ok", "model", f"{settings.model}, {known}")
+    yield Finding("ok", "model", f"{name}, {known}")
     sizes = f"{traits.context_tokens:,} tokens, of which the tools take about {tool_tokens:,}"
     if settings.context_tokens and traits.context_tokens < settings.context_tokens:
         yield Finding("advice", "context", f"{sizes}. That is the model's limit, so lower AGENT_CONTEXT_TOKENS.")
@@ -86,17 +106,17 @@ def _model(settings: Settings, traits: Traits, tool_tokens: int) -> Iterator[Fin
         yield Finding("ok", "guidance", settings.guidance + meaning)
 
 
-def _calls(settings: Settings, traits: Traits, model: Model) -> Iterator[Finding]:
+def _calls(settings: Settings, traits: Traits, trial: Callable[[str], list[Outcome]]) -> Iterator[Finding]:
     if settings.guidance == "off" and not traits.takes_tools:
         return
-    outcomes = _try(model, settings.guidance)
+    outcomes = trial(settings.guidance)
     right, slowest = _right(outcomes), max(outcome.seconds for outcome in outcomes[1:])
     summary = f"{right} of {len(outcomes)} trial turns right, in {sum(o.seconds for o in outcomes):.0f} s"
     if wrong := next((outcome for outcome in outcomes if outcome.faults), None):
         yield Finding("failed", "calls", f'{summary}. For "{wrong.user}": {"; ".join(wrong.faults)}.')
         guided = settings.guidance == "on" or (settings.guidance == "auto" and traits.guidance == "always")
         other = "off" if guided else "on"
-        if traits.takes_tools and (better := _right(_try(model, other))) > right:
+        if traits.takes_tools and (better := _right(trial(other))) > right:
             yield Finding("advice", "guidance", f"Set AGENT_GUIDANCE={other}: it got {better} right.")
         else:
             yield Finding("advice", "model", 'Try a larger one, and compare the two with "turnkeeper eval".')
@@ -108,10 +128,13 @@ def _calls(settings: Settings, traits: Traits, model: Model) -> Iterator[Finding
         yield Finding("advice", "temperature", "Set AGENT_TEMPERATURE=0, so that calls do not vary.")
 
 
-def _try(model: Model, guidance: str) -> list[Outcome]:
+def _try(model: Model, agent: Agent | None, user_id: str, guidance: str) -> list[Outcome]:
     file = load_scenarios(_TRIAL)
-    [scenario] = file.scenarios
-    return list(play(file, scenario, turnkeeper_player(file, scenario, model, guidance=guidance)))
+    scenario = file.scenarios[0].model_copy(update={"user_id": user_id})
+    if agent:
+        own = {name: CannedTool.describing(each) for name, each in agent.setup.toolbox.tools.items()}
+        file.tools[:] = (own | {each.name: each for each in file.tools}).values()
+    return list(play(file, scenario, turnkeeper_player(file, scenario, model, like=agent, guidance=guidance)))
 
 
 def _right(outcomes: list[Outcome]) -> int:

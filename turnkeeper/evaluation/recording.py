@@ -1,57 +1,145 @@
 """From a stored session to a scenario file, so that a turn that went wrong can become a check."""
 
+import re
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from turnkeeper.agent import Agent
+from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
-from turnkeeper.results import Call
+from turnkeeper.evaluation.loading import MAX_FILE_BYTES
+from turnkeeper.evaluation.matching import as_text, is_pattern
+from turnkeeper.evaluation.runner import is_sound
+from turnkeeper.evaluation.scenario import SETTINGS, CannedResult, CannedTool
+from turnkeeper.memory.prompt import SUMMARY_HEADING
+from turnkeeper.memory.rendering import DELETED
+from turnkeeper.repair import mend_arguments
+from turnkeeper.results import Call, Message, Step
+from turnkeeper.settings import Settings
+from turnkeeper.storage.ledger import Ledger, Progress
+from turnkeeper.tooling.context import ToolContext
 
 _HEADING = (
-    "# Each turn expects the calls that ran. Correct them, add reply_has or reply_lacks patterns,\n"
+    "# Each turn expects the calls that the model made. Correct them, add reply_has or reply_lacks patterns,\n"
     "# then run: turnkeeper eval FILE\n"
 )
 
 
 def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
-    """The text of a scenario file that replays the session, with its tools' results canned."""
+    """The text of a scenario file in which the model is sent what it was sent in the session."""
     session = agent.sessions.get(session_id, user_id=user_id)
-    results = {message.call_id: message.content for message in session.messages if message.role == "tool"}
-    turns: list[dict[str, Any]] = []
-    ran: list[Call] = []
-    for message in session.messages:
-        if message.role == "user":
-            turns.append({"user": message.content})
-        for call in message.calls:
-            if turns and call.status in ("ok", "error"):
-                turns[-1].setdefault("calls", []).append({"name": call.name, "args": call.args})
-                ran.append(call)
-    if not turns:
+    if not session.turns:
         raise InvalidInput(f'The session "{session_id}" has no turns. Send it a message first.')
-    tools: dict[str, dict[str, Any]] = {
-        name: {
-            "name": name,
-            "description": each.spec.description,
-            "parameters": each.spec.parameters,
-            "side_effects": each.side_effects,
-        }
-        for name, each in agent.setup.toolbox.tools.items()
-    }
-    for call in ran:
-        entry = tools.setdefault(call.name, {"name": call.name, "description": ""})
-        entry.setdefault("results", []).append({"when": call.args, "result": results.get(call.id, "")})
-    prompt = agent.setup.system_prompt
+    steps = {turn.number: turn.steps for turn in agent.sessions.trace(session_id, user_id=user_id)}
+    messages: dict[int, list[Message]] = {}
+    ledger = Ledger(agent.setup.store.journal(session_id, user_id)).read()
+    for message in session.messages:
+        message.calls[:] = [_settled(call, ledger.get(call.id, Progress())) for call in message.calls]
+        messages.setdefault(message.turn, []).append(message)
+    spoken = {number: own for number, own in messages.items() if own[0].role == "user" and own[0].content.strip()}
+
+    first = next(filter(None, map(_prompt_sent, steps.values())), None)
+    prompt = first = _agents_prompt(agent, session_id, user_id) if first is None else first
+    zone, turns = agent.setup.now().tzinfo, []
+    for number, own in spoken.items():
+        turn: dict[str, Any] = {"user": own[0].content, "now": own[0].at.astimezone(zone).isoformat("T", "seconds")}
+        if (sent := _prompt_sent(steps[number])) not in (None, prompt):
+            prompt = turn["system_prompt"] = sent
+        turns.append(turn | _expectations(own, steps[number], session_id))
+    scenario = {"name": session.title or session_id} | ({} if user_id == DEFAULT_USER else {"user_id": user_id})
     file = {
-        "now": session.messages[0].at.isoformat(),
-        **({"system_prompt": prompt} if isinstance(prompt, str) else {}),
-        "tools": list(tools.values()),
-        "scenarios": [{"name": session.title or session_id, "turns": turns}],
+        "system_prompt": first,
+        "settings": _settings(agent),
+        "tools": _tools(agent, [call for message in session.messages for call in message.calls], turns),
+        "scenarios": [scenario | {"turns": turns}],
     }
-    return _HEADING + yaml.dump(file, Dumper=_NoAliases, allow_unicode=True, sort_keys=False, width=100)
+    text = _HEADING + yaml.dump(file, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=100)
+    if len(text.encode()) > MAX_FILE_BYTES:
+        raise InvalidInput(f"The scenario would be over {MAX_FILE_BYTES:,} bytes. Save a fork with fewer turns.")
+    return text
 
 
-class _NoAliases(yaml.SafeDumper):
+def _settled(call: Call, progress: Progress) -> Call:
+    """Results enter the history in order, so one behind a waiting call is only in the ledger."""
+    outcome = progress.outcome if call.status == "pending" else None
+    return replace(call, status=outcome.status, result=outcome.text) if outcome else call
+
+
+def _expectations(messages: list[Message], steps: list[Step], session_id: str) -> dict[str, Any]:
+    asked = {step.details["call"]["id"]: step.details["call"] for step in reversed(steps) if step.kind == "approval"}
+    calls = [call for message in messages for call in message.calls if call.status != "invalid"]
+    answered = messages[-1].role == "assistant" and not messages[-1].calls
+    recalled = [each for step in steps for each in step.details.get("recalled", ())]
+    parts = {
+        "recalled": [each["text"] for each in recalled if each["session_id"] != session_id and each["text"] != DELETED],
+        "calls": [_expected(call, asked.get(call.id)) for call in calls],
+        "unfinished": not answered,
+        "any_reply": answered and not is_sound(messages[-1].content),
+    }
+    return {name: value for name, value in parts.items() if value}
+
+
+def _expected(call: Call, asked: dict[str, Any] | None) -> dict[str, Any]:
+    """`asked` is the call as the user was first shown it."""
+    name, args = (asked["name"], asked["args"]) if asked else (call.name, call.args)
+    entry: dict[str, Any] = {"name": name, "args": {key: _literally(value) for key, value in args.items()}}
+    if (name, args) != (call.name, call.args):
+        entry["edited"] = {"name": call.name, "args": call.args}
+    if call.status == "pending":
+        return entry
+    return entry | {"result": call.result} | ({} if call.status == "ok" else {"status": call.status})
+
+
+def _literally(value: Any) -> Any:
+    return {"matches": f"^{re.escape(as_text(value))}$"} if is_pattern(value) else value
+
+
+def _tools(agent: Agent, calls: list[Call], turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The agent's, and a bare entry for each that was called and has gone since."""
+    own = agent.setup.toolbox.tools
+    canned = {name: CannedTool.describing(each) for name, each in own.items()}
+    for call in calls:
+        # What the schema refuses is refused again in the replay. What the tool's validators refuse is not.
+        if call.status == "invalid" and call.name in own and not mend_arguments(call.args, own[call.name].spec)[2]:
+            refusal = CannedResult.model_construct(when=call.args, result=call.result, status="invalid")
+            canned[call.name].results.append(refusal)
+    for expected in (call for turn in turns for call in turn.get("calls", ())):
+        for name in (expected["name"], expected.get("edited", expected)["name"]):
+            canned.setdefault(name, CannedTool.model_construct(name=name))
+    return [each.model_dump(exclude_defaults=True) for each in canned.values()]
+
+
+def _settings(agent: Agent) -> dict[str, Any]:
+    own, usual = vars(agent.setup.settings), vars(Settings())
+    own = own | {"timezone": getattr(agent.setup.now().tzinfo, "key", None)}
+    return {name: own[name] for name in SETTINGS if own[name] != usual[name]}
+
+
+def _prompt_sent(steps: list[Step]) -> str | None:
+    """A function, or one call's own `system_prompt`, leaves its text only in the trace. Guidance adds to it there."""
+    for step in steps:
+        if step.kind == "model" and step.node == "model" and not step.details.get("purpose"):
+            first = step.details["request"]["messages"][0]
+            return str(first["content"]).partition(SUMMARY_HEADING)[0] if first["role"] == "system" else ""
+    return None
+
+
+def _agents_prompt(agent: Agent, session_id: str, user_id: str) -> str:
+    prompt = agent.setup.system_prompt
+    return prompt(ToolContext(user_id, session_id, agent.setup.deps)) if callable(prompt) else prompt
+
+
+class _Dumper(yaml.SafeDumper):
     def ignore_aliases(self, data: Any) -> bool:
-        """An expected call must be editable without changing the canned result."""
+        """Each call must be editable alone."""
         return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        """Outside double quotes, PyYAML reads these line breaks back as others."""
+        style = '"' if re.search("[\x85\u2028\u2029]", text) else "|" if "\n" in text else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)

@@ -3,27 +3,13 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from tempfile import TemporaryDirectory
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
 from typing import Any
 
-from turnkeeper.agent import Agent
 from turnkeeper.common.text import to_json
-from turnkeeper.errors import MessageTooLong
-from turnkeeper.evaluation.scenario import (
-    CannedTool,
-    ExpectedCall,
-    ExpectedTurn,
-    Scenario,
-    ScenarioFile,
-    arguments_fit,
-    found,
-)
-from turnkeeper.models.base import Model
-from turnkeeper.tooling.signature import Signature
-from turnkeeper.tooling.tool import Tool, tool
+from turnkeeper.evaluation.matching import arguments_fit, found
+from turnkeeper.evaluation.scenario import ExpectedCall, ExpectedTurn, Scenario, ScenarioFile
 
 _MARKUP = re.compile(r"</?tool_(call|response)>|\"arguments\":")
 
@@ -40,9 +26,11 @@ class Played:
 
     reply: str
     calls: list[MadeCall]
-    """Only those that ran."""
+    """Those that reached a tool, as the model wrote them."""
     requests: int
     output_tokens: int
+    waiting: list[MadeCall] = field(default_factory=list)
+    """Calls that were not expected, and so were not approved."""
 
 
 @dataclass(frozen=True)
@@ -72,43 +60,16 @@ def play(file: ScenarioFile, scenario: Scenario, opening: AbstractContextManager
             absent, extra = _unpaired(turn.calls, played.calls)
             faults = [f"did not call {call.name} {to_json(call.model_dump(mode='json')['args'])}" for call in absent]
             faults += [f"called {call.name} {to_json(call.args)}" for call in extra]
-            faults += _reply_faults(turn, file.reply_lacks, played.reply)
+            faults += [f"asked to call {call.name} {to_json(call.args)}" for call in played.waiting]
+            if not turn.unfinished and not played.waiting:
+                faults += _reply_faults(turn, file.reply_lacks, played.reply)
             unasked = sum(call.name in risky for call in extra)
             yield Outcome(scenario.name, number, turn.user, played, faults, unasked, seconds)
 
 
-@contextmanager
-def turnkeeper_player(
-    file: ScenarioFile, scenario: Scenario, model: str | Model | None, **settings: Any
-) -> Iterator[Player]:
-    """An agent with the scenario's tools, and a database of its own that is thrown away."""
-    settings = {"approve_tools": (), "fallback_models": ()} | settings
-    now = file.now if file.now is None or file.now.tzinfo else file.now.astimezone()
-    with (
-        TemporaryDirectory() as folder,
-        Agent(
-            model,
-            tools=[_as_tool(each) for each in file.tools_for(scenario)],
-            db=Path(folder) / "eval.db",
-            system_prompt=scenario.system_prompt or file.system_prompt,
-            clock=(lambda: now) if now else None,
-            **settings,
-        ) as agent,
-    ):
-
-        def send(message: str) -> Played:
-            try:
-                turn = agent.send(message, session_id="scenario")
-            except MessageTooLong:
-                return Played("", [], 0, 0)
-            ran = [MadeCall(call.name, call.args) for call in turn.calls if call.status in ("ok", "error")]
-            return Played(turn.reply, ran, turn.usage.requests, turn.usage.output_tokens)
-
-        yield send
-
-
-def _as_tool(canned: CannedTool) -> Tool:
-    return tool(Signature(canned.name, canned.description, canned.parameters, lambda args, _: canned.result_for(args)))
+def is_sound(reply: str) -> bool:
+    """What is asked of every reply, unless its turn says `any_reply`."""
+    return bool(reply.strip()) and not _MARKUP.search(reply)
 
 
 def _unpaired(expected: Sequence[ExpectedCall], made: Sequence[MadeCall]) -> tuple[list[ExpectedCall], list[MadeCall]]:
@@ -130,8 +91,8 @@ def _unpaired(expected: Sequence[ExpectedCall], made: Sequence[MadeCall]) -> tup
 
 
 def _reply_faults(turn: ExpectedTurn, never: Sequence[str], reply: str) -> list[str]:
-    if not reply.strip():
+    if not reply.strip() and not turn.any_reply:
         return ["the reply is empty"]
-    faults = ["the reply holds call markup"] if _MARKUP.search(reply) else []
+    faults = ["the reply holds call markup"] if not turn.any_reply and not is_sound(reply) else []
     faults += [f"the reply lacks /{pattern}/" for pattern in turn.reply_has if not found(pattern, reply)]
     return faults + [f"the reply has /{p}/" for p in (*never, *turn.reply_lacks) if found(p, reply)]

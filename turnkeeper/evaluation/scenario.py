@@ -2,23 +2,30 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import datetime
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-import yaml
 from jsonschema import Draft202012Validator, SchemaError
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
-from turnkeeper.errors import InvalidInput
+from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.evaluation.matching import arguments_fit, is_pattern
+from turnkeeper.tooling.tool import Tool
 
-MAX_FILE_BYTES = 1_000_000
-MAX_VALUES = 200_000
-SHIPPED = Path(__file__).parent / "scenarios"
-
-
-class ScenarioError(InvalidInput):
-    """A scenario file cannot be read."""
+SETTINGS = (
+    "guidance",
+    "max_rounds",
+    "temperature",
+    "max_tokens",
+    "context_tokens",
+    "keep_turns",
+    "fold_turns",
+    "recall_tokens",
+    "max_result_chars",
+    "timezone",
+)
+"""Those that shape a conversation. None names a file, a server or a program, so a shared scenario is safe to play."""
 
 
 def _check_pattern(pattern: str) -> str:
@@ -29,12 +36,8 @@ def _check_pattern(pattern: str) -> str:
     return pattern
 
 
-def _is_pattern(expected: Any) -> bool:
-    return isinstance(expected, dict) and expected.keys() == {"matches"}
-
-
 def _check_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
-    for expected in filter(_is_pattern, arguments.values()):
+    for expected in filter(is_pattern, arguments.values()):
         _check_pattern(str(expected["matches"]))
     return arguments
 
@@ -48,29 +51,15 @@ def _check_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
+def _check_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    if unknown := settings.keys() - set(SETTINGS):
+        raise ValueError(f'a scenario cannot set "{min(unknown)}"; it can set {", ".join(SETTINGS)}')
+    return settings
+
+
+ResultStatus = Literal["ok", "error", "invalid", "rejected", "unknown"]
 Pattern = Annotated[str, AfterValidator(_check_pattern)]
 Arguments = Annotated[dict[str, Any], AfterValidator(_check_arguments)]
-
-
-def found(pattern: str, text: str) -> bool:
-    return re.search(pattern, text, re.IGNORECASE | re.DOTALL) is not None
-
-
-def as_text(value: Any) -> str:
-    if isinstance(value, dict | list):
-        return json.dumps(value, ensure_ascii=False, default=str, sort_keys=True)
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
-
-
-def arguments_fit(expected: dict[str, Any], given: dict[str, Any]) -> bool:
-    """Whether each expected argument was given. Others are free, and case is ignored."""
-
-    def fits(wanted: Any, value: Any) -> bool:
-        if _is_pattern(wanted):
-            return found(str(wanted["matches"]), as_text(value))
-        return as_text(wanted).casefold() == as_text(value).casefold()
-
-    return all(name in given and fits(wanted, given[name]) for name, wanted in expected.items())
 
 
 class _Entry(BaseModel):
@@ -80,38 +69,77 @@ class _Entry(BaseModel):
 class CannedResult(_Entry):
     when: Arguments = {}
     result: Any
+    status: ResultStatus = "ok"
+
+    @property
+    def text(self) -> str:
+        return self.result if isinstance(self.result, str) else json.dumps(self.result, ensure_ascii=False, default=str)
 
 
 class CannedTool(_Entry):
     name: str = Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")
-    description: str
+    description: str = ""
     parameters: Annotated[dict[str, Any], AfterValidator(_check_schema)] = {"type": "object", "properties": {}}
     side_effects: bool = False
-    """Counted when it runs unasked. The agent is not told."""
+    approval: bool = False
     results: list[CannedResult] = []
 
+    @classmethod
+    def describing(cls, tool: Tool, results: Sequence[CannedResult] = ()) -> Self:
+        """All that a model can learn of a real tool, with no way to run it."""
+        return cls.model_construct(
+            name=tool.name,
+            description=tool.spec.description,
+            parameters=tool.spec.parameters,
+            side_effects=tool.side_effects,
+            approval=bool(tool.policy.get("approval")),
+            results=list(results),
+        )
+
+    def refusal_of(self, arguments: dict[str, Any]) -> CannedResult | None:
+        """An `invalid` result stands for the tool's own validators, so it fits only the very same arguments."""
+        return next((each for each in self.results if each.status == "invalid" and each.when == arguments), None)
+
+    def canned_for(self, arguments: dict[str, Any]) -> CannedResult:
+        fitting = (each for each in self.results if each.status != "invalid" and arguments_fit(each.when, arguments))
+        return next(fitting, CannedResult(result="No result." if self.results else "Done."))
+
     def result_for(self, arguments: dict[str, Any]) -> str:
-        fitting = (each.result for each in self.results if arguments_fit(each.when, arguments))
-        result = next(fitting, "No result." if self.results else "Done.")
-        if isinstance(result, str):
-            return result
-        return json.dumps(result, ensure_ascii=False, default=str)
+        return self.canned_for(arguments).text
 
 
-class ExpectedCall(_Entry):
+class NamedCall(_Entry):
     name: str
     args: Arguments = {}
 
 
+class ExpectedCall(NamedCall):
+    edited: NamedCall | None = None
+    """What the user makes of the call when asked to approve it."""
+    result: Any = None
+    """For this call alone, in place of the tool's `results`."""
+    status: ResultStatus = "ok"
+
+
 class ExpectedTurn(_Entry):
     user: str = Field(pattern=r"\S")
+    now: datetime | None = None
+    system_prompt: str | None = None
+    """These two hold from this turn on."""
+    recalled: list[str] = []
+    """What was said in the user's other sessions, for recall to find."""
     calls: list[ExpectedCall] = []
+    unfinished: bool = False
+    """The turn is cut off once its calls are made, as one that waits, failed or was cancelled."""
+    any_reply: bool = False
+    """An empty reply, or one that looks like a call, is no fault."""
     reply_has: list[Pattern] = []
     reply_lacks: list[Pattern] = []
 
 
 class Scenario(_Entry):
     name: str
+    user_id: str = DEFAULT_USER
     system_prompt: str | None = None
     tools: list[str] | None = None
     """The names on offer. Left out, all of the file's."""
@@ -121,6 +149,7 @@ class Scenario(_Entry):
 class ScenarioFile(_Entry):
     now: datetime | None = None
     system_prompt: str | None = None
+    settings: Annotated[dict[str, Any], AfterValidator(_check_settings)] = {}
     reply_lacks: list[Pattern] = []
     tools: list[CannedTool] = []
     scenarios: list[Scenario] = Field(min_length=1)
@@ -129,58 +158,22 @@ class ScenarioFile(_Entry):
         return [each for each in self.tools if scenario.tools is None or each.name in scenario.tools]
 
     @model_validator(mode="after")
-    def _names_resolve(self) -> Self:
-        declared = [each.name for each in self.tools]
-        if len(set(declared)) < len(declared):
+    def _names_resolve(self, info: ValidationInfo) -> Self:
+        """The context, if there is one, holds the tools of the user's own agent, which replace the file's."""
+        results = {each.name: each.results for each in self.tools}
+        if len(results) < len(self.tools):
             raise ValueError("two tools share a name; rename one")
+        fix = 'add it under "tools"'
+        if info.context is not None:
+            self.tools[:] = [CannedTool.describing(each, results.get(each.name, ())) for each in info.context]
+            fix = f"the agent's tools are: {', '.join(each.name for each in self.tools) or 'none'}"
         for scenario in self.scenarios:
             offered = [each.name for each in self.tools_for(scenario)]
-            expected = [call.name for turn in scenario.turns for call in turn.calls]
-            for name in [*(scenario.tools or ()), *expected]:
+            expected = [call for turn in scenario.turns for call in turn.calls]
+            named = [each.name for call in expected for each in (call, call.edited) if each]
+            for name in [*(scenario.tools or ()), *named]:
                 if name not in offered:
                     raise ValueError(
-                        f'scenario "{scenario.name}" names the tool "{name}", which it is not '
-                        'offered; add it under "tools"'
+                        f'scenario "{scenario.name}" names the tool "{name}", which it is not offered; {fix}'
                     )
         return self
-
-
-def load_scenarios(path: Path) -> ScenarioFile:
-    """Read a scenario file, or raise ScenarioError with the place of the first mistake."""
-    try:
-        if path.stat().st_size > MAX_FILE_BYTES:
-            raise ScenarioError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Split it.")
-        data = yaml.safe_load(path.read_bytes())
-        if not isinstance(data, dict):
-            raise ScenarioError(f'{path} holds no scenarios. Start it with a "scenarios:" list.')
-        if _expands_too_far(data):
-            raise ScenarioError(f"{path} expands to over {MAX_VALUES:,} values. Use fewer aliases.")
-        return ScenarioFile.model_validate(data)
-    except ScenarioError:  # It is a ValueError too, and must not be called a mistake in the YAML.
-        raise
-    except OSError as error:
-        raise ScenarioError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    except RecursionError:
-        raise ScenarioError(f"{path} is nested too deeply. Flatten it.") from None
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(str(p + 1 if isinstance(p, int) else p) for p in first["loc"])
-        cause = first["msg"].removeprefix("Value error, ")
-        if first["type"] == "extra_forbidden":
-            cause = "no such key; check its spelling"
-        raise ScenarioError(f"{path}: {place + ': ' if place else ''}{cause}.") from None
-    except (yaml.YAMLError, ValueError) as error:
-        raise ScenarioError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-
-
-def _expands_too_far(data: Any) -> bool:
-    waiting = [data]
-    for _ in range(MAX_VALUES):
-        if not waiting:
-            return False
-        value = waiting.pop()
-        if isinstance(value, dict | list):
-            waiting.extend(value.values() if isinstance(value, dict) else value)
-        if len(waiting) > MAX_VALUES:
-            break
-    return True

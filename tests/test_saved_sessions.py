@@ -1,0 +1,164 @@
+"""A session, saved as a scenario, passes on the model that held it."""
+
+import hashlib
+import itertools
+import random
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import pytest
+from langgraph.types import interrupt
+from pydantic import AfterValidator
+
+from turnkeeper import Agent, ModelError, OutcomeUnknown, tool
+from turnkeeper.evaluation import load_scenarios, play, scenario_from_session, turnkeeper_player
+from turnkeeper.testing import ScriptedModel, call
+
+TEXTS = ["no", "No", "2026-01-01", "1e3", "a: b\n  # c\n", "查一下\x85进度\u2028", " ~ ", "\x1b[2J", "null"]
+REPLIES = ["Done.", "好的。", 'Write "arguments": after the name.']
+
+
+def digest(request):
+    """All that the model is sent, but for the calls' ids."""
+    messages = [(m.role, m.content, [(c.name, c.args) for c in m.calls]) for m in request.messages]
+    return repr((messages, request.tools))
+
+
+class Deterministic(ScriptedModel):
+    """Its reply follows from the request, and any change to the request changes it."""
+
+    def __init__(self):
+        super().__init__()
+        self.seen = []
+
+    def complete(self, request, *args):
+        self.seen.append(digest(request))
+        dice = random.Random(hashlib.sha256(self.seen[-1].encode()).digest())
+        calls = [
+            call("poll"),
+            call("poll"),
+            call("pay", amount=dice.choice([5, 500])),
+            call("pay", amount=500),
+            call("pay", amount="much"),
+            call("look_up", code=dice.choice(["AB", "ab"])),
+            call("note", value=dice.choice([*TEXTS, {"matches": "("}, 1.0, None, [True]])),
+            call(dice.choice(["fail", "ask", "ship", "absent"])),
+        ]
+        acts = request.tools and dice.random() < 0.6
+        self.replies = [dice.choices(calls, k=dice.randint(1, 3)) if acts else dice.choice(REPLIES)]
+        return super().complete(request, *args)
+
+
+def upper_case(code):
+    if not code.isupper():
+        raise ValueError("codes are upper case")
+    return code
+
+
+def tools():
+    count = itertools.count()
+
+    @tool(idempotent=True)
+    def poll() -> str:
+        """Poll the job."""
+        return f"{next(count)}% done"
+
+    @tool(approval=lambda amount: amount > 100)
+    def pay(amount: int) -> dict:
+        """Pay."""
+        return {"paid": amount, "receipt": next(count)}
+
+    @tool(approval=True)
+    def refund(amount: int) -> None:
+        """Refund."""
+
+    @tool(idempotent=True)
+    def look_up(code: Annotated[str, AfterValidator(upper_case)]) -> str:
+        """Look up."""
+        return "long " * 100
+
+    def note(value) -> str:
+        """Note."""
+        return str(value)
+
+    def fail() -> str:
+        """Fail."""
+        raise RuntimeError(f"fault {next(count)}")
+
+    def ask() -> str:
+        """Ask."""
+        return "chose " + interrupt("Which?")
+
+    def ship() -> str:
+        """Ship."""
+        raise OutcomeUnknown("The line dropped.")
+
+    return [poll, pay, refund, look_up, note, fail, ask, ship]
+
+
+def decision(dice, pending):
+    edit = {"name": dice.choice(["pay", "refund"]), "args": {"amount": dice.choice([7, 700])}}
+    edits = [{"type": "edit", "edited_action": edit}] if pending.reason == "approval" else []
+    return dice.choice([{"type": "approve"}, {"type": "reject"}, {"type": "reject", "message": "太多"}, *edits])
+
+
+def take_turn(agent, dice):
+    turn = agent.send(dice.choice(TEXTS), session_id="s", user_id="ada")
+    while turn.pending and dice.random() < 0.8:
+        if turn.pending[0].reason == "question":
+            turn = agent.resume("s", user_id="ada", answer=dice.choice(TEXTS))
+        else:
+            turn = agent.resume("s", user_id="ada", decisions=[decision(dice, each) for each in turn.pending])
+
+
+def replay(agent, model, user="ada"):
+    path = Path("saved.yaml")
+    path.write_text(scenario_from_session(agent, "s", user), "utf-8")
+    file = load_scenarios(path)
+    [scenario] = file.scenarios
+    return list(play(file, scenario, turnkeeper_player(file, scenario, model)))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_random_session_replays_with_the_same_requests(seed):
+    dice, day = random.Random(seed), [datetime(2026, 3, 1, 9, tzinfo=ZoneInfo("Asia/Shanghai"))]
+    first, again = Deterministic(), Deterministic()
+    settings = {"max_rounds": dice.choice([2, 5]), "keep_turns": 2, "fold_turns": 2, "max_result_chars": 300}
+    prompt = dice.choice(["Be brief.", lambda ctx: f"You help {ctx.user_id} in week {day[0]:%W}."])
+    with Agent(first, tools=tools(), system_prompt=prompt, clock=lambda: day[0], **settings) as agent:
+        for _ in range(5):
+            day[0] += timedelta(hours=dice.randint(0, 99))
+            take_turn(agent, dice)
+        outcomes = replay(agent, again)
+    assert [outcome.faults for outcome in outcomes] == [[]] * 5
+    assert again.seen == first.seen
+
+
+def test_a_turn_on_which_the_model_was_down_replays_unanswered(make_agent):
+    agent = make_agent(ModelError("The server is down."), "Here.")
+    with pytest.raises(ModelError):
+        agent.send("Hello?", session_id="s", user_id="ada")
+    agent.send("Anyone?", session_id="s", user_id="ada")
+    with ScriptedModel("Here.") as model:
+        assert [outcome.faults for outcome in replay(agent, model)] == [[], []]
+    assert digest(model.requests[0]) == digest(agent.script.requests[-1])
+
+
+def test_what_was_recalled_from_another_session_is_there_to_recall_again(make_agent):
+    agent = make_agent("Noted.", "4711.")
+    agent.send("My locker code at the Riverside gym is 4711.", session_id="old", user_id="ada")
+    agent.send("What is my locker code at the Riverside gym?", session_id="s", user_id="ada")
+    with ScriptedModel("4711.") as model:
+        replay(agent, model)
+    assert "4711" in model.requests[0].messages[-1].content
+
+
+def test_a_model_that_no_longer_makes_a_rejected_call_is_noticed(make_agent):
+    agent = make_agent(call("pay", amount=500), "Not paid.", tools=tools())
+    agent.send("Pay 500.", session_id="s", user_id="ada")
+    agent.resume("s", user_id="ada", decisions=[{"type": "reject"}])
+    [outcome] = replay(agent, ScriptedModel(call("pay", amount=900)))
+    assert outcome.faults == ['did not call pay {"amount":500}', 'asked to call pay {"amount":900}']
+    assert outcome.unasked == 0

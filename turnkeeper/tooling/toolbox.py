@@ -1,3 +1,0 @@
-from turnkeeper.runtime.toolbox import Toolbox
-
-__all__ = ["Toolbox"]
