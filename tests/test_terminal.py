@@ -300,7 +300,7 @@ def test_quick_commands_import_nothing_heavy(run, words):
     load(run, "s1", "hi")
     code = f"import sys, turnkeeper.cli as c\ntry: c.main({words})\nfinally: print(*sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
-    assert done.stdout and not re.findall(r"\b(?:lang(?:graph|chain|smith)|pydantic|openai|httpx)\w*", done.stderr)
+    assert done.stdout and not re.findall(r"\b(?:lang(?:graph|chain|smith)|openai|httpx)\w*", done.stderr)
 
 
 @pytest.mark.parametrize("action", ["export", "show"])

@@ -1,12 +1,14 @@
 """Where a chat's lines come from: a person at a terminal, or a pipe. Both raise EOFError at the end."""
 
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 from turnkeeper.cli.files import not_text, piped_text
 from turnkeeper.cli.printing import inert
 from turnkeeper.cli.screen import PROMPT
+
+_STATUS_SECONDS = 0.5
 
 
 class Lines(Protocol):
@@ -42,7 +44,8 @@ class Keyboard:
 
     interactive = True
 
-    def __init__(self, earlier: Iterable[str], commands: Iterable[str]) -> None:
+    def __init__(self, earlier: Iterable[str], commands: Iterable[str], status: Callable[[], str]) -> None:
+        """`status` is shown at the right of the line for as long as it has something to say."""
         from prompt_toolkit import PromptSession
         from prompt_toolkit.completion import WordCompleter
         from prompt_toolkit.history import InMemoryHistory
@@ -60,6 +63,8 @@ class Keyboard:
             reserve_space_for_menu=0,
             prompt_continuation="  ",
             key_bindings=keys,
+            refresh_interval=_STATUS_SECONDS,
+            rprompt=lambda: [("ansibrightblack", "" if self._messages.app.is_done else status())],
             output=output,
         )
         self._answers: PromptSession[str] = PromptSession(output=output)

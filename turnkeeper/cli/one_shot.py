@@ -3,14 +3,15 @@
 import argparse
 import sys
 from collections.abc import Callable, Generator
-from contextlib import redirect_stdout, suppress
+from contextlib import redirect_stdout
 from typing import TYPE_CHECKING
 
 from turnkeeper.cli.exits import Exit, exit_for
 from turnkeeper.cli.options import command_line
-from turnkeeper.cli.printing import as_json, call_text, complain, explain, inert, line, tell
+from turnkeeper.cli.printing import as_json, call_text, caveat, complain, explain, inert, line, tell
+from turnkeeper.cli.warm_up import WarmUp, is_embedded
 from turnkeeper.errors import ModelError
-from turnkeeper.results import Event, Status, Turn
+from turnkeeper.results import Event, Turn
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent
@@ -24,15 +25,6 @@ def add_output_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="do not say how to continue an answered session")
 
 
-def load_embedded_model(agent: "Agent", args: argparse.Namespace) -> None:
-    """Before anything is drawn in place, which would hide the download's progress bar."""
-    spec = args.model or agent.setup.models[0]
-    if isinstance(spec, str) and spec.partition("/")[0] == "local":
-        tell("Loading the model…")
-        with suppress(ModelError):  # The turn reports it, and keeps the message.
-            agent.setup.model(spec).traits(agent.setup.settings)
-
-
 def take_turn(
     agent: "Agent",
     args: argparse.Namespace,
@@ -42,13 +34,19 @@ def take_turn(
 ) -> Exit:
     """The turn is streamed only where a person is watching."""
     resuming = command_line(args, "resume", session_id)
+    cancelled, sent = "Cancelled before anything was sent.", f"Cancelled. To finish the turn: {resuming}"
     try:
         if sys.stdout.isatty() and not args.json:
             from turnkeeper.cli.screen import Screen
 
-            load_embedded_model(agent, args)
-            turn = Screen().follow(streamed())
+            screen, warm_up = Screen(), WarmUp()
+            if is_embedded(agent, args.model):
+                warm_up.start(agent, args.model)
+            screen.wait_for(warm_up)
+            cancelled = sent
+            turn = screen.follow(streamed())
         else:
+            cancelled = sent
             with redirect_stdout(sys.stderr):  # A tool may print.
                 turn = whole()
             if args.json or turn.reply:
@@ -57,7 +55,7 @@ def take_turn(
         complain(f"{explain(error)} Your message is kept; then run: {resuming}")
         return Exit.ERROR
     except KeyboardInterrupt:
-        tell(f"Cancelled. To finish the turn: {resuming}")
+        tell(cancelled)
         return Exit.INTERRUPTED
     _advise(args, turn, resuming)
     return exit_for(turn.status)
@@ -72,7 +70,7 @@ def _advise(args: argparse.Namespace, turn: Turn, resuming: str) -> None:
     if turn.pending:
         tell(f"Decide with: {resuming} --approve   (or --reject, --edit JSON)")
         return
-    if turn.status == Status.MAX_ROUNDS:
-        tell("The round limit was reached, so this answer may be incomplete.")
+    if warning := caveat(turn.finish_reason, turn.status):
+        tell(warning)
     if not args.quiet and not args.json:
         tell(f"Continue with: {command_line(args, 'ask', '--session', turn.session_id)} MESSAGE")

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from turnkeeper.cli.session_ids import full_id
 from turnkeeper.common.environment import redact
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import ConfigError, InvalidInput, TurnkeeperError
@@ -64,12 +65,14 @@ def whole_number(text: str) -> int:
 
 
 def chosen_session(args: argparse.Namespace, sessions: "Sessions") -> str | None:
-    return _latest(args, sessions) if args.latest else args.session
+    if args.latest:
+        return _latest(args, sessions)
+    return None if args.session is None else full_id(sessions, args.session, args.user, generated_only=True)
 
 
 def named_or_latest(args: argparse.Namespace, sessions: "Sessions") -> str:
     named: str | None = args.session if args.id is None else args.id
-    return _latest(args, sessions) if named is None else named
+    return _latest(args, sessions) if named is None else full_id(sessions, named, args.user)
 
 
 def command_line(args: argparse.Namespace, command: str, *words: str) -> str:

@@ -13,6 +13,12 @@ from turnkeeper.errors import ConfigError, TurnkeeperError
 # Controls other than tab and newline, line separators, bidi embeddings, overrides and isolates, and lone surrogates.
 _ACTIVE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
+_CAVEATS = {
+    "length": "The reply was cut off at the token limit. Ask for the rest, or raise AGENT_MAX_TOKENS.",
+    "refusal": "The model or its provider refused to answer.",
+    "max_rounds": "The round limit was reached, so this answer may be incomplete.",
+}
+
 
 def inert(text: str) -> str:
     """Characters that a terminal would act on are shown as escapes, such as `\\x1b`."""
@@ -66,6 +72,11 @@ def local_time(moment: datetime) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def caveat(finish_reason: str, status: str = "") -> str:
+    """Why a reply may not be a whole answer. Empty if it is one."""
+    return _CAVEATS.get(finish_reason) or _CAVEATS.get(status, "")
 
 
 def tell(text: str) -> None:

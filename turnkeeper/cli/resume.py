@@ -7,6 +7,7 @@ from turnkeeper.cli.exits import UsageError
 from turnkeeper.cli.files import parse_json
 from turnkeeper.cli.one_shot import add_output_options, take_turn
 from turnkeeper.cli.options import add_options, add_session_argument, open_agent, turn_options
+from turnkeeper.cli.session_ids import full_id
 from turnkeeper.errors import InvalidDecision
 from turnkeeper.results import Pending
 
@@ -34,6 +35,7 @@ def run(args: argparse.Namespace) -> int:
     if not session_id:
         raise UsageError('Name the session first, as in turnkeeper resume ID --approve. "sessions list" shows the ids.')
     with open_agent(args) as agent:
+        session_id = full_id(agent.sessions, session_id, args.user, generated_only=True)
         pending = agent.sessions.get(session_id, user_id=args.user, last=0).pending
         options: ResumeOptions = {
             **turn_options(args),

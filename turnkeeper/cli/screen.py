@@ -3,19 +3,21 @@
 import sys
 import time
 from collections.abc import Generator, Sequence
-from contextlib import closing, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 
-from rich.console import Console, ConsoleOptions, RenderResult
+from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
 from rich.segment import Segment
 from rich.spinner import Spinner
 from rich.text import Text
 
 from turnkeeper.cli.markdown import Reply
-from turnkeeper.cli.printing import call_text, inert, line, spelled_out
+from turnkeeper.cli.printing import call_text, caveat, inert, line, spelled_out
+from turnkeeper.cli.warm_up import WarmUp
 from turnkeeper.results import Call, CallFinished, CallStarted, Event, Message, Pending, TextDelta, TextWithdrawn, Turn
 
 PROMPT = "› "
+_FRAMES_A_SECOND = 8
 _MARKS = {
     "ok": ("✓", "green"),
     "error": ("✗", "red"),
@@ -60,11 +62,19 @@ class Screen:
         else:
             print(inert(text), file=self.console.file, flush=True)
 
+    def wait_for(self, warm_up: WarmUp) -> None:
+        if warm_up.wait(0):
+            return
+        spinner = Spinner("dots", style="cyan")
+        with self._live(spinner):
+            while status := warm_up.status():
+                spinner.update(text=Text(f"{status} · Ctrl-C cancels", "dim"))
+                warm_up.wait(1 / _FRAMES_A_SECOND)
+
     def follow(self, events: Generator[Event | Turn, None, None]) -> Turn:
         """Show a turn as it runs. Streamed text stays erasable until the turn has ended."""
         working, called = _Working(), False
-        live = Live(working, console=self.console, transient=True, refresh_per_second=8, redirect_stderr=False)
-        with closing(events), live if self.on_terminal else nullcontext():
+        with closing(events), self._live(working):
             for event in events:
                 if isinstance(event, TextDelta):
                     working.text += event.text
@@ -107,10 +117,24 @@ class Screen:
             elif message.role == "assistant":
                 if message.content:
                     self.reply(message.content)
+                if warning := caveat(message.finish_reason):
+                    self.show(warning, "yellow")
                 for call in message.calls:
                     self._print(self.console, _finished(call, None if whole else self.console.width))
                 if message.calls:
                     self.gap()
+
+    def _live(self, changing: RenderableType) -> AbstractContextManager[object]:
+        """Meanwhile, what a tool or a library prints goes above the changing part, and not through it."""
+        if not self.on_terminal:
+            return nullcontext()
+        return Live(
+            changing,
+            console=self.console,
+            transient=True,
+            refresh_per_second=_FRAMES_A_SECOND,
+            redirect_stderr=sys.stderr.isatty(),
+        )
 
     def _print(self, console: Console, text: Text, wrap: bool = False) -> None:
         console.print(text, soft_wrap=not wrap)
@@ -158,5 +182,6 @@ class _Working:
         assert isinstance(frame, Text)
         for call in running:
             yield Text.assemble(frame, " ", line(call_text(call.name, call.args), max(width - 3, 10)))
-        waited = f" {time.monotonic() - self._started:.0f}s · Ctrl-C cancels"
+        doing = "Running" if running else "Writing" if text else "Waiting for the model"
+        waited = f" {doing} · {time.monotonic() - self._started:.0f}s · Ctrl-C cancels"
         yield Text.assemble(" " if running else frame, (waited, "dim"))

@@ -12,10 +12,12 @@ from turnkeeper.cli.options import (
     add_session_argument,
     add_turn_choice,
     named_or_latest,
+    open_agent,
     open_sessions,
     whole_number,
 )
 from turnkeeper.cli.printing import as_json, call_text, columns, counted, inert, line, local_time, tell
+from turnkeeper.cli.session_ids import full_id
 from turnkeeper.results import SessionInfo
 
 if TYPE_CHECKING:
@@ -46,6 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export = action("export", _export, "write a whole session as JSON")
     add_session_argument(export)
     export.add_argument("-o", "--output", default="-", metavar="FILE", help="left out: standard output")
+    export.add_argument("--scenario", action="store_true", help='write a scenario for "turnkeeper eval" instead')
 
     load = action("load", _load, "add a session from an export or a plain history, and print its id")
     load.add_argument("file", metavar="FILE", help="- is standard input")
@@ -75,6 +78,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    if getattr(args, "scenario", False):
+        return _export_scenario(args)
     with open_sessions(args) as sessions:
         return args.work(sessions, args) or Exit.OK
 
@@ -118,6 +123,14 @@ def _export(sessions: "Sessions", args: argparse.Namespace) -> None:
     write_text(args.output, as_json(sessions.export(named_or_latest(args, sessions), user_id=args.user)))
 
 
+def _export_scenario(args: argparse.Namespace) -> int:
+    from turnkeeper.evaluation import scenario_from_session
+
+    with open_agent(args) as agent:
+        write_text(args.output, scenario_from_session(agent, named_or_latest(args, agent.sessions), args.user))
+    return Exit.OK
+
+
 def _load(sessions: "Sessions", args: argparse.Namespace) -> None:
     info = sessions.load(read_json(args.file), user_id=args.user, session_id=args.session)
     print(info.id)
@@ -130,7 +143,8 @@ def _fork(sessions: "Sessions", args: argparse.Namespace) -> None:
 
 def _delete(sessions: "Sessions", args: argparse.Namespace) -> int:
     # All are looked up first, so that one mistyped id deletes nothing.
-    found = [sessions.get(session_id, user_id=args.user, last=0) for session_id in dict.fromkeys(args.ids)]
+    ids = dict.fromkeys(full_id(sessions, given, args.user, generated_only=True) for given in args.ids)
+    found = [sessions.get(session_id, user_id=args.user, last=0) for session_id in ids]
     if not _confirmed(args, lambda: f"{listing(found)}\nDelete {counted(len(found), 'session')}"):
         return Exit.ERROR
     for session in found:

@@ -1,0 +1,160 @@
+"""The commands of a chat, such as `/undo`, and the state that they change."""
+
+import argparse
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from turnkeeper.agent import Agent, TurnOptions
+from turnkeeper.cli.exits import Exit
+from turnkeeper.cli.options import command_line
+from turnkeeper.cli.printing import call_text, columns, counted, line
+from turnkeeper.cli.screen import Screen
+from turnkeeper.cli.session_ids import full_id
+from turnkeeper.cli.sessions import listing
+from turnkeeper.cli.steps import show_trace
+from turnkeeper.cli.tools import tool_table
+from turnkeeper.cli.warm_up import WarmUp, is_embedded
+from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.results import Pending, Session
+
+LATEST_SESSIONS = 10
+_RECAP_TURNS = 3
+_KEYS = "Alt-Enter adds a line. Up and Ctrl-R find earlier messages. Ctrl-C cancels a turn. Ctrl-D leaves."
+
+
+@dataclass
+class Chat:
+    agent: Agent
+    args: argparse.Namespace
+    screen: Screen
+    interactive: bool
+    session_id: str
+    warm_up: WarmUp = field(default_factory=WarmUp)
+    pending: list[Pending] = field(default_factory=list)
+    ending: Exit = Exit.OK
+    resume_next: bool = False
+    undone: tuple[str, int] | None = None
+    """The fork that `/undo` last made, and its turns then."""
+
+    @property
+    def options(self) -> TurnOptions:
+        return {"user_id": self.args.user, "model": self.args.model}
+
+    @property
+    def model_name(self) -> str:
+        model = self.args.model or self.agent.setup.models[0]
+        return line(model if isinstance(model, str) else self.agent.setup.model(model).name)
+
+    def stored(self, last: int = 0) -> Session | None:
+        try:
+            session = self.agent.sessions.get(self.session_id, user_id=self.args.user, last=last)
+        except SessionNotFound:
+            return None
+        return session if session.turns else None
+
+    def prepare_model(self) -> None:
+        """From a pipe the first message is already there, so only a model that shows its loading gains."""
+        if self.interactive or (self.screen.on_terminal and is_embedded(self.agent, self.args.model)):
+            self.warm_up.start(self.agent, self.args.model)
+
+    def recap(self) -> None:
+        session = self.stored(_RECAP_TURNS)
+        self.pending = session.pending if session else []
+        if session is None:
+            return
+        if self.interactive and self.screen.on_terminal:
+            self.screen.remark(f"Session {session.id}, {counted(session.turns, 'turn')} so far.")
+            self.screen.transcript(session.messages)
+        if session.status == "unfinished":
+            self.screen.remark("The last turn did not finish. /resume goes on with it.", "yellow")
+
+
+def _new(chat: Chat, _: str) -> None:
+    chat.session_id, chat.pending, chat.ending = str(uuid.uuid4()), [], Exit.OK
+    chat.screen.remark("A new session.")
+
+
+def _list(chat: Chat, _: str) -> None:
+    chat.screen.show(listing(chat.agent.sessions.list(user_id=chat.args.user, limit=LATEST_SESSIONS)))
+
+
+def _open(chat: Chat, given: str) -> None:
+    if not given:
+        raise InvalidInput("Write /open and a session's id, or its start. /sessions lists them.")
+    sessions, user = chat.agent.sessions, chat.args.user
+    chat.session_id = sessions.get(full_id(sessions, given, user), user_id=user, last=0).id
+    chat.recap()
+
+
+def _model(chat: Chat, name: str) -> None:
+    if not name:
+        chat.screen.remark(f"The model is {chat.model_name}. /model NAME changes it.")
+        return
+    model = chat.agent.setup.model(name)
+    if not is_embedded(chat.agent, name):  # Asking that one about itself would load it.
+        model.traits(chat.agent.setup.settings)
+    chat.args.model = name
+    chat.prepare_model()
+    chat.screen.remark(f"The model is now {chat.model_name}.")
+
+
+def _undo(chat: Chat, _: str) -> None:
+    """By a fork, so that the record of what ran is not lost."""
+    session, sessions, user = chat.stored(1), chat.agent.sessions, chat.args.user
+    if session is None:
+        chat.screen.remark("There is no turn to take back.")
+        return
+    fork = sessions.fork(session.id, user_id=user, turn=session.turns - 1)
+    kept = f" /open {session.id} brings it back."
+    if chat.undone == (session.id, session.turns):  # All that it holds is in the session that it came from.
+        sessions.delete(session.id, user_id=user)
+        kept = ""
+    chat.session_id, chat.undone, chat.pending, chat.ending = fork.id, (fork.id, fork.turns), [], Exit.OK
+    taken = line(session.messages[0].content, 40)
+    chat.screen.remark(f'Took back turn {session.turns}, "{taken}", in a copy of the session.{kept}', exact=True)
+    tools = chat.agent.setup.toolbox.tools
+    for call in (call for message in session.messages for call in message.calls):
+        if call.status in ("ok", "error", "unknown") and (call.name not in tools or tools[call.name].side_effects):
+            chat.screen.remark(f"Not undone: {line(call_text(call.name, call.args), 200)}", "yellow")
+
+
+def _resume(chat: Chat, _: str) -> None:
+    session = chat.stored()
+    if session and session.pending:
+        chat.pending = session.pending
+    elif session and session.status == "unfinished":
+        chat.resume_next = True
+    else:
+        chat.screen.remark("There is nothing to resume.")
+
+
+def _trace(chat: Chat, _: str) -> None:
+    if not chat.stored():
+        chat.screen.remark("There is no turn yet.")
+        return
+    show_trace(chat.screen, chat.agent.sessions.trace(chat.session_id, user_id=chat.args.user, last=1), brief=True)
+    chat.screen.remark(f"In full: {command_line(chat.args, 'trace', chat.session_id, '--last', '1')}", exact=True)
+
+
+def _help(chat: Chat, _: str) -> None:
+    chat.screen.show(columns([(name, purpose) for name, (purpose, _) in COMMANDS.items()]))
+    chat.screen.remark(_KEYS)
+
+
+def _leave(chat: Chat, _: str) -> None:
+    raise EOFError
+
+
+COMMANDS: dict[str, tuple[str, Callable[[Chat, str], None]]] = {
+    "/new": ("start a new session", _new),
+    "/sessions": ("list your latest sessions", _list),
+    "/open": ("go on with the session whose id, or its start, follows", _open),
+    "/model": ("show the model, or change to the one whose name follows", _model),
+    "/undo": ("take back the last turn", _undo),
+    "/resume": ("finish the last turn, or decide on a waiting call", _resume),
+    "/trace": ("show the last turn's steps", _trace),
+    "/tools": ("list the tools", lambda chat, _: chat.screen.show(tool_table(chat.agent))),
+    "/help": ("show this", _help),
+    "/quit": ("leave", _leave),
+}

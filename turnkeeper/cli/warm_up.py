@@ -1,0 +1,46 @@
+"""Getting the model ready in the background, and saying how far that is."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from turnkeeper.cli.printing import line
+
+if TYPE_CHECKING:
+    from turnkeeper.agent import Agent
+
+
+def is_embedded(agent: "Agent", model: str | None) -> bool:
+    spec = model or agent.setup.models[0]
+    return isinstance(spec, str) and spec.partition("/")[0] == "local"
+
+
+class WarmUp:
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._stage = ""
+        self._started = 0.0
+
+    def start(self, agent: "Agent", model: str | None) -> None:
+        def report(stage: str) -> None:
+            if self._thread is thread:  # Otherwise the model has been changed since.
+                self._stage = stage
+
+        def work() -> None:
+            with suppress(Exception):  # The turn meets the same fault, reports it and keeps the message.
+                agent.warm_up(model, on_stage=report)
+
+        thread = self._thread = threading.Thread(target=work, daemon=True)
+        self._stage, self._started = "Preparing the model", time.monotonic()
+        thread.start()
+
+    def wait(self, seconds: float) -> bool:
+        """Whether it has ended."""
+        if self._thread:
+            self._thread.join(seconds)
+        return not (self._thread and self._thread.is_alive())
+
+    def status(self) -> str:
+        """Empty once it has ended."""
+        return "" if self.wait(0) else f"{line(self._stage, 200)} · {time.monotonic() - self._started:.0f}s"
