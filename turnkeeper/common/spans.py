@@ -47,7 +47,7 @@ class Span:
 @contextmanager
 def span(operation: str, subject: str, attributes: Mapping[str, Any], settings: "Settings") -> Iterator[Span]:
     trace = _trace_api()
-    if trace is None:
+    if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):  # Nobody collects them.
         yield Span(None, settings)
         return
     # An exception's text may hold content, so only its type is recorded.

@@ -142,10 +142,14 @@ class _Attempt:
         edited = {entry.seq for entry in run.window if entry.data.get("edited")}
         known = {entry.text: entry.seq for entry in run.window if entry.kind != "tool" and entry.seq not in edited}
         known[run.summary] = run.state.get("summary_seq", 0)
-        messages = tuple(replace(m, seq=0) if m.seq in edited else m for m in self._request.messages)
+        request = self._request
+        if edited:
+            request = replace(
+                request, messages=tuple(replace(m, seq=0) if m.seq in edited else m for m in request.messages)
+            )
 
         def write() -> None:
-            packed = pack_request(replace(self._request, messages=messages), run.journal, run.turn, known)
+            packed = pack_request(request, run.journal, run.turn, known)
             run.journal.append(Entry("model", run.turn, reply.text, drop_empty(data | {"request": packed})))
 
         run.journal.write(write)

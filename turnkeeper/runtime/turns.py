@@ -20,7 +20,7 @@ from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, Tur
 from turnkeeper.results import Pending, Turn
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.prompting import check_fits
-from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.run import CACHE_KEY, Run, StepCache
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context
 from turnkeeper.sessions.views import turn_of
@@ -142,7 +142,8 @@ class Job:
         return result.interrupts
 
     def _config(self) -> RunnableConfig:
-        configurable = {"thread_id": self.session_id, LEASE_KEY: self._token, CALLER_KEY: self.caller}
+        configurable: dict[str, Any] = {"thread_id": self.session_id, LEASE_KEY: self._token, CALLER_KEY: self.caller}
+        configurable[CACHE_KEY] = StepCache()
         return {"configurable": configurable, "callbacks": self.callbacks}
 
     def _run(self) -> Run:

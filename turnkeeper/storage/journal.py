@@ -30,6 +30,7 @@ class Journal:
         self.session = session
         self._now = now
         self._token = token
+        self._quoted: dict[tuple[str | None, str], Entry | None] = {}
 
     def write(self, work: Callable[[], T], *, synced: bool = False) -> T:
         """Run `work` in one transaction, if this writer still has the session. All changes go through it."""
@@ -132,6 +133,11 @@ class Journal:
 
     def quoted(self, session_id: str | None, key: str) -> Entry | None:
         """A message of this session or another of the same user's, unless it has been deleted."""
+        if (session_id, key) not in self._quoted:  # Each request of a turn quotes the same ones.
+            self._quoted[session_id, key] = self._find_quoted(session_id, key)
+        return self._quoted[session_id, key]
+
+    def _find_quoted(self, session_id: str | None, key: str) -> Entry | None:
         sql = "SELECT n FROM sessions WHERE id = ? AND user_id = ?"
         rows = [(self.session.n,)] if session_id is None else self.db.query(sql, [session_id, self.session.user_id])
         found = self._select("key = ?", [key], rows[0][0]) if rows else ()
