@@ -41,7 +41,8 @@ def conversation(name: str, turns: int) -> Result:
         output = run(command, folder, OPENAI_BASE_URL=server.url, OPENAI_API_KEY="mock")
         server.shutdown()
         disk = sum(file.stat().st_size for file in Path(folder).iterdir())
-        return json.loads(output.splitlines()[-1]) | {"disk": disk / turns, "prompt": server.fresh_bytes / turns}
+        totals = {"disk": disk, "prompt": server.fresh_bytes, "recalls": server.recalls}
+        return json.loads(output.splitlines()[-1]) | {name: total / turns for name, total in totals.items()}
 
 
 def start_up() -> Result:

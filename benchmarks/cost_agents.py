@@ -1,5 +1,6 @@
 """One agent's side of the cost benchmark. `cost.py` runs it as: cost_agents.py AGENT TURNS FILE"""
 
+import itertools
 import json
 import sys
 import time
@@ -12,6 +13,14 @@ import psutil
 from cost_workload import SYSTEM_PROMPT, answer, look_up, question
 
 Send = Callable[[str], str]
+_KEEP_TURNS, _FOLD_TURNS = 5, 6
+_ITEMS_A_TURN = 4
+
+
+def windows() -> Iterator[int]:
+    """How many earlier messages each turn is sent, as under Turnkeeper's default settings."""
+    turns = itertools.chain(range(_KEEP_TURNS), itertools.cycle(range(_KEEP_TURNS, _KEEP_TURNS + _FOLD_TURNS)))
+    return (count * _ITEMS_A_TURN for count in turns)
 
 
 @contextmanager
@@ -46,8 +55,10 @@ def pydantic_ai(path: str) -> Iterator[Send]:
 
     agent = Agent(OpenAIChatModel("mock"), instructions=SYSTEM_PROMPT, tools=[look_up])
     history: list[Any] = []
+    window = windows()
 
     def send(text: str) -> str:
+        del history[: len(history) - next(window)]
         result = agent.run_sync(text, message_history=history)
         history.extend(result.new_messages())
         return result.output
@@ -57,14 +68,23 @@ def pydantic_ai(path: str) -> Iterator[Send]:
 
 @contextmanager
 def agents_sdk(path: str) -> Iterator[Send]:
-    from agents import Agent, OpenAIChatCompletionsModel, Runner, SQLiteSession, function_tool, set_tracing_disabled
+    from agents import (
+        Agent,
+        OpenAIChatCompletionsModel,
+        RunConfig,
+        Runner,
+        SQLiteSession,
+        function_tool,
+        set_tracing_disabled,
+    )
     from openai import AsyncOpenAI
 
     set_tracing_disabled(True)  # Its traces would go to OpenAI.
     model = OpenAIChatCompletionsModel("mock", AsyncOpenAI())
     agent = Agent("assistant", instructions=SYSTEM_PROMPT, tools=[function_tool(look_up)], model=model)
+    configs = (RunConfig(session_settings={"limit": limit}) for limit in windows())
     with closing(SQLiteSession("s", path)) as session:
-        yield lambda text: Runner.run_sync(agent, text, session=session).final_output
+        yield lambda text: Runner.run_sync(agent, text, session=session, run_config=next(configs)).final_output
 
 
 AGENTS: dict[str, Callable[[str], AbstractContextManager[Send]]] = {
@@ -72,8 +92,8 @@ AGENTS: dict[str, Callable[[str], AbstractContextManager[Send]]] = {
     "Turnkeeper, recall off": partial(turnkeeper, recall_tokens=0),
     "create_agent, summarizing": partial(langchain, summarize=True),
     "create_agent": partial(langchain, summarize=False),
-    "Pydantic AI": pydantic_ai,
-    "OpenAI Agents SDK": agents_sdk,
+    "Pydantic AI, same window": pydantic_ai,
+    "OpenAI Agents SDK, same window": agents_sdk,
 }
 
 

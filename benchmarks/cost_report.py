@@ -20,6 +20,8 @@ _MARK = "<!-- figures written by benchmarks/cost.py -->"
 def tables(results: dict[str, Runs]) -> str:
     first = next(iter(results.values()))
     parts = [f"{len(first[0]['cpu'])} turns a run. Runs of each agent: {len(first)}.", _agents(results)]
+    if runs := results.get("Turnkeeper"):
+        parts.append(f"Turnkeeper recalled old messages in {median(run['recalls'] for run in runs):.0%} of the turns.")
     if runs := results.get(LONG):
         rows = [
             [name, *(f"{_at(runs, key, turns):.1f} {unit}" for turns in (_EARLY, _LATE)), _growth(runs, key)]

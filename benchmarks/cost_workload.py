@@ -11,7 +11,7 @@ from typing import Any
 
 SYSTEM_PROMPT = "You are a helpful assistant."
 _SYLLABLES = [consonant + vowel for consonant in "bdfghklmnprstvz" for vowel in "aeiou"]
-# Made-up words, as unevenly frequent as a language's, so that an index has real work and recall finds matches.
+# Made-up words, as unevenly frequent as a language's, so that an index has real work.
 _WORDS = ["".join(parts) for size in (1, 2) for parts in itertools.product(_SYLLABLES, repeat=size)]
 _WEIGHTS = list(itertools.accumulate(1 / rank for rank in range(1, len(_WORDS) + 1)))
 _QUESTION = re.compile(r"Question (\d+): [a-z ]+\?\Z")
@@ -21,12 +21,18 @@ def prose(seed: str, length: int) -> str:
     return " ".join(random.Random(seed).choices(_WORDS, cum_weights=_WEIGHTS, k=length // 2))[:length]
 
 
+def subject(turn: int) -> str:
+    """Three rare words. Each subject comes up five times, 20 turns apart, so four turns in five have a past."""
+    choose = random.Random(f"subject {(turn - 1) // 100} {turn % 20}").choices
+    return " ".join("".join(choose(_SYLLABLES, k=4)) for _ in range(3))
+
+
 def question(turn: int) -> str:
-    return f"Question {turn}: {prose(f'question {turn}', 100)}"[:99] + "?"
+    return f"Question {turn}: {subject(turn)} {prose(f'question {turn}', 100)}"[:99] + "?"
 
 
 def answer(turn: int) -> str:
-    return prose(f"answer {turn}", 399) + "."
+    return f"{subject(turn)} {prose(f'answer {turn}', 399)}"[:399] + "."
 
 
 def look_up(number: int) -> str:
@@ -42,7 +48,7 @@ class MockServer(ThreadingHTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.fresh_bytes = self.requests = 0
+        self.fresh_bytes = self.requests = self.recalls = 0
         self._previous = b""
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -56,6 +62,7 @@ class MockServer(ThreadingHTTPServer):
         if last["role"] == "tool":
             return {"content": answer(int(last["tool_call_id"].removeprefix("call_")))}
         if asked := _QUESTION.search(last["content"]):
+            self.recalls += last["content"].startswith("<records>")
             function = {"name": "look_up", "arguments": f'{{"number":{asked[1]}}}'}
             return {
                 "content": None,
