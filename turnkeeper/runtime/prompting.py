@@ -1,5 +1,6 @@
 """What a request holds, and what fits: the tools on offer, the prompt, and the room that is left."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from turnkeeper.exchange import PromptMessage
@@ -9,6 +10,7 @@ from turnkeeper.memory.tokens import LOW_RATE, count_tokens, known_rate, message
 from turnkeeper.models.base import Model
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.toolbox import Toolset
+from turnkeeper.storage.entries import Entry
 from turnkeeper.tooling.selection import LOADER, select_tools
 
 _STAMP_TOKENS = 40
@@ -50,13 +52,13 @@ def prompt_room(run: Run) -> int:
     return run.traits.prompt_tokens - offered_tools(run).tokens
 
 
-def spare_tokens(run: Run, message: str) -> int:
+def spare_tokens(run: Run, message: str, history: Sequence[Entry]) -> int:
     """What a prompt with only this message would have left. Below zero, the message cannot fit."""
-    rate = known_rate(run.window, run.model.name) or LOW_RATE
+    rate = known_rate(history, run.model.name) or LOW_RATE
     taken = message_tokens(system_message(run.instructions, ""), rate) + count_tokens(message, rate)
     return prompt_room(run) - taken - _STAMP_TOKENS
 
 
-def check_fits(run: Run, message: str) -> None:
-    if (spare := spare_tokens(run, message)) < 0:
+def check_fits(run: Run, message: str, history: Sequence[Entry]) -> None:
+    if (spare := spare_tokens(run, message, history)) < 0:
         raise too_long(prompt_room(run) - spare, prompt_room(run))

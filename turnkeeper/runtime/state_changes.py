@@ -50,8 +50,8 @@ def find_changes(run: Run, first_turn: int, restoring: bool) -> Changes:
             changes.inserted.append((previous or entry, fitting, previous is None))
         changes.arrived, previous = [], entry
 
-    if changes.arrived and changes.arrived[-1].kind == "user" and run.node and run.token is None:
-        check_fits(run, changes.arrived[-1].text)
+    if changes.arrived and changes.arrived[-1].kind == "user" and run.node:
+        check_fits(run, changes.arrived[-1].text, run.window)
     changes.arrived = _fitting(run, changes.arrived)
     present = {entry.key for entry in (*changes.intact, *(stored for stored, _ in changes.held))}
     if "turn" in run.state:
@@ -77,7 +77,11 @@ def _handed_out(run: Run, changes: Changes, first_turn: int) -> list[Entry]:
 
 def _fitting(run: Run, entries: list[Entry]) -> list[Entry]:
     """A message that was refused as too long is dropped when it turns up again. Only a run can tell what fits."""
-    return [entry for entry in entries if entry.kind != "user" or not run.node or spare_tokens(run, entry.text) >= 0]
+    return [
+        entry
+        for entry in entries
+        if entry.kind != "user" or not run.node or spare_tokens(run, entry.text, run.window) >= 0
+    ]
 
 
 def _as_text(message: BaseMessage) -> Entry:

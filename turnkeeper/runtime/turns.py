@@ -93,7 +93,9 @@ class Job:
         run = self._run()
         earlier = run.journal.find(key)
         if earlier is None:
-            check_fits(run, text)
+            # Here and not only in `begin`, so that a refused message reaches no checkpoint either.
+            last = run.journal.session.turns
+            check_fits(run, text, () if text.isascii() else run.journal.turns(last - 1, last, messages_only=True))
             self._invoke({"messages": [HumanMessage(text, id=key)]})
             return self._session().turns
         if earlier.text != text:
