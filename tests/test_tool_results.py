@@ -68,6 +68,7 @@ def run(request, make_agent):
     [
         (np.int64(7), 7),
         ({np.int64(1): [np.bool_(True), np.float32(0.1)]}, {"1": [True, 0.1]}),
+        ({None: 1, (1, 2): 2}, {"null": 1, "[1,2]": 2}),
         (np.arange(2000), list(range(2000))),
         (np.array([0.1], "float32"), [0.1]),
         (np.array(["2026-03-04T05:06"], "datetime64[ns]"), ["2026-03-04T05:06:00.000000000"]),

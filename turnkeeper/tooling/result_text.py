@@ -57,7 +57,7 @@ def _converted(value: Any, of_bytes: Callable[[bytes], str]) -> Any:
         if isinstance(value, io.BufferedReader):
             return convert(value.read())
         if (pairs := _pairs(value)) is not None:
-            named = [[key if isinstance(key, str) else as_text(convert(key)), convert(item)] for key, item in pairs]
+            named = [[_name(convert(key)), convert(item)] for key, item in pairs]
             unique = dict(named)
             return unique if len(unique) == len(named) else named  # A join may give two columns one name.
         if isinstance(value, Sequence | Set | ValuesView) and not isinstance(value, range):
@@ -71,6 +71,10 @@ def _converted(value: Any, of_bytes: Callable[[bytes], str]) -> Any:
         return convert(value)
     except RecursionError:
         return _TOO_DEEP
+
+
+def _name(key: Any) -> str:
+    return key if isinstance(key, str) else to_json(key)
 
 
 def _pairs(value: Any) -> Iterable[tuple[Any, Any]] | None:
