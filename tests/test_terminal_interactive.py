@@ -22,6 +22,7 @@ def start(*words):
     return pexpect.spawn(sys.executable, ["-m", "turnkeeper", *words], env=env, encoding="utf-8", timeout=90)
 
 
+@pytest.mark.slow
 def test_a_chat_recalls_lines_cancels_a_turn_and_asks_for_approval(model_server, make_agent, monkeypatch):
     agent = make_agent()
     monkeypatch.setenv("AGENT_APPROVE_TOOLS", "remember")
@@ -94,3 +95,34 @@ def test_withdrawn_text_leaves_the_screen(monkeypatch):
 
     screen.follow(events())
     assert "The reply." in terminal.getvalue().rpartition("a draft")[2]
+
+
+SLOW_START = """
+import time
+from pathlib import Path
+from turnkeeper import Agent
+
+class Slow(Agent):
+    def warm_up(self, model=None, on_stage=None):
+        on_stage("Reading the prompt")
+        while not Path("ready").exists():
+            time.sleep(0.01)
+
+agent = Slow(tools=[])
+"""
+
+
+@pytest.mark.slow
+def test_the_model_is_prepared_while_the_user_types(model_server, tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_START)
+    with start("chat", "--agent", "slow.py:agent") as chat:
+        chat.expect(READY)
+        chat.expect("Reading")
+        chat.send("Hi\r")
+        chat.expect(r"Reading the prompt · \d+s · Ctrl-C cancels")
+        assert model_server.requests == []
+        (tmp_path / "ready").touch()
+        chat.expect("1 request")
+        chat.expect(READY)
+        chat.sendeof()
+        assert chat.expect(pexpect.EOF) == chat.wait() == 0
