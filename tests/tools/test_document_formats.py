@@ -12,7 +12,7 @@ WORD = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 
 
 def lines(data, suffix):
-    return [line.rstrip() for section in read(data, suffix).sections for line in section.text.splitlines() if line]
+    return [line for section in read(data, suffix).sections for line in section.text.splitlines() if line]
 
 
 def docx(body):
@@ -31,7 +31,8 @@ def run(text, style=""):
     [
         *((text, "gbk") for text in ("预算", "朱镕基说：“好”", "Todo: call 李娜 about the invoice")),
         *((text, "cp1252") for text in ("Café", "It’s €5 – “cheap”", "Total £20", "Größe: 5 µm", "½ cup")),
-        ("下週討論預算問題，還要餵貓。", "big5"),
+        pytest.param("These notes are mostly in English. " * 50 + "下周讨论预算", "gbk", id="mixed"),
+        *(("预算上报", encoding) for encoding in ("utf-16", "utf-32", "utf-8-sig")),
         ("Plain text here", "utf-16-le"),
         ("\x1b[1mé\x1b[0m", "utf-8"),
         pytest.param("word " * 50_000 + "café", "utf-8", id="late"),
@@ -106,6 +107,11 @@ def test_a_csv_file_reads_the_same_however_it_was_saved(delimiter, encoding):
     text = '姓名~备注~金额\r\n张三~"a, b; ""c""\nd"~007\r\n~~\r\n李四~~1.5\r\n'.replace("~", delimiter)
     expected = ["| 姓名 | 备注 | 金额 |", '| 张三 | a, b; "c" d | 007 |', "| 李四 |  | 1.5 |"]
     assert lines(text.encode(encoding), ".csv") == expected
+
+
+def test_differences_that_no_reader_sees_are_dropped():
+    assert lines("Cafe\u0301\xa0au lait  \r\n".encode(), ".txt") == ["Café au lait"]
+    assert lines(b"sep=;\na;b\n1;2", ".csv") == ["| a | b |", "| 1 | 2 |"]
 
 
 def test_a_stray_quote_in_a_csv_file_loses_no_row():

@@ -9,13 +9,14 @@ from bs4.dammit import EncodingDetector
 from turnkeeper.integrations.documents.sections import Unreadable
 
 # With every encoding to choose from, a detector takes a short GBK or Western note for another script.
-_UNICODE = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-_ENCODINGS = (*_UNICODE, "gb18030", "big5", "cp932", "cp1252")
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "cp1252")
 _NOT_TEXT = "is not text in a known encoding. Save it as UTF-8."
 
 
 def decode(data: bytes) -> str:
-    encoding = chardet.detect(data, max_bytes=max(len(data), 1), include_encodings=_ENCODINGS)["encoding"]
+    # ASCII words are the same in both legacy encodings, and would outvote a few lines of Chinese.
+    sample = data if b"\0" in data else b" ".join(word for word in data.split() if not word.isascii())
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     try:
         return _checked(data.decode(encoding or "utf-8"))
     except UnicodeDecodeError:

@@ -23,7 +23,6 @@ _MARKDOWN = ConversionOptions(
     sup_symbol="^",
     sub_symbol="~",
     compact_tables=True,
-    newline_style="spaces",
     inline_data_media="alt_text_only",
     strip_tags=["b", "strong", "i", "em", "mark"],  # Their asterisks would split a word.
     preprocessing=PreprocessingOptions(enabled=False),  # It drops forms and navigation.
@@ -99,8 +98,9 @@ READERS: dict[str, Callable[[bytes], Document]] = {
 
 def read(data: bytes, suffix: str) -> Document:
     try:
-        return READERS[suffix.lower()](data)
+        document = READERS[suffix.lower()](data)
     except Unreadable:
         raise
     except Exception as error:  # Parsers raise nearly anything on a damaged file.
         raise Unreadable(f"cannot be read ({one_line(str(error), 80)}). Save it again.") from None
+    return Document(tuple(section.tidied() for section in document.sections), document.gap)

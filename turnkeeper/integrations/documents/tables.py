@@ -14,12 +14,13 @@ from openpyxl import load_workbook
 from turnkeeper.integrations.documents.decoding import decode
 from turnkeeper.integrations.documents.sections import Document, Section
 
+_EXCEL_HINT = re.compile(r"\Asep=.\n")
 _SAMPLE_CHARS = 10_000
 _HEADER_WITHIN_ROWS = 10
 
 
 def read_csv(data: bytes) -> Document:
-    text = decode(data)
+    text = _EXCEL_HINT.sub("", decode(data))
     dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE_CHARS], delimiters=[",", ";", "\t", "|"])
     rows = csv.reader(io.StringIO(text), delimiter=(dialect and dialect.delimiter) or ",", strict=True)
     try:
