@@ -2,11 +2,17 @@ import json
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
+import numpy as np
 import pytest
+from huggingface_hub import hf_hub_download
 
 from turnkeeper.errors import ConfigError
+from turnkeeper.models.bert import Bert
+from turnkeeper.models.sentence_model import SentenceModel
 
+SAFETENSORS = "sentence-transformers/all-MiniLM-L6-v2"
 MEANINGS = [("puppy", "dog"), ("sedan", "car"), ("soup", "food")]
 PAST = ["We adopted a puppy.", "I sold the sedan.", "The soup was cold."]
 
@@ -108,8 +114,27 @@ def test_a_name_without_a_provider_is_refused(make_agent):
         make_agent(embeddings="nomic-embed-text")
 
 
+@pytest.mark.slow
 def test_the_embedded_model_finds_a_paraphrase_and_leaves_chinese_to_words(make_agent):
     agent = make_agent(embeddings="local")
     remember(agent, [*PAST, "我在北京的大学", "他是上海人"])
     assert agent.recall("Which pet do I have?")[0].text == PAST[0]
     assert [hit.text for hit in agent.recall("上海")] == ["他是上海人"]
+
+
+@pytest.mark.slow
+def test_the_multilingual_model_finds_chinese_by_meaning_from_either_language(make_agent):
+    agent = make_agent(embeddings="local/multilingual")
+    remember(agent, ["我们领养了一只小狗。", "那辆轿车已经卖掉。", "汤是凉的。"])
+    assert agent.recall("宠物")[0].text == "我们领养了一只小狗。"
+    assert agent.recall("What happened to my car?")[0].text == "那辆轿车已经卖掉。"
+
+
+@pytest.mark.slow
+def test_the_numpy_encoder_agrees_with_the_same_model_in_onnx():
+    weights, config = (hf_hub_download(SAFETENSORS, name) for name in ("model.safetensors", "config.json"))
+    text = "We adopted a puppy, and sold the sedan."
+    model = SentenceModel("Xenova/all-MiniLM-L6-v2", english_only=True)
+    theirs = np.array(model.embed_query(text))
+    ours = Bert(weights, json.loads(Path(config).read_bytes()))(list(model._tokenizer.encode(text).ids)).mean(axis=0)
+    assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.98  # The ONNX weights are quantized.
