@@ -10,10 +10,10 @@ from turnkeeper.tooling.tool import tool
 
 @tool(idempotent=True, side_effects=True, offered=lambda settings: settings.drafts_dir)
 def draft_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
-    """Save an email as a draft, without sending it. Use it when the user asks to draft or write an email.
+    """Save an email as a draft, unsent.
 
     Args:
-        to: Email addresses, or "" if unknown.
+        to: Addresses, or "" if unknown.
     """
     from turnkeeper.integrations.mail import compose
 

@@ -11,7 +11,7 @@ _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff
 # Not idempotent: once the best match is gone, a second run could remove the next best.
 @tool
 def forget(fact: str, ctx: ToolContext) -> str:
-    """Delete one saved fact about the user. Use it when they ask you to forget something."""
+    """Delete one saved fact about the user."""
     profiles = services(ctx).profiles
     saved = profiles.get(user_id=ctx.user_id)
     matches = _matches(fact, saved)

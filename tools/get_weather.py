@@ -25,7 +25,7 @@ _WMO_SKIES = {
 
 @tool(idempotent=True)
 def get_weather(city: str, ctx: ToolContext) -> str:
-    """Get a city's current temperature, humidity and wind. Use it when the user asks about the weather."""
+    """Get a city's current weather."""
     from turnkeeper.integrations.web import ServiceError, get_json
 
     settings = services(ctx).settings

@@ -5,7 +5,7 @@ from turnkeeper.tooling.tool import tool
 
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)
 def read_document(path: str, ctx: ToolContext, part: int = 1) -> str:
-    """Read one of the user's documents, a part at a time. Use it when you know the file's name."""
+    """Read one of the user's files by name."""
     from turnkeeper.integrations.documents.folder import open_folder
     from turnkeeper.integrations.documents.sections import Unreadable
 

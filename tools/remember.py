@@ -4,6 +4,6 @@ from turnkeeper.tooling.tool import tool
 
 @tool(idempotent=True, side_effects=True)
 def remember(fact: str, ctx: ToolContext) -> str:
-    """Save one fact about the user for later conversations. Use it when they ask you to remember something."""
+    """Save a fact that the user asks you to remember."""
     services(ctx).profiles.add(fact, user_id=ctx.user_id)
     return "Saved."

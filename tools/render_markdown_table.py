@@ -9,23 +9,25 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 @tool(idempotent=True)
 def render_markdown_table(headers: list[str], rows: list[list[str]]) -> str:
-    """Make a table. Use it to show or change a plan, schedule or comparison, then put the table in your reply.
+    """Make a table to put in your reply.
 
     Args:
-        headers: The column names.
-        rows: Each row is a list with one cell for each column.
+        headers: Column names.
+        rows: One list per row, one cell per column.
     """
     from rich.cells import cell_len
 
     if not headers:
         raise ValueError("headers is empty. Give one name for each column.")
     for number, row in enumerate(rows, 1):
-        if len(row) != len(headers):
+        if len(row) < len(headers) or any(str(cell).strip() for cell in row[len(headers) :]):
             raise ValueError(
                 f"Row {number} has {len(row)} cells, but there are {len(headers)} headers. "
                 'Give each row one cell for each header, with "" for an empty cell.'
             )
-    cells = [[_escaped(str(cell)) for cell in row] for row in (headers, *rows)]
+    cells = [[_escaped(str(cell)) for cell in row[: len(headers)]] for row in (headers, *rows)]
+    if cells[1:2] == cells[:1]:  # Small models repeat the headers as the first row.
+        del cells[1]
     widths = [max(3, *map(cell_len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     padded = ([cell + " " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)] for row in cells)

@@ -7,7 +7,7 @@ _NAMES_SHOWN = 10
 
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)
 def search_documents(query: str, ctx: ToolContext) -> str:
-    """Search the user's notes and documents by keywords. Use it when they ask what their notes or files say."""
+    """Search the user's notes and files by keywords."""
     from turnkeeper.integrations.documents.folder import open_folder
     from turnkeeper.integrations.documents.formats import READERS
     from turnkeeper.integrations.documents.index import index_of

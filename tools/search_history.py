@@ -13,7 +13,7 @@ _SEARCHED_CHARS = 200_000
 
 @tool(idempotent=True)
 def search_history(query: str, ctx: ToolContext) -> str:
-    """Search earlier conversations with this user by keywords. Use it when they ask about something said before."""
+    """Search past conversations by keywords."""
     own = services(ctx)
     zone = ZoneInfo(own.settings.timezone) if own.settings.timezone else None
     hits = own.recall(query, _HITS)

@@ -27,7 +27,7 @@ def _allowed(settings: Settings) -> bool:
 
 @tool(idempotent=True, offered=_allowed)
 def search_web(query: str, ctx: ToolContext) -> str:
-    """Search the web by keywords. Use it for public facts that you are unsure of, and give the sources."""
+    """Search the web by keywords. Give the sources."""
     settings = services(ctx).settings
     if not _allowed(settings):
         raise ConfigError("Web search is off. Set AGENT_SEARXNG_URL, or AGENT_WEB_SEARCH=on for Wikipedia.")

@@ -4,10 +4,10 @@ from turnkeeper.tooling.tool import tool
 
 @tool(approval="always", offered=lambda settings: settings.smtp_url)
 def send_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
-    """Send an email. Use it only when the user asks to send one.
+    """Send an email.
 
     Args:
-        to: Email addresses, with commas between them.
+        to: Addresses, comma-separated.
     """
     from turnkeeper.integrations.mail import compose
     from turnkeeper.integrations.smtp import read_account, send

@@ -28,6 +28,13 @@ assert not {"pypdf", "bs4", "openpyxl", "chardet", "mcp", "smtplib"} & sys.modul
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+def test_each_tool_declares_what_it_does():
+    tools = [getattr(turnkeeper.tools, name) for name in dir(turnkeeper.tools)]
+    assert {each.name for each in tools if each.side_effects} == {"remember", "forget", "draft_email", "send_email"}
+    assert {each.name for each in tools if not each.idempotent} == {"forget", "send_email"}
+    assert {each.name for each in tools if each.policy.get("approval")} == {"send_email"}
+
+
 def test_a_new_file_is_offered_and_importable(make_agent, tmp_path, monkeypatch):
     (tmp_path / "flip.py").write_text('def flip() -> str:\n    """Flip a coin."""\n    return "heads"\n')
     monkeypatch.setattr(turnkeeper.tools, "__path__", [*turnkeeper.tools.__path__, str(tmp_path)])

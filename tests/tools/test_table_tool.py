@@ -35,13 +35,22 @@ def test_plain_cells_are_left_alone(run_tool):
     ]
 
 
+def test_repeated_headers_and_spare_empty_cells_are_dropped():
+    table = render_markdown_table(["a", "b"], [["a", "b"], ["1", "2", ""]])
+    assert cells_as_shown(table) == ["a", "b", "1", "2"]
+
+
 def test_terminal_escapes_are_disarmed():
     assert "\x1b" not in render_markdown_table(["a"], [["\x1b[2J"]])
 
 
 @pytest.mark.parametrize(
     ("headers", "rows", "cause"),
-    [(["a", "b"], [["1", "2"], ["3"]], "Row 2 has 1 cells, but there are 2 headers"), ([], [], "headers is empty")],
+    [
+        (["a", "b"], [["1", "2"], ["3"]], "Row 2 has 1 cells, but there are 2 headers"),
+        (["a"], [["1", "2"]], "Row 1 has 2 cells"),
+        ([], [], "headers is empty"),
+    ],
 )
 def test_a_misshapen_table_is_explained(run_tool, headers, rows, cause):
     result = run_tool(render_markdown_table, {"headers": headers, "rows": rows})

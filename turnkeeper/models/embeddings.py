@@ -28,7 +28,7 @@ class Embedder:
         self._provider = provider.lower()
         if not provider or ":" in provider or not (self._model or self._provider == "local"):
             raise ConfigError(
-                f'AGENT_EMBEDDINGS is "{spec}". Write local, local/multilingual, ollama/NAME, openai/NAME or provider/name.'
+                f'AGENT_EMBEDDINGS is "{spec}". Write local, local/multilingual, ollama/NAME or provider/name.'
             )
         needed = _LOCAL_NEEDS if self._provider == "local" else ("numpy",)
         if not all(map(importlib.util.find_spec, needed)):
