@@ -26,7 +26,7 @@ def render_markdown_table(headers: list[str], rows: list[list[str]]) -> str:
                 'Give each row one cell for each header, with "" for an empty cell.'
             )
     cells = [[_escaped(str(cell)) for cell in row[: len(headers)]] for row in (headers, *rows)]
-    if cells[1:2] == cells[:1]:  # Small models repeat the headers as the first row.
+    if len(set(headers)) > 1 and cells[1:2] == cells[:1]:  # Small models repeat the headers as the first row.
         del cells[1]
     widths = [max(3, *map(cell_len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
