@@ -131,6 +131,14 @@ def test_a_decided_card_shows_what_will_run_and_changing_it_takes_the_decision_b
     assert results() == ["Paid 50 into 1.", "Paid 20 into 2."]
 
 
+def test_a_double_click_presses_only_the_button_that_it_was_aimed_at(cards):
+    first, _, _ = cards
+    button(first, "Approve").dblclick()
+    expect(first.locator(".badge")).to_have_text("will run")
+    button(first, "Change").dblclick()
+    expect(first.get_by_role("button")).to_have_text(["Approve", "Edit", "Reject"])
+
+
 def test_a_bad_edit_is_explained_on_its_card_and_keeps_the_other_decision(page, cards):
     first, second, results = cards
     button(first, "Approve").click()

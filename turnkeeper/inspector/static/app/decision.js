@@ -7,6 +7,13 @@ const Args = ({ args }) => html`<dl class="args">
   ${Object.entries(args).map(([name, value]) => html`<dt>${valueText(name)}</dt><dd>${valueText(value)}</dd>`)}
 </dl>`;
 
+/** A click puts other buttons in its place, so the second half of a double click would press one of those. */
+function ignoreRepeat(event) {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
+}
+
 /** `onDecide` takes a decision, or null when the user takes it back. */
 export class Decision extends Component {
   /** `mode` names the open form, and `text` is what has been typed in it. */
@@ -36,7 +43,7 @@ export class Decision extends Component {
 
   render({ decision }, { mode }) {
     const body = decision ? this.decided() : mode ? this.form() : this.choices();
-    return html`<div class="decision" ref=${(box) => (this.box = box)}>${body}</div>`;
+    return html`<div class="decision" ref=${(box) => (this.box = box)} onClickCapture=${ignoreRepeat}>${body}</div>`;
   }
 
   choices() {

@@ -32,12 +32,12 @@ export function ForkedFrom({ session: { forkedFrom, turns } }) {
   const { sessionId, turn: shared } = forkedFrom;
   const turn = Math.min(shared + 1, turns);
   return html`<p class="origin">
-    <${Icon} name="fork" /> Forked at turn ${shared + 1}
+    <${Icon} name="fork" /> ${shared ? `Forked after turn ${shared}` : "Forked from the start"}
     ${
       sessionId
         ? html`<a href=${href({ ...atSession(sessionId), turn })}>Original</a>
             <a href=${href({ versus: sessionId, turn })}>Compare</a>`
-        : " of a session that has been deleted"
+        : html`<span>(the original has been deleted)</span>`
     }
   </p>`;
 }

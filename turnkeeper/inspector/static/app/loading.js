@@ -107,8 +107,9 @@ export async function watchOpenTurns() {
     if (document.hidden || state.offline || state.error) continue;
     const { running, status } = state.open?.session ?? {};
     if (currentRun() || running || status === "unfinished") await loadOpen();
+    const onFirstPage = state.sessions?.length <= SESSIONS_PAGE;
     if (running && !state.open?.session.running) await loadAll();
-    else if (state.sessions?.length <= SESSIONS_PAGE && state.sessions.some((each) => each.running)) await loadSessions();
+    else if (onFirstPage && state.sessions.some((session) => session.running)) await loadSessions();
   }
 }
 

@@ -105,7 +105,7 @@ const stateEdit = ({ details: { edit, before, text } }) => ({
   title: `Message ${edit}`,
   line: text,
   notable: true,
-  body: edit === "replaced" ? compared(["Before", "Now"], { before: before ?? "", after: text }) : part("Message", text),
+  body: before === undefined ? part("Message", text) : compared(["Before", "Now"], { before, after: text }),
 });
 
 /** A message that was replaced later is shown as it was written. */
