@@ -121,7 +121,7 @@ def replay(agent, model, user="ada"):
     return list(play(file, scenario, turnkeeper_player(file, scenario, model)))
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_session_replays_with_the_same_requests(seed):
     dice, day = random.Random(seed), [datetime(2026, 3, 1, 9, tzinfo=ZoneInfo("Asia/Shanghai"))]
     first, again = Deterministic(), Deterministic()

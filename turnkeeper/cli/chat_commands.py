@@ -106,7 +106,7 @@ def _undo(chat: Chat, _: str) -> None:
         chat.screen.remark("There is no turn to take back.")
         return
     fork = sessions.fork(session.id, user_id=user, turn=session.turns - 1)
-    kept = f" /open {session.id} brings it back."
+    kept = f"\nTo bring it back: /open {session.id}"
     if chat.undone == (session.id, session.turns):  # All that it holds is in the session that it came from.
         sessions.delete(session.id, user_id=user)
         kept = ""
