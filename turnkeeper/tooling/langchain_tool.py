@@ -50,7 +50,7 @@ def of_langchain_tool(tool: BaseTool) -> Signature:
             return dict(tool.args_schema.model_validate(args))  # type: ignore[union-attr]  # It has the validators.
         return dict(schema.model_validate(args))
 
-    return Signature(tool.name, tool.description, parameters, invoke, parse)
+    return Signature(tool.name, tool.description, parameters, invoke, parse, return_direct=tool.return_direct)
 
 
 def unpacked(value: Any) -> Returned:

@@ -33,6 +33,7 @@ class Signature:
     parse: Callable[[Arguments], Arguments] = dict
     """The arguments as Python values, defaults filled in. Raises if they are not valid."""
     returns: TypeAdapter[Any] | None = None
+    return_direct: bool = False
 
 
 class _NoTitles(GenerateJsonSchema):

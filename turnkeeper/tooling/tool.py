@@ -73,7 +73,7 @@ class Tool:
     @property
     def return_direct(self) -> bool:
         """Its result is the turn's reply."""
-        return isinstance(self.source, BaseTool) and self.source.return_direct
+        return self.signature.return_direct
 
     def fault(self, args: Arguments) -> str:
         """What is wrong with these arguments; empty if nothing is."""
