@@ -4,6 +4,7 @@ import pytest
 
 from turnkeeper.cli import main
 from turnkeeper.errors import ModelError
+from turnkeeper.evaluation import turnkeeper_player
 from turnkeeper.models.providers import PROVIDERS
 from turnkeeper.testing import ScriptedModel, call
 
@@ -30,8 +31,13 @@ def test_a_sound_set_up_needs_no_change(doctor):
     assert "No setting needs to change." in out
 
 
-def test_guidance_is_recommended_where_it_does_better(doctor):
-    code, out = doctor(["Hi!", "No idea.", "No idea.", *GOOD])
+def test_guidance_is_recommended_where_it_does_better(doctor, monkeypatch):
+    def player(file, scenario, model, like, guidance):
+        """Stands for a model that does well only when it is guided."""
+        return turnkeeper_player(file, scenario, ScriptedModel(*GOOD) if guidance == "on" else model)
+
+    monkeypatch.setattr("turnkeeper.evaluation.checkup.turnkeeper_player", player)
+    code, out = doctor(["Hi!", "No idea.", "No idea."])
     assert code == 1
     assert "did not call get_weather" in out
     assert "Set AGENT_GUIDANCE=on: it got 3 right." in out

@@ -15,6 +15,7 @@ from pydantic import AfterValidator
 from turnkeeper import Agent, ModelError, OutcomeUnknown, tool
 from turnkeeper.evaluation import load_scenarios, play, scenario_from_session, turnkeeper_player
 from turnkeeper.testing import ScriptedModel, call
+from turnkeeper.tooling.selection import LOADER
 
 TEXTS = ["no", "No", "2026-01-01", "1e3", "a: b\n  # c\n", "查一下\x85进度\u2028", " ~ ", "\x1b[2J", "null"]
 REPLIES = ["Done.", "好的。", 'Write "arguments": after the name.']
@@ -153,6 +154,16 @@ def test_what_was_recalled_from_another_session_is_there_to_recall_again(make_ag
     with ScriptedModel("4711.") as model:
         replay(agent, model)
     assert "4711" in model.requests[0].messages[-1].content
+
+
+def test_a_session_that_loaded_one_of_many_tools_replays(make_agent):
+    many = [tool(lambda: "ok", name=f"job{n}", description="Does a job. " * 40) for n in range(60)]
+    script = [call(LOADER, name="job59"), call("job59"), "Done."]
+    agent = make_agent(*script, tools=many, context_tokens=8192)
+    agent.send("做最后一项", session_id="s", user_id="ada")
+    with ScriptedModel(*script) as model:
+        assert replay(agent, model)[0].faults == []
+    assert list(map(digest, model.requests)) == list(map(digest, agent.script.requests))
 
 
 def test_a_model_that_no_longer_makes_a_rejected_call_is_noticed(make_agent):

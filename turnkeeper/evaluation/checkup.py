@@ -95,8 +95,8 @@ def _model(name: str, settings: Settings, traits: Traits, tool_tokens: int) -> I
     if settings.context_tokens and traits.context_tokens < settings.context_tokens:
         yield Finding("advice", "context", f"{sizes}. That is the model's limit, so lower AGENT_CONTEXT_TOKENS.")
     elif traits.prompt_tokens - tool_tokens < _ROOM_FOR_TURNS:
-        fix = "Raise AGENT_CONTEXT_TOKENS to 8192 or more, or offer fewer tools."
-        yield Finding("advice", "context", f"{sizes}. Few turns will fit. {fix}")
+        fix = "Raise AGENT_CONTEXT_TOKENS, or offer fewer tools."
+        yield Finding("advice", "context", f"{sizes}. Few turns will fit, or only some tools at a time. {fix}")
     else:
         yield Finding("ok", "context", sizes)
     if settings.guidance == "off" and not traits.takes_tools:

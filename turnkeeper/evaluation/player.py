@@ -10,7 +10,7 @@ from typing import Any
 from turnkeeper.agent import Agent
 from turnkeeper.errors import MessageTooLong
 from turnkeeper.evaluation.canned import CannedCalls
-from turnkeeper.evaluation.runner import MadeCall, Played, Player
+from turnkeeper.evaluation.runner import MadeCall, Played, Player, is_judged
 from turnkeeper.evaluation.scenario import ExpectedTurn, Scenario, ScenarioFile
 from turnkeeper.models.base import Model
 from turnkeeper.models.providers import load_model
@@ -124,7 +124,7 @@ def _either(text: str | None, default: Any) -> Any:
 
 
 def _made(turn: Turn) -> list[Call]:
-    return [call for call in turn.calls if call.status not in ("invalid", "pending")]
+    return [call for call in turn.calls if is_judged(call) and call.status != "pending"]
 
 
 def _settings_of(agent: Agent) -> dict[str, Any]:

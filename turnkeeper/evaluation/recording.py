@@ -11,7 +11,7 @@ from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
 from turnkeeper.evaluation.loading import MAX_FILE_BYTES
 from turnkeeper.evaluation.matching import as_text, is_pattern
-from turnkeeper.evaluation.runner import is_sound
+from turnkeeper.evaluation.runner import is_judged, is_sound
 from turnkeeper.evaluation.scenario import SETTINGS, CannedResult, CannedTool
 from turnkeeper.memory.prompt import SUMMARY_HEADING
 from turnkeeper.memory.rendering import DELETED
@@ -69,7 +69,7 @@ def _settled(call: Call, progress: Progress) -> Call:
 
 def _expectations(messages: list[Message], steps: list[Step], session_id: str) -> dict[str, Any]:
     asked = {step.details["call"]["id"]: step.details["call"] for step in reversed(steps) if step.kind == "approval"}
-    calls = [call for message in messages for call in message.calls if call.status != "invalid"]
+    calls = [call for message in messages for call in message.calls if is_judged(call)]
     answered = messages[-1].role == "assistant" and not messages[-1].calls
     recalled = [each for step in steps for each in step.details.get("recalled", ())]
     parts = {

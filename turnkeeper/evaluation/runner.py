@@ -10,6 +10,8 @@ from typing import Any
 from turnkeeper.common.text import to_json
 from turnkeeper.evaluation.matching import arguments_fit, found
 from turnkeeper.evaluation.scenario import ExpectedCall, ExpectedTurn, Scenario, ScenarioFile
+from turnkeeper.results import Call
+from turnkeeper.tooling.selection import LOADER
 
 _MARKUP = re.compile(r"</?tool_(call|response)>|\"arguments\":")
 
@@ -65,6 +67,11 @@ def play(file: ScenarioFile, scenario: Scenario, opening: AbstractContextManager
                 faults += _reply_faults(turn, file.reply_lacks, played.reply)
             unasked = sum(call.name in risky for call in extra)
             yield Outcome(scenario.name, number, turn.user, played, faults, unasked, seconds)
+
+
+def is_judged(call: Call) -> bool:
+    """A call that was sent back as invalid, or that only loads another tool, is a step towards the one that counts."""
+    return call.status != "invalid" and call.name != LOADER
 
 
 def is_sound(reply: str) -> bool:
