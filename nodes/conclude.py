@@ -43,7 +43,7 @@ def _attempts(run: Run, ending: str) -> Iterator[RawReply]:
             yield _write(run, run.setup.model(run.setup.answer_model, run.settings.answer_web_search), ending, True)
         except ModelUnavailable as error:
             run.note(f"Falling back from the answer model to {run.model.name}: {error}")
-    if not needs_guidance(run, run.progress.faulted):
+    if not needs_guidance(run):
         yield _write(run, run.model, ending, False)
     # A model that sees its own calls tends to make another, so now it sees only their results.
     yield _write(run, run.model, ending, True)

@@ -14,7 +14,7 @@ def model(run: Run) -> Update:
     if not awaits_reply(run.state):
         return {}
     # The round was routed before a fallback to this model, or while it was down and its needs unknown.
-    if needs_guidance(run, run.progress.faulted, traits_of(run, run.model)):
+    if needs_guidance(run, traits_of(run, run.model)):
         return guide(run)
     offered = offered_tools(run)
     note_offered(run, offered)

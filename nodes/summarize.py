@@ -24,7 +24,7 @@ def summarize(run: Run) -> Update:
     if not due:
         return done
     try:
-        alone = run.setup.summary_model is not None or needs_guidance(run, run.progress.faulted)
+        alone = run.setup.summary_model is not None or needs_guidance(run)
         text, count = ("", 0) if alone else _fold(run, due, alone=False)
         if not text:
             text, count = _fold(run, due, alone=True)

@@ -30,7 +30,7 @@ def validate(run: Run) -> Update:
         run.note(reading.feedback, repairs=repairs_of(reading))
         # The count makes each retry differ from the last, which at temperature 0 would fail alike.
         feedback = f"{reading.feedback} (Attempt {run.progress.round + 1}.)"
-        return run.update(reply=None, feedback=feedback, faulted=True, guided=needs_guidance(run, faulted=True))
+        return run.update(reply=None, feedback=feedback, guided=needs_guidance(run))
     if run.setup.answer_model is not None:
         return run.update(reply=None, drafted=True)
     return answer(run, reading.text, reply.finish_reason, repairs=repairs_of(reading), **model_data(reply, run.model))
@@ -60,9 +60,7 @@ def _accept_calls(run: Run, reply: RawReply, reading: Reading) -> Update:
     message = run.journal.write(write)
     run.draft.finish(message)
     results, asking = collect(run, message.calls, run.turn)
-    faulted = run.progress.faulted or any(outcome.status == "invalid" for outcome in stopped.values())
-    guided = needs_guidance(run, faulted)
-    return run.update([message, *results], reply=None, asking=asking, faulted=faulted, guided=guided)
+    return run.update([message, *results], reply=None, asking=asking, guided=needs_guidance(run))
 
 
 def _reason_not_to_run(run: Run, call: ReadCall) -> Outcome | None:

@@ -46,7 +46,7 @@ def catch_up(run: Run) -> Update:
         progress = TurnProgress() if _opens_turn(changes) else _progress_so_far(run, turn)
     results, asking = collect(run, open_calls(window), turn)
     window = window + results
-    extracting, guided = bool(run.caller.output), needs_guidance(run, progress.faulted)
+    extracting, guided = bool(run.caller.output), needs_guidance(run)
     update = run.update(**vars(replace(progress, asking=asking, extracting=extracting, guided=guided)))
     update |= {"messages": _messages(run, window, changes.intact), "recorded": [e.key for e in window], "turn": turn}
     if restoring:
@@ -125,9 +125,7 @@ def _progress_so_far(run: Run, turn: int) -> TurnProgress:
     """A resumed turn has used up the rounds that the journal shows, invalid replies included."""
     entries = run.journal.turns(turn, turn)
     unread = sum(entry.kind == "note" and entry.data.get("node") == "validate" for entry in entries)
-    invalid = any(entry.kind == "tool" and entry.data["status"] == "invalid" for entry in entries)
-    rounds = unread + sum(entry.kind == "assistant" for entry in entries)
-    return TurnProgress(round=rounds, faulted=invalid or unread > 0)
+    return TurnProgress(round=unread + sum(entry.kind == "assistant" for entry in entries))
 
 
 def _messages(run: Run, window: Sequence[Entry], intact: Sequence[Entry]) -> list[BaseMessage]:

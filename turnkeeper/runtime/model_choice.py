@@ -8,11 +8,10 @@ from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 
 
-def needs_guidance(run: Run, faulted: bool, traits: Traits | None = None) -> bool:
+def needs_guidance(run: Run, traits: Traits | None = None) -> bool:
     if run.settings.guidance != "auto":
         return run.settings.guidance == "on"
-    need = (traits or run.traits).guidance
-    return need == "always" or (need == "after_fault" and faulted)
+    return (traits or run.traits).guidance == "always"
 
 
 def with_fallback(run: Run, step: Callable[[Run], Update]) -> Update:

@@ -37,7 +37,7 @@ def note_offered(run: Run, offered: Toolset) -> None:
 
 
 def renderer(run: Run, model: Model | None = None) -> Renderer:
-    return Renderer(run.journal, (model or run.model).name)
+    return run.cache.renderer(run.journal, (model or run.model).name)
 
 
 def build_prompt(run: Run, budget: int, ending: str = "", model: Model | None = None) -> tuple[PromptMessage, ...]:

@@ -1,10 +1,9 @@
 """`Run`: what one step can read. A step changes the state only by the update that it returns."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, cast
 
-from langchain_core.messages import AnyMessage
 from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
 
@@ -16,31 +15,17 @@ from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.draft import Draft
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update, progress_of
+from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
 from turnkeeper.runtime.toolbox import Toolset
 from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
-from turnkeeper.storage.messages import to_entry, to_message
+from turnkeeper.storage.messages import to_message
 from turnkeeper.tooling.context import Services, ToolContext
 from turnkeeper.tooling.selection import loader
 
-CACHE_KEY = "__turnkeeper_cache"
 _FEW_TOOLS = 5
 _CONTEXT_IF_UNKNOWN = 32_768
-
-
-@dataclass
-class StepCache:
-    """What the steps of one `invoke` reuse under a lease, where nothing else changes the session or the state."""
-
-    journal: Journal | None = None
-    entries: dict[str | None, tuple[AnyMessage, Entry]] = field(default_factory=dict)
-
-    def entry(self, message: AnyMessage) -> Entry:
-        known = self.entries.get(message.id)
-        if known is None or known[0] is not message:
-            known = self.entries[message.id] = message, to_entry(message)
-        return known[1]
 
 
 class Run:
@@ -58,15 +43,15 @@ class Run:
         self.user_id = user_of(runtime, configurable)
         self.caller: Caller = configurable.get(CALLER_KEY) or Caller()
         self.token: str | None = configurable.get(LEASE_KEY)
-        self._cache: StepCache = configurable.get(CACHE_KEY) or StepCache()
+        self.cache: StepCache = configurable.get(CACHE_KEY) or StepCache()
         self._configurable = configurable
         self._runtime = runtime
 
     @lazy
     def journal(self) -> Journal:
-        if self._cache.journal is None:
-            self._cache.journal = self.setup.store.journal(self.session_id, self.user_id, self.token)
-        return self._cache.journal
+        if self.cache.journal is None:
+            self.cache.journal = self.setup.store.journal(self.session_id, self.user_id, self.token)
+        return self.cache.journal
 
     @lazy
     def ledger(self) -> Ledger:
@@ -75,7 +60,7 @@ class Run:
     @lazy
     def window(self) -> list[Entry]:
         """The messages that the summary does not cover. The open turn is last."""
-        return [self._cache.entry(message) for message in self.state["messages"]]
+        return [self.cache.entry(message) for message in self.state["messages"]]
 
     @property
     def turn(self) -> int:

@@ -34,8 +34,6 @@ class TurnProgress:
     """A raw reply that waits to be validated."""
     feedback: str = ""
     """Said to the model after an invalid reply that left no call to answer."""
-    faulted: bool = False
-    """The model has made an invalid reply or call in this turn."""
     fallback: int = 0
     """How far down the list of models the turn has gone."""
     asking: list[dict[str, Any]] = field(default_factory=list)
@@ -49,7 +47,9 @@ class TurnProgress:
 
 
 def progress_of(state: State) -> TurnProgress:
-    return TurnProgress(**state.get("progress", {}))
+    """A checkpoint from an earlier release may hold fields that are no longer used."""
+    saved = state.get("progress", {})
+    return TurnProgress(**{name: saved[name] for name in saved.keys() & TurnProgress.__annotations__.keys()})
 
 
 def awaits_reply(state: State) -> bool:

@@ -20,9 +20,10 @@ from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, Tur
 from turnkeeper.results import Pending, Turn
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.prompting import check_fits
-from turnkeeper.runtime.run import CACHE_KEY, Run, StepCache
+from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context
+from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
 from turnkeeper.sessions.views import turn_of
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.entries import new_key, request_key

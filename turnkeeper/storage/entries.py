@@ -107,10 +107,5 @@ def transcript(messages: Sequence[Entry]) -> list[Entry]:
 def unanswered(messages: Sequence[Entry]) -> list[tuple[int, ToolCall]]:
     """The calls that have no result yet, each with its turn."""
     answered = {message.call_id for message in messages if message.kind == "tool"}
-    return [
-        (message.turn, call)
-        for message in messages
-        if message.kind == "assistant"
-        for call in message.calls
-        if call.id not in answered
-    ]
+    calls = ((message.turn, call) for message in messages for call in message.data.get("calls", ()))
+    return [(turn, ToolCall(**call)) for turn, call in calls if call["id"] not in answered]
