@@ -41,7 +41,7 @@ class CannedCalls:
             return Outcome(given.status, given.text)
 
         return tool(
-            Signature(canned.name, canned.description, canned.parameters, invoke),
+            Signature(canned.name, canned.description, canned.parameters, invoke, return_direct=canned.return_direct),
             side_effects=canned.side_effects,
             approval=canned.approval or canned.name in self._to_edit,
             timeout=None,  # With no thread each, the calls of a round take their results in order.

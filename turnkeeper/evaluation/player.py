@@ -75,7 +75,7 @@ class _Player:
         self._prompt = file.system_prompt if scenario.system_prompt is None else scenario.system_prompt
         self._canned = CannedCalls(scenario)
         default = load_settings().system_prompt
-        own = {
+        own: dict[str, Any] = {
             "model": _Borrowed(model, self._cut_off_if_due),
             "tools": [self._canned.tool(each) for each in file.tools_for(scenario)],
             "system_prompt": like.setup.system_prompt if like else lambda _: _either(self._prompt, default),

@@ -82,6 +82,7 @@ class CannedTool(_Entry):
     parameters: Annotated[dict[str, Any], AfterValidator(_check_schema)] = {"type": "object", "properties": {}}
     side_effects: bool = False
     approval: bool = False
+    return_direct: bool = False
     results: list[CannedResult] = []
 
     @classmethod
@@ -93,6 +94,7 @@ class CannedTool(_Entry):
             parameters=tool.spec.parameters,
             side_effects=tool.side_effects,
             approval=bool(tool.policy.get("approval")),
+            return_direct=tool.return_direct,
             results=list(results),
         )
 
