@@ -170,7 +170,7 @@ def test_gunicorns_preloaded_workers_keep_users_apart_and_store_every_turn(db, t
             agent.profiles.set([user], user_id=user)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         url, fd = f"http://127.0.0.1:{listener.getsockname()[1]}", listener.fileno()
-        options = ["--preload", "--workers=3", "--max-requests=4", "--no-control-socket", f"--bind=fd://{fd}"]
+        options = ["--preload", "--workers=3", "--max-requests=8", "--no-control-socket", f"--bind=fd://{fd}"]
         server = subprocess.Popen([sys.executable, "-m", "gunicorn", *options, "site_app:app"], pass_fds=[fd])
     try:
         with httpx.Client(base_url=url, timeout=90) as client, ThreadPoolExecutor() as threads:

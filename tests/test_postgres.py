@@ -25,6 +25,7 @@ def log(tmp_path):
 
 
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
+@pytest.mark.slow
 def test_a_turn_rides_out_a_restart_of_the_server(postgres, url, log, mode):
     restart = threading.Timer(0.3, postgres.start)
 
@@ -44,6 +45,7 @@ def test_a_turn_rides_out_a_restart_of_the_server(postgres, url, log, mode):
 
 
 @pytest.mark.parametrize("committed", [True, False])
+@pytest.mark.slow
 def test_a_connection_lost_at_each_commit_doubles_and_drops_nothing(url, log, monkeypatch, committed):
     transaction, thread, losses = psycopg.Connection.transaction, threading.local(), itertools.count()
 

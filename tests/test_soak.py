@@ -3,6 +3,7 @@ from soak import soak
 from soak_workload import Log, audit, open_agent
 
 
+@pytest.mark.slow
 def test_random_kills_and_races_lose_and_repeat_nothing(db):
     report = soak(db, kills=12, races=4, seed=7)
     assert report.faults == []

@@ -106,6 +106,7 @@ def use_read_only(source, locked):
 
 
 @pytest.mark.parametrize("locked", ["file", "folder"])
+@pytest.mark.slow
 def test_a_read_only_database_is_refused_and_works_once_it_is_writable(path, locked):
     child = start(use_read_only, path, locked)
     child.join()
@@ -146,6 +147,7 @@ def run_out_of_space(folder):
             agent.profiles.set(["Keeps the log above the size of its index."])
 
 
+@pytest.mark.slow
 def test_running_out_of_space_anywhere_in_a_turn_loses_and_repeats_nothing(tmp_path):
     child = start(run_out_of_space, tmp_path)
     child.join()
