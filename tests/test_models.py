@@ -1,4 +1,5 @@
 import json
+from contextlib import closing
 
 import pytest
 from langchain_core.language_models import GenericFakeChatModel
@@ -9,8 +10,12 @@ from langchain_openai import ChatOpenAI
 from support.model_server import Reply, calls
 from support.ports import free_port
 from turnkeeper import ConfigError, ModelError, TextDelta
+from turnkeeper.errors import Cancelled
+from turnkeeper.exchange import PromptMessage, Request
 from turnkeeper.models.ollama import server_url
+from turnkeeper.models.providers import load_model
 from turnkeeper.runtime import model_request
+from turnkeeper.settings import load_settings
 
 
 def add(a: int, b: int) -> int:
@@ -202,3 +207,24 @@ def test_ollama_host_is_read_as_ollama_reads_it(host, url):
 def test_a_proxy_is_not_used_for_ollama_on_this_machine(make_agent, model_server, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", f"http://127.0.0.1:{free_port()}")
     assert make_agent(model="ollama/mock").send("Hi").reply == "All right."
+
+
+@pytest.mark.parametrize("name", ["ollama/mock", "openai/mock", "ChatOllama"])
+def test_an_error_of_the_listener_ends_the_request_quietly(model_server, caplog, name):
+    def cancel(text):
+        raise Cancelled
+
+    settings = load_settings()
+    chat = ChatOllama(model="mock").with_fallbacks([ChatOllama(model="mock")]) if name == "ChatOllama" else name
+    with closing(load_model(chat, settings)) as model, pytest.raises(Cancelled):
+        model.complete(Request((PromptMessage("user", ("Hi",)),)), settings, cancel, True)
+    assert (len(model_server.requests), caplog.text) == (1, "")
+
+
+def test_a_cut_off_summary_is_not_kept(make_agent, model_server):
+    model_server.default = lambda body: Reply("Half", finish="length") if "write a summary" in str(body) else "Yes."
+    agent = make_agent(model="openai/mock", keep_turns=1, fold_turns=1)
+    for _ in range(3):
+        agent.send("Hi", session_id="s")
+    assert any("write a summary" in str(body) for body in model_server.requests)
+    assert not any("Half" in str(body) for body in model_server.requests)

@@ -1,10 +1,13 @@
 """What a provider wants back with its own message, as JSON values. Most replies leave nothing."""
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage
+
+from turnkeeper.common.text import storable, to_json
 
 GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _THOUGHTS = ("thinking", "redacted_thinking", "reasoning")
@@ -37,7 +40,7 @@ def echo_of(
     ]
     marked = any(block["type"] in _THOUGHTS or "phase" in block or "extras" in block for block in blocks)
     metadata = {key: message.response_metadata.get(key) for key in ("model_provider", "output_version")}
-    return filled(
+    echo = filled(
         calls=any(per_call) and per_call,
         blocks=marked and blocks,
         metadata=marked and filled(**metadata),
@@ -45,6 +48,7 @@ def echo_of(
         reasoning_details=_details([item for part in parts for item in part.get("reasoning_details", ())]),
         extra_content=next((part["extra_content"] for part in parts if "extra_content" in part), None),
     )
+    return echo and dict(json.loads(storable(to_json(echo))))
 
 
 def _details(items: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -1,64 +1,25 @@
 """`ollama/NAME`, and a `ChatOllama` that the user built."""
 
-import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import httpx
-from langchain_core.exceptions import IncompleteStreamError
-from langchain_core.messages import BaseMessage
 from langchain_ollama import ChatOllama
 from ollama import ResponseError
-from pydantic import PrivateAttr
 
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request
 from turnkeeper.models.adapter import LangChainModel, as_subclass
 from turnkeeper.models.base import LOCAL_CONTEXT, UNKNOWN_CONTEXT, OnText, Traits, is_remote, reply_room
+from turnkeeper.models.chat_ollama import RawChatOllama, checked
 from turnkeeper.models.failures import Failure, not_installed, read_failure
-from turnkeeper.models.replies import RAW, raw_calls
 from turnkeeper.settings import Settings
 
 # Models sold as "4B" count up to about 4.5 billion parameters.
 _SMALL_MODEL = 4.5e9
 _CLOUD_HOST = "ollama.com"
 _THINK = {"off": False, "minimal": "low", "xhigh": "high", "max": "high"}
-
-
-class RawChatOllama(ChatOllama):
-    """Goes past the `ollama` client's types, which strip nested schemas, call ids and `truncate`."""
-
-    _http: httpx.Client = PrivateAttr()
-
-    def _create_chat_stream(
-        self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any
-    ) -> Iterator[dict[str, Any]]:
-        body = {name: value for name, value in self._chat_params(messages, stop, **kwargs).items() if value is not None}
-        for wire, message in zip(body["messages"], messages, strict=True):
-            if message.type == "tool":
-                wire["tool_name"] = message.name
-            if not wire["images"]:
-                del wire["images"]
-        parts: list[dict[str, Any]] = []
-        done = False
-        # Always streamed: hanging up is the only way to make the server stop a cancelled request.
-        with self._http.stream("POST", "/api/chat", json=body | {"stream": True, "truncate": False}) as response:
-            for line in _lines(response):
-                if done:  # Read to the end, so that the connection can be used again.
-                    continue
-                said = line.setdefault("message", {})
-                calls = said.get("tool_calls") or ()
-                if calls or said.get("thinking"):
-                    parts.append({"tool_calls": raw_calls(calls), "thinking": said.get("thinking") or ""})
-                    said["tool_calls"] = [call for call in calls if _is_well_formed(call)]
-                if done := line.get("done", False):
-                    line |= {RAW: parts, "done_reason": line.get("done_reason") or "stop"}
-                yield line
-        if not done:
-            raise IncompleteStreamError("The stream ended early.")
 
 
 class OllamaModel(LangChainModel):
@@ -151,7 +112,7 @@ class OllamaModel(LangChainModel):
         if self._shown is None:
             seconds = min(settings.request_timeout, 30)
             try:
-                response = _checked(self._http.post("/api/show", json={"model": self.chat.model}, timeout=seconds))
+                response = checked(self._http.post("/api/show", json={"model": self.chat.model}, timeout=seconds))
                 self._shown = dict(response.json())
             except (httpx.HTTPError, ResponseError, ValueError, TypeError) as error:
                 raise self.explain(read_failure(error, settings), settings) from None
@@ -196,31 +157,6 @@ def _client(host: str | None, settings: Settings) -> httpx.Client:
         trust_env=is_remote(str(url)),
         follow_redirects=True,
     )
-
-
-def _checked(response: httpx.Response) -> httpx.Response:
-    if response.is_error:
-        error = ResponseError(response.read().decode(errors="replace"), response.status_code)
-        vars(error)["response"] = response  # For its Retry-After.
-        raise error
-    return response
-
-
-def _lines(response: httpx.Response) -> Iterator[dict[str, Any]]:
-    """`iter_lines` also splits at Unicode line breaks, which JSON strings may hold."""
-    rest = b""
-    for data in chain(_checked(response).iter_bytes(), [b"\n"]):
-        *whole, rest = (rest + data).split(b"\n")
-        for line in map(json.loads, filter(bytes.strip, whole)):
-            if "error" in line:
-                raise ResponseError(str(line["error"]))
-            yield line
-
-
-def _is_well_formed(call: dict[str, Any]) -> bool:
-    """LangChain raises for any other."""
-    function = call.get("function") or {}
-    return isinstance(function.get("name"), str) and isinstance(function.get("arguments"), dict)
 
 
 def _parameter_count(shown: dict[str, Any]) -> float:

@@ -14,7 +14,7 @@ from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request
 from turnkeeper.models.adapter import LangChainModel, as_subclass
 from turnkeeper.models.base import UNKNOWN_CONTEXT, OnText, Traits, is_remote, reply_room
-from turnkeeper.models.chat_completions import RawChatOpenAI
+from turnkeeper.models.chat_openai import RawChatOpenAI
 from turnkeeper.models.failures import Failure, not_installed, read_failure
 from turnkeeper.settings import Settings
 

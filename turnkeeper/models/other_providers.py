@@ -58,9 +58,9 @@ def _reasoning(provider: str, effort: str, chat: Any) -> dict[str, Any]:
     if provider == "anthropic":
         if effort == "off":
             return {"thinking": {"type": "disabled"}}
-        if levels:
-            return {"thinking": {"type": "adaptive"}, "reasoning_effort": level}
-        return {"thinking": {"type": "enabled", "budget_tokens": min(tokens, chat.max_tokens - 1)}}
+        budget = {"thinking": {"type": "enabled", "budget_tokens": min(tokens, chat.max_tokens - 1)}}
+        adaptive = {"thinking": {"type": "adaptive"}, "reasoning_effort": level}
+        return {"temperature": None, **(adaptive if levels else budget)}  # Thinking takes no temperature.
     if provider == "google_genai":
         return {"reasoning_effort": level} if levels else {"thinking_budget": 0 if effort == "off" else tokens}
     return {"reasoning_effort": "none" if effort == "off" else effort}
