@@ -8,8 +8,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 
-from turnkeeper.nodes import begin
-from turnkeeper.runtime.history import catch_up, was_edited
+from turnkeeper import nodes
+from turnkeeper.runtime.history import catch_up, record_update, was_edited
 from turnkeeper.runtime.model_choice import with_fallback
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
@@ -25,20 +25,29 @@ class Node(Protocol):
 def as_node(step: Step, setup: Setup) -> Node:
     """Make a LangGraph node of a function from a `Run` to a state update.
 
-    Messages that were edited before the step, or by it, are recorded. Steps are sync, so one implementation serves
+    Edits to the messages are recorded. Steps are sync, so one implementation serves
     `invoke` and, on a worker thread, `ainvoke`.
     """
     name = getattr(step, "__name__", "step")
+    # `begin` catches up by itself, and a user's step may want to change a message before it is stored.
+    reads_the_window = name != "begin" and getattr(nodes, name, None) is step
 
     def take(run: Run) -> Update:
         update = with_fallback(run, lambda run: step(run) or {})
-        return _then(run, update, catch_up) if "messages" in update and "recorded" not in update else update
+        if "messages" not in update or "recorded" in update:
+            return update
+        if "turn" in run.state:
+            return _then(run, update, catch_up)
+        # A larger graph's state holds more than the window, so it takes the step's own update.
+        if setup.store.catalog.find(run.session_id):
+            record_update(setup, run.journal.session.id, run.state, run.after(update).state)
+        return update
 
     def node(state: State, config: RunnableConfig, runtime: Runtime[Any] = DEFAULT_RUNTIME) -> Update:
         run = Run(setup, state, config.get("configurable", {}), runtime, name)
         run.caller.check()
-        # Nothing can come between `Agent`'s steps, and before the first `begin` there is no record to differ from.
-        if run.token is None and step is not begin and "turn" in state and was_edited(state, run.session_id):
+        # Under `Agent`'s lease nothing can come between two steps.
+        if reads_the_window and run.token is None and was_edited(state, run.session_id):
             return _then(run, catch_up(run), take)
         return take(run)
 

@@ -14,7 +14,7 @@ Builder = StateGraph[State, Context, MessagesState, MessagesState]
 def build_graph(setup: Setup) -> Builder:
     """The graph of `agent.setup`, not yet compiled. To a larger graph it shows only `messages`."""
     graph = Builder(State, Context, input_schema=MessagesState, output_schema=MessagesState)
-    for name in nodes.__all__:
+    for name in ("begin", "model", "guide", "validate", "tools", "approve", "conclude", "extract", "summarize"):
         graph.add_node(name, as_node(getattr(nodes, name), setup), input_schema=State)
 
     routes = Routes(setup.settings.max_rounds)

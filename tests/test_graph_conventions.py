@@ -104,7 +104,7 @@ def test_callbacks_see_each_request_and_tool_run_once(make_agent, model_server, 
     agent = make_agent(call("double", n=1), "Two.", tools=[double], **({"model": "openai/mock"} if remote else {}))
     WAYS[way](agent, seen)
     assert seen.events == ["request", "tool", "request"]
-    assert [node for node in seen.nodes if node != "__start__"] == "begin model validate tools model validate".split()
+    assert " ".join(seen.nodes).removeprefix("__start__ ") == "begin model validate tools model validate"
 
 
 def test_a_guided_round_goes_straight_to_guide(make_agent):

@@ -235,3 +235,18 @@ def test_a_node_of_ones_own_edits_the_reply(make_agent):
     graph.invoke(said("Hi"), THREAD)
     graph.invoke(said("Bye"), THREAD)
     assert (last_prompt(agent), transcript(agent)) == (["Hi", "HELLO.", "Bye"], ["Hi", "HELLO.", "Bye", "BYE."])
+
+
+def test_a_node_before_begin_changes_a_message_before_it_is_stored(make_agent):
+    def mask(run):
+        asked = run.state["messages"][-1]
+        return {"messages": [with_text(asked, asked.text.replace("4417", "****"))]}
+
+    agent = make_agent("One.", "Two.")
+    chain = [as_node(step, agent.setup) for step in (mask, nodes.begin, nodes.model, nodes.validate)]
+    graph = StateGraph(State).add_sequence(chain).add_edge(START, "mask").compile(InMemorySaver())
+    graph.invoke(said("PIN 4417"), THREAD)
+    graph.invoke(said("Yes, 4417"), THREAD)
+    assert transcript(agent) == ["PIN ****", "One.", "Yes, ****", "Two."]
+    assert "4417" not in "".join(step.text for step in steps(agent))
+    assert edits(agent) == set()

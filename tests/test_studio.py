@@ -18,8 +18,10 @@ from support.model_server import calls
 from support.ports import free_port
 from turnkeeper import SessionNotFound
 
+pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parent.parent
 QUIET = {"LANGGRAPH_CLI_NO_ANALYTICS": "1", "LANGSMITH_TRACING": "false", "LANGGRAPH_NO_VERSION_CHECK": "true"}
+SAVED = "I have saved that you like tea."
 OWN_AGENT = """
 from turnkeeper import Agent
 from turnkeeper.studio import for_studio
@@ -55,9 +57,9 @@ def said(text):
     return {"messages": [{"role": "user", "content": text}]}
 
 
-def test_the_checkout_serves_turns_approval_history_and_replay(model_server, make_agent):
+def test_the_checkout_serves_turns_approval_tokens_history_replay_and_edits(model_server, make_agent):
     shutil.copy(ROOT / "langgraph.json", "langgraph.json")
-    model_server.script = [calls("remember", fact="Likes tea."), "Saved.", "Second.", "Replayed."]
+    model_server.script = [calls("remember", fact="Likes tea."), f"<think>Done.</think>{SAVED}", "Second.", "Replayed."]
     context = {"user_id": "u", "model": "openai/picked", "system_prompt": "Be brief."}
     with dev_server(AGENT_APPROVE_TOOLS="remember", AGENT_KEEP_CHECKPOINTS="6") as client:
         schemas = client.assistants.get_schemas(client.assistants.search()[0]["assistant_id"])
@@ -68,9 +70,14 @@ def test_the_checkout_serves_turns_approval_history_and_replay(model_server, mak
         paused = client.runs.wait(thread, "agent", input=said("I like tea"), context=context)
         assert paused["__interrupt__"][0]["value"]["action_requests"][0]["args"] == {"fact": "Likes tea."}
         approved = {"resume": {"decisions": [{"type": "approve"}]}}
-        assert (
-            client.runs.wait(thread, "agent", command=approved, context=context)["messages"][-1]["content"] == "Saved."
-        )
+        parts = client.runs.stream(thread, "agent", command=approved, context=context, stream_mode="messages-tuple")
+        messages = [part.data[0] for part in parts if part.event == "messages"]
+        chunks = [message for message in messages if message["type"] == "AIMessageChunk"]
+        assert [message["type"] for message in messages[: -len(chunks)]] == ["tool"]
+        assert "".join(chunk["content"] for chunk in chunks) == SAVED and len(chunks) > 3
+        reply = client.threads.get_state(thread)["values"]["messages"][-1]
+        assert {chunk["id"] for chunk in chunks} == {reply["id"]}
+        assert chunks[-1]["usage_metadata"] == reply["usage_metadata"] and reply["usage_metadata"]["total_tokens"]
         sent = model_server.requests[0]
         assert (sent["model"], sent["messages"][0]["content"]) == ("picked", "Be brief.")
 
@@ -83,6 +90,9 @@ def test_the_checkout_serves_turns_approval_history_and_replay(model_server, mak
 
         agent = make_agent()
         assert (agent.profiles.get(user_id="u"), agent.sessions.get(thread, user_id="u").turns) == (["Likes tea."], 2)
+        edited = {"role": "assistant", "content": "Edited.", "id": replayed["messages"][-1]["id"]}
+        client.threads.update_state(thread, {"messages": [edited]})
+        assert agent.sessions.get(thread, user_id="u").messages[-1].content == "Edited."
         client.threads.delete(thread)
         with pytest.raises(SessionNotFound):
             agent.sessions.get(thread, user_id="u")

@@ -1,6 +1,6 @@
 """Keeping the state and the journal in step: the journal takes what is new or edited, and restores what is missing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -56,11 +56,11 @@ def catch_up(run: Run) -> Update:
     return update
 
 
-def record_update(setup: Setup, thread_id: str, before: dict[str, Any], after: dict[str, Any]) -> None:
-    """Have the transcript show an `update_state` at once. The next step then finds its edits already made."""
-    session = setup.store.catalog.find(thread_id)
-    if session and "turn" in after:
-        state = cast(State, after | {"recorded": [message.id for message in before["messages"]]})
+def record_update(setup: Setup, thread_id: str, before: Mapping[str, Any], after: Mapping[str, Any]) -> None:
+    """Have the transcript show an edit at once. The next step then finds it already made."""
+    session, earlier = setup.store.catalog.find(thread_id), before.get("messages", ())
+    if session and ("turn" in after or newest_place(earlier)):
+        state = cast(State, {"turn": 0, **after, "recorded": [message.id for message in earlier]})
         catch_up(Run(setup, state, {"thread_id": thread_id, "user_id": session.user_id}, Runtime()))
 
 
@@ -97,7 +97,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
     def write() -> list[Entry]:
         history, newest, turn = list(window), turns, window[-1].turn if window else turns
         for entry in arrived:
-            waiting, is_input = unanswered(history), entry is last and entry.kind == "user" and run.node == "begin"
+            waiting, is_input = unanswered(history), entry is last and entry.kind == "user" and bool(run.node)
             if entry.kind == "tool":
                 if not waiting or waiting[0][1].id != entry.call_id:
                     continue

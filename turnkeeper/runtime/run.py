@@ -117,8 +117,9 @@ class Run:
         return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services)
 
     def note(self, text: str, **details: Any) -> None:
-        """Put a remark in the trace."""
-        self.journal.record(Entry("note", self.turn, text, {"node": self.node, **details}))
+        """Put a remark in the trace, under the latest turn if there is one."""
+        if turn := (self.window and self.turn) or self.setup.store.catalog.open(self.session_id, self.user_id).turns:
+            self.journal.record(Entry("note", turn, text, {"node": self.node, **details}))
 
     def update(self, messages: Sequence[Entry] = (), **progress: Any) -> Update:
         """The update that adds these recorded messages, and changes these fields of the turn's progress."""
