@@ -98,18 +98,29 @@ def test_withdrawn_text_leaves_the_screen(monkeypatch):
 
 
 SLOW_START = """
-import time
+import os, time
 from pathlib import Path
 from turnkeeper import Agent
 
 class Slow(Agent):
     def warm_up(self, model=None, on_stage=None):
+        os.write(2, b"a native bar")
         on_stage("Reading the prompt")
         while not Path("ready").exists():
             time.sleep(0.01)
 
 agent = Slow(tools=[])
 """
+
+
+@pytest.mark.slow
+def test_an_engines_own_progress_bars_stay_off_the_screen(tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW_START)
+    with start("ask", "Hi", "--agent", "slow.py:agent", "--model", "local") as ask:
+        ask.expect("Reading the prompt")
+        assert "a native bar" not in ask.before
+        ask.sendintr()
+        ask.expect("Cancelled before anything was sent")
 
 
 @pytest.mark.slow
