@@ -1,38 +1,23 @@
-"""Tool calls on the Berkeley Function Calling Leaderboard: Turnkeeper beside the model's native calls.
+"""Single calls on the Berkeley Function Calling Leaderboard: guidance, native calls and LangChain's `create_agent`.
 
-    python benchmarks/bfcl.py smollm2 PATH --output bfcl.jsonl
+    python benchmarks/bfcl.py smollm3 PATH
 
-Each side is scored on the first calls that it would run. A run that is stopped goes on from its output file.
+Each side is scored on the first calls that it would run.
 """
 
 import argparse
 import json
 import re
-import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from langchain_ollama import ChatOllama
-
-from turnkeeper import Agent, tool
-from turnkeeper.results import TextDelta, Turn
-from turnkeeper.tooling.signature import Signature
+from first_step import SIDES, Call, Case, read_lines, take_steps
 
 CATEGORIES = ("simple_python", "multiple", "parallel", "irrelevance")
 JSON_TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
-CONTEXT_SIZE = 8192
-REPLY_TOKENS = 512
-ANSWER_CHARS = 80
-"""This much prose counts as no call, and the rest is not waited for."""
-
-Case = dict[str, Any]
-Call = tuple[str, dict[str, Any]]
-
-
-def read_lines(path: Path) -> list[Case]:
-    return [json.loads(line) for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+NOW = "2026-03-10T09:00:00+00:00"
+SYSTEM = "You are a helpful assistant."
 
 
 def load_cases(path: Path) -> dict[str, list[Case]]:
@@ -63,19 +48,19 @@ def json_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return converted
 
 
-def functions(case: Case) -> list[dict[str, Any]]:
-    return [
+def as_decision(case: Case) -> Case:
+    """The leaderboard does not say which functions change anything, so each counts as one that does."""
+    tools = [
         {
             "name": function["name"].replace(".", "_"),
             "description": function["description"],
             "parameters": json_schema(function["parameters"]),
+            "changes": True,
         }
         for function in case["function"]
     ]
-
-
-def question(case: Case) -> str:
-    return "\n".join(message["content"] for message in case["question"][0])
+    message = "\n".join(message["content"] for message in case["question"][0])
+    return {"id": case["id"], "now": NOW, "system": SYSTEM, "tools": tools, "history": [], "message": message}
 
 
 def same_value(given: Any, accepted: Any) -> bool:
@@ -114,57 +99,23 @@ def is_right(calls: list[Call], truth: list[dict[str, Any]]) -> bool:
     )
 
 
-def native_calls(model: str, case: Case) -> list[Call]:
-    chat = ChatOllama(model=model, temperature=0, num_ctx=CONTEXT_SIZE, num_predict=REPLY_TOKENS)
-    tools = [{"type": "function", "function": function} for function in functions(case)]
-    reply = chat.bind_tools(tools).invoke(question(case))
-    return [(call["name"], call["args"]) for call in reply.tool_calls]
-
-
-def turnkeeper_calls(model: str, case: Case) -> list[Call]:
-    """Every tool needs approval, so the turn stops at its first calls."""
-    tools = [tool(Signature(**function, invoke=lambda *_: ""), approval=True) for function in functions(case)]
-    limits = {"temperature": 0, "context_tokens": CONTEXT_SIZE, "max_tokens": REPLY_TOKENS}
-    with (
-        TemporaryDirectory() as folder,
-        Agent(f"ollama/{model}", tools=tools, db=Path(folder) / "bfcl.db", guidance="auto", **limits) as agent,
-    ):
-        answer = ""
-        for event in agent.stream(question(case)):
-            if isinstance(event, Turn):
-                return [(call.name, call.args) for call in event.pending]
-            answer = answer + event.text if isinstance(event, TextDelta) else ""
-            if len(answer) > ANSWER_CHARS:
-                break
-    return []
-
-
 def main() -> None:
-    sides = {"native": native_calls, "turnkeeper": turnkeeper_calls}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="its name in Ollama")
     parser.add_argument("path", type=Path, help="the data folder of the bfcl-eval package")
-    parser.add_argument("--last", type=int, default=25, help="cases from the end of each category")
+    parser.add_argument("--last", type=int, default=15, help="cases from the end of each category")
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
+    parser.add_argument("--jobs", type=int, default=1, help="cases at once, up to OLLAMA_NUM_PARALLEL")
     parser.add_argument("--output", type=Path, default=Path("bfcl-results.jsonl"))
     args = parser.parse_args()
     cases = load_cases(args.path)
-    args.output.touch()
-    done = {(row["id"], row["agent"]): row["right"] for row in read_lines(args.output)}
     chosen = [(category, case) for category in CATEGORIES for case in cases[category][-args.last :]]
-    for side, make_calls in sides.items():  # A side at a time, so that the server's cache keeps its prompt's start.
-        for category, case in chosen:
-            if (case["id"], side) not in done:
-                started = time.monotonic()
-                calls = make_calls(args.model, case)
-                right = done[case["id"], side] = is_right(calls, case["ground_truth"])
-                row = {"id": case["id"], "category": category, "agent": side, "right": right, "calls": calls}
-                with args.output.open("a", encoding="utf-8") as saved:
-                    print(json.dumps(row | {"seconds": round(time.monotonic() - started, 1)}), file=saved)
-    figures = {}
-    for part in (*CATEGORIES, "all"):
-        ids = [case["id"] for category, case in chosen if part in (category, "all")]
-        figures[part] = {"cases": len(ids)} | {side: sum(done[case_id, side] for case_id in ids) for side in sides}
-    print(json.dumps({"model": args.model} | figures, indent=2))
+    for side in args.sides:
+        rows = take_steps(args.model, side, [as_decision(case) for _, case in chosen], args.output, args.jobs)
+        right: Counter[str] = Counter()
+        for (category, case), row in zip(chosen, rows, strict=True):
+            right[category] += is_right(row["calls"], case["ground_truth"])
+        print(json.dumps({"model": args.model, "side": side, "right": f"{right.total()}/{len(chosen)}"} | right))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """One round: offer the model its tools, and take its raw reply."""
 
 from turnkeeper.exchange import Request
+from turnkeeper.guidance import retry_arguments
 from turnkeeper.nodes.guide import guide
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.model_request import ask, traits_of
@@ -16,6 +17,9 @@ def model(run: Run) -> Update:
     # The round was routed before a fallback to this model, or while it was down and its needs unknown.
     if needs_guidance(run, traits_of(run, run.model)):
         return guide(run)
+    retries = run.settings.guidance == "auto" and run.traits.guidance == "after_fault"
+    if retries and (reply := retry_arguments(run)):
+        return hand_to_validate(run, reply)
     offered = offered_tools(run)
     note_offered(run, offered)
 

@@ -1,285 +1,224 @@
+"""A guided round: what is asked, what runs, and what is replied."""
+
 import json
 
 import pytest
 
-from support.guided import WAY_OUT, notes, proposal, ran, send_email
-from turnkeeper import tool
-from turnkeeper.exchange import RawReply
-from turnkeeper.results import TextDelta, TextWithdrawn
-from turnkeeper.testing import call
+from support.guided import add, notes, plan, question, ran, step, wire, with_odds
+from support.model_server import Reply, calls
+from turnkeeper.results import TextDelta
+from turnkeeper.testing import RawReply, ScriptedModel, call
+
+RIGHT_CALLS = [
+    ("Lunch was with Ana and Ben. Ana paid, so wire her 50.", [step("wire", to="Ana", amount=50)]),
+    ("Kill nginx gently; force would corrupt the cache.", [step("kill", name="nginx")]),
+    ("Yep.", [step("wire", to="Ana", amount=50)]),
+    ("北京和上海的天气分别是多少？", [step("get_weather", city="Beijing"), step("get_weather", city="Shanghai")]),
+    ("What is 2 plus 3?", [step("add", a=2, b=3)]),
+    ("Überweise Jo zwanzig.", [step("wire", to="Jo", amount=20)]),
+    ("Make a table of this week's sales: lamps 3", [step("grid", headers=["Item", "Sold"], rows=[["lamps", "3"]])]),
+    ("Send Jo 5, and then 5 again.", [step("wire", to="Jo", amount=5)] * 2),
+]
 
 
-def test_a_call_written_as_text_runs_with_no_tools_in_any_request(guided):
-    agent = guided(proposal("get_weather", city="Paris"), "It is 21 degrees.")
-    turn = agent.send("What's the weather in Paris?")
-    assert (ran(turn), turn.reply) == ([("get_weather", {"city": "Paris"})], "It is 21 degrees.")
+def always_right(steps, odds):
+    def answer(request):
+        if not request.logprobs:
+            return "Yes" if "Yes or No" in request.messages[-1].content else "There."
+        return with_odds(plan(*steps)) if odds else plan(*steps)
+
+    return [answer] * 6
+
+
+@pytest.mark.parametrize("odds", [True, False])
+@pytest.mark.parametrize(("message", "steps"), RIGHT_CALLS)
+def test_a_right_call_runs_once_and_unchanged(guided, message, steps, odds):
+    turn = guided(*always_right(steps, odds)).send(message)
+    assert ran(turn) == [(each["name"], each["arguments"]) for each in steps]
+    assert turn.reply == "There."
+
+
+def test_calls_are_asked_for_under_a_schema_and_never_as_tagged_text(guided):
+    agent = guided(plan(step("add", a=1, b=2)), plan(), "3.")
+    agent.send("1 + 2")
+    first, _, last = agent.script.requests
+    assert first.schema and not last.schema
     for request in agent.script.requests:
         assert not request.tools
-        assert {message.role for message in request.messages} == {"system", "user"}
-    assert [step.details["purpose"] for step in turn.steps if step.kind == "model"] == ["propose", "reply"]
+        assert [message.role for message in request.messages] == ["system", "user"]
+        assert "tool_call" not in "".join(message.content for message in request.messages)
 
 
-def test_a_model_that_calls_natively_or_just_answers_is_asked_nothing_more(guided):
-    agent = guided(call("get_weather", city="Paris"), "21 degrees.", "Hello!")
-    assert ran(agent.send("Weather in Paris?")) == [("get_weather", {"city": "Paris"})]
-    assert agent.send("Hi").reply == "Hello!"
+def test_each_turn_starts_with_the_last_reply_request(guided):
+    agent = guided(plan(step("add", a=1, b=2)), plan(), "3.", plan(), "Bye.", system_prompt="Be terse.")
+    agent.send("1 + 2", session_id="s")
+    agent.send("Thanks", session_id="s")
+    reply, following = ([m.content for m in request.messages] for request in agent.script.requests[2:4])
+    assert following[0] == reply[0]
+    assert reply[1].startswith(following[1])
+    assert "Be terse." in reply[0]
+    assert "Tomorrow is Wednesday 2026-03-11" in reply[0]
 
 
-def test_each_request_starts_with_the_last_reply_request(guided):
-    agent = guided(proposal("get_weather", city="Paris"), "21 degrees.", WAY_OUT, "You're welcome.")
-    for message in ("Weather in Paris?", "Thanks!"):
-        agent.send(message, session_id="s")
-    _, first, *later = [[m.content for m in request.messages] for request in agent.script.requests]
-    assert [contents[: len(first)] for contents in later] == [first, first]
+def test_only_the_reply_is_streamed(guided):
+    events = guided(plan(step("add", a=1, b=2)), plan(), "It is 3.").stream("1 + 2")
+    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "It is 3."
 
 
-@pytest.mark.parametrize("message", ["Hello!", "你好！"])
-def test_the_system_prompt_and_the_date_govern_the_reply(guided, message):
-    agent = guided(WAY_OUT, "Arr!", system_prompt="Talk like a pirate.")
-    assert agent.send(message).reply == "Arr!"
-    system, user = agent.script.requests[-1].messages
-    assert system.content.startswith("Talk like a pirate.")
-    assert "Tuesday 2026-03-10 (UTC)" in system.content
-    assert ("Chinese" in user.content) == (message == "你好！")
+def test_a_missing_value_is_asked_for(guided):
+    agent = guided(plan(step("wire", to="Ana", amount=None)), question("How much?"))
+    turn = agent.send("Pay Ana back.")
+    assert (ran(turn), turn.reply) == ([], "How much?")
+    assert "amount" in agent.script.requests[-1].messages[-1].content
 
 
-def test_the_time_of_day_is_given_where_it_is_asked_for(guided):
-    agent = guided("Nine.")
-    agent.send("What time is it?")
-    assert "09:00" in agent.script.requests[0].messages[-1].content
+def test_a_null_for_an_optional_value_leaves_it_to_its_default(guided):
+    turn = guided(plan(step("get_weather", city="Oslo", days=None)), plan(), "Mild.").send("Weather in Oslo?")
+    assert ran(turn) == [("get_weather", {"city": "Oslo"})]
 
 
-@pytest.mark.parametrize("translation", ['{"english": "How is the weather in Beijing?"}', "好的"])
-def test_a_translated_city_runs(guided, translation):
-    agent = guided(proposal("get_weather", city="Beijing"), translation, "Yes", "21 度。")
-    assert ran(agent.send("北京天气怎么样？")) == [("get_weather", {"city": "Beijing"})]
+@pytest.mark.parametrize(("message", "runs"), [("Pay Ana back.", False), ("Pay Ana 1100.", False), ("Ana: 100", True)])
+def test_an_unsure_value_runs_only_if_the_conversation_has_it(guided, message, runs):
+    unsure = with_odds(plan(step("wire", to="Ana", amount=100)), **{"100": 0.3})
+    turn = guided(unsure, *([plan(), "Sent."] if runs else [question("How much?")])).send(message)
+    assert bool(ran(turn)) == runs
+    assert ("does not give amount" in notes(turn)) != runs
 
 
-def test_a_city_that_the_translation_lacks_is_asked_for(guided):
-    agent = guided(proposal("get_weather", city="Beijing"), '{"english": "How is the weather?"}', "Yes", "哪个城市？")
-    turn = agent.send("天气怎么样？")
-    assert (turn.calls, turn.reply) == ([], "哪个城市？")
+def test_odds_are_found_where_the_server_garbles_split_characters(guided):
+    text = plan(step("wire", to="小李", amount=100))
+    garbled = with_odds(text.replace("小李", "\ufffd" * 6), **{"100": 0.3})
+    turn = guided(RawReply(text, tokens=garbled.tokens), question("转多少？")).send("给小李转账")
+    assert (ran(turn), turn.reply) == ([], "转多少？")
 
 
-def test_a_worked_out_date_and_a_number_in_words_run(guided):
-    agent = guided(proposal("book_table", date="2026-03-11", guests=2), "Yes", "订好了。")
-    assert ran(agent.send("帮我订周三的位子，两个人")) == [("book_table", {"date": "2026-03-11", "guests": 2})]
-    assert "周三 is 2026-03-11" in agent.script.requests[0].messages[-1].content
-
-
-def test_an_invented_value_is_asked_for_and_the_answer_completes_the_request(guided):
-    agent = guided(
-        proposal("lookup_order", order_id="12345"),
-        "It is on its way.",
-        proposal("lookup_order", order_id="A77"),
-        "It has shipped.",
-    )
-    asked = agent.send("Where is my order?", session_id="s")
-    assert (asked.calls, asked.reply) == ([], "Could you tell me the order id?")
-    assert "nobody gave order_id" in notes(asked)
-    assert ran(agent.send("It's A77", session_id="s")) == [("lookup_order", {"order_id": "A77"})]
-    assert "Where is my order? It's A77" in agent.script.requests[2].messages[-1].content
-
-
-def test_an_invented_optional_value_is_left_out(guided):
-    agent = guided(proposal("book_table", date="Friday", guests=4, phone="555-0100"), "Booked.")
-    assert ran(agent.send("Book a table for 4 on Friday")) == [("book_table", {"date": "Friday", "guests": 4})]
-
-
-def test_text_that_is_the_models_to_write_runs(guided):
-    args = {"to": "jo@example.com", "body": "Dear Jo, my train is delayed, so please start without me."}
-    agent = guided(proposal("send_email", **args), "Sent.")
-    assert ran(agent.send("Email jo@example.com that I'll be late")) == [("send_email", args)]
-
-
-@pytest.mark.parametrize(
-    "message",
-    [
-        "I had an email from jo@example.com today.",
-        "Did you send the email to jo@example.com?",
-        "Don't send an email to jo@example.com, just suggest a greeting.",
-        "我昨天收到了 jo@example.com 的邮件。",
-        "Tell me a joke.",
-    ],
-)
-def test_a_side_effect_that_nobody_asked_for_never_runs(guided, message):
-    eager = proposal("send_email", to="jo@example.com", body="Greetings")
-    agent = guided(eager, eager, "I see.", system_prompt="The user's friend is jo@example.com.")
-    turn = agent.send(message)
-    assert (turn.calls, turn.reply) == ([], "I see.")
-
-
-def test_a_call_that_the_model_then_disowns_does_not_run(guided):
-    agent = guided(proposal("get_weather", city="Australia"), "No.", "Canberra.")
-    turn = agent.send("What's the capital of Australia?")
-    assert (turn.calls, turn.reply) == ([], "Canberra.")
-
-
-@pytest.mark.parametrize(
-    ("message", "again"),
-    [("Is that warm?", False), ("What was the weather in Paris again?", False), ("Check the weather again", True)],
-)
-def test_an_earlier_call_repeats_only_when_asked_afresh(guided, message, again):
-    agent = guided(*[proposal("get_weather", city="Paris"), "21 degrees."] * 2)
-    agent.send("Weather in Paris?", session_id="s")
-    assert bool(agent.send(message, session_id="s").calls) == again
-
-
-def test_a_guessed_value_makes_the_question_strict(guided):
-    agent = guided(proposal("get_weather", city="oval"), "No", "A syncytium.")
-    assert agent.send("Which kind of cell has several nuclei?").calls == []
-    assert "Does this message ask you to get the weather" in agent.script.requests[1].messages[-1].content
-
-
-@pytest.mark.parametrize(("city", "runs"), [("Oslo", True), ("Oslo Norway", False)])
-def test_calling_again_outweighs_a_no_only_with_the_users_own_values(guided, city, runs):
-    agent = guided(proposal("get_weather", city=city), "No", proposal("get_weather", city=city), "21 degrees.")
-    assert bool(agent.send("Is it raining in Oslo?").calls) == runs
-
-
-def test_a_call_first_made_in_place_of_the_reply_is_still_questioned(guided):
-    agent = guided(WAY_OUT, proposal("get_weather", city="Rome"), "No", "The Pantheon.")
-    turn = agent.send("What is there to see in Rome?")
-    assert (turn.calls, turn.reply) == ([], "The Pantheon.")
-
-
-@pytest.mark.parametrize(
-    ("message", "name", "args"),
-    [
-        ("Has A77 shipped?", "lookup_order", {"order_id": "A77"}),
-        ("Should I take a coat to Oslo?", "get_weather", {"city": "Oslo"}),
-    ],
-)
-def test_an_id_or_a_decision_is_reason_enough_to_read(guided, message, name, args):
-    agent = guided(proposal(name, **args), "It has shipped to Leeds, and it is 21 degrees.")
-    assert ran(agent.send(message)) == [(name, args)]
-
-
-@pytest.mark.parametrize(("message", "count"), [("Look up orders AA and Aa", 2), ("Look up order AA", 1)])
-def test_calls_that_differ_by_case_are_two_only_if_the_message_has_both(guided, message, count):
-    both = json.dumps([{"name": "lookup_order", "arguments": {"order_id": each}} for each in ("AA", "Aa")])
-    assert len(guided(f"<tool_call>{both}", "Shipped to Leeds.").send(message).calls) == count
-
-
-def test_a_chain_waits_for_the_value_that_its_second_call_needs(guided):
-    def both(city):
-        return [call("lookup_order", order_id="C3"), call("get_weather", city=city)]
-
-    agent = guided(both("<city>"), both("Leeds"), "It has shipped to Leeds, where it is 21 degrees.")
-    turn = agent.send("Find order C3, then the weather where it is.")
-    assert ran(turn) == [("lookup_order", {"order_id": "C3"}), ("get_weather", {"city": "Leeds"})]
-
-
-def test_faulty_arguments_are_written_again_under_the_schema(guided):
-    agent = guided(proposal("get_weather"), '{"city": "Oslo"}', "21 degrees.")
+def test_a_guessed_optional_value_is_written_again_by_the_model(guided):
+    unsure = with_odds(plan(step("get_weather", city="Oslo", days=7)), **{"7": 0.2})
+    agent = guided(unsure, '{"city": "Oslo"}', plan(), "Mild.")
     assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]
-    assert [bool(request.schema) for request in agent.script.requests] == [False, True, False]
+    assert list(agent.script.requests[1].schema["properties"]) == ["city"]
 
 
-def test_faulty_calls_each_keep_their_own_valid_values(guided):
-    days = ("Friday", "Saturday", "Sunday", "Sunday")
-    faulty = [call("book_table", date=day, guests="some") for day in days]
-    agent = guided(faulty, *['{"date": "Friday", "guests": 4}'] * 3, "Booked.")
-    turn = agent.send("Book a table for 4 on Friday, Saturday and Sunday")
-    assert ran(turn) == [("book_table", {"date": day, "guests": 4}) for day in days[:3]]
-    schemas = [request.schema for request in agent.script.requests if request.schema]
-    assert [schema["properties"]["date"] for schema in schemas] == [{"const": day} for day in days[:3]]
+def test_an_unsure_side_effect_waits_for_the_users_word(guided):
+    sending = plan(step("wire", to="Ana", amount=50))
+    agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), with_odds(sending), plan(), "Sent.")
+    assert ran(agent.send("I might pay Ana 50.", session_id="s")) == []
+    assert ran(agent.send("Do.", session_id="s")) == [("wire", {"to": "Ana", "amount": 50})]
 
 
-def test_a_tool_that_the_model_declines_is_still_used(guided):
-    agent = guided("I don't have access to real-time data.", '{"city": "Oslo"}', "21 degrees.")
-    assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]
+def test_an_unsure_call_that_only_reads_runs(guided):
+    turn = guided(with_odds(plan(step("add", a=2, b=3)), add=0.51), plan(), "5.").send("2 and 3")
+    assert ran(turn) == [("add", {"a": 2, "b": 3})]
 
 
-def test_a_cut_off_call_never_runs(guided):
-    cut = RawReply(proposal("send_email", to="jo@example.com", body="Half"), finish_reason="length")
-    agent = guided(cut, RawReply('{"to": "jo@example.com", "body": "Half"}', finish_reason="length"), "Sorry.")
-    assert not ran(agent.send("Email jo@example.com the half-year figures"))
+@pytest.mark.parametrize(("certainty", "runs"), [(0.8, False), (0.99, True)])
+def test_a_side_effect_repeats_only_if_the_model_is_nearly_certain(guided, certainty, runs):
+    sending = plan(step("wire", to="Ana", amount=50))
+    after = [plan(), "Sent."] if runs else [question("Again?")]
+    agent = guided(sending, plan(), "Sent.", with_odds(sending, wire=certainty), *after)
+    agent.send("Wire Ana 50.", session_id="s")
+    assert bool(ran(agent.send("Good.", session_id="s"))) == runs
 
 
-def test_a_reply_that_ignores_the_result_is_withdrawn_and_written_again(guided):
-    agent = guided(proposal("get_weather", city="Oslo"), "Oslo is lovely.", "It is 21 degrees.")
-    shown = ""
-    for event in agent.stream("Weather in Oslo?"):
-        shown = "" if isinstance(event, TextWithdrawn) else shown
-        shown += event.text if isinstance(event, TextDelta) else ""
-    assert shown == event.reply == "It is 21 degrees."
+@pytest.mark.parametrize("answer", ["No.", "", "Maybe yes", "<think>Yes", RawReply(parse_error="broken")])
+def test_without_odds_a_check_that_is_not_a_yes_holds_the_call(guided, answer):
+    turn = guided(plan(step("wire", to="Ana", amount=100)), answer, question("Shall I?")).send("Pay Ana back.")
+    assert (ran(turn), turn.reply) == ([], "Shall I?")
 
 
-def test_a_refusal_of_plain_chat_is_asked_again_without_the_tools(guided):
-    agent = guided(*["That cannot be answered with the provided tools."] * 2, "Hello!")
-    assert agent.send("Hi there").reply == "Hello!"
-    assert "get_weather" not in agent.script.requests[-1].messages[0].content
+@pytest.mark.parametrize("claim", [question("I have sent it."), "Done!", plan(), ""])
+def test_the_reply_to_a_held_call_cannot_be_a_claim(guided, claim):
+    turn = guided(plan(step("wire", to="Ana", amount=None)), claim).send("Pay Ana back.")
+    assert turn.reply == "wire: amount?"
 
 
-def test_a_plan_is_drawn_from_its_source_and_revised_one_row_at_a_time(guided):
-    rows = [["Tuesday", "Gym"], ["Wednesday", "Meeting"], ["Thursday", "Writing"]]
-    agent = guided(
-        json.dumps({"headers": ["Day", "Task"], "rows": rows}),
-        "Here it is:",
-        "Changed:",
-    )
-    first = agent.send("Draw up my plan.", session_id="s")
-    assert [made.name for made in first.calls] == ["get_agenda", "render_grid"]
-    second = agent.send("Drop Wednesday's meeting and put reading there.", session_id="s")
-    assert second.reply == first.reply.replace("Here it is", "Changed").replace("Meeting", "Reading")
+def test_a_call_held_after_results_is_named_as_not_done(guided):
+    agent = guided(plan(step("add", a=2, b=3)), plan(step("wire", to=None, amount=5)), "5. To whom?")
+    assert agent.send("Add 2 and 3, and send that.").reply == "5. To whom?"
+    assert "You have not called wire" in agent.script.requests[-1].messages[-1].content
 
 
-def test_a_week_gets_a_row_for_each_day_and_known_facts_keep_their_day(guided):
-    days = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday"]
-    agent = guided(json.dumps(dict.fromkeys(days, "Work")), "Here:")
-    rows = agent.send("Draw up my plan for this week.").calls[-1].args["rows"]
-    assert rows == [[day, "Meeting on Wednesday" if day == "Wednesday" else "Work"] for day in days]
+def test_a_chain_takes_its_second_call_from_the_first_result(guided):
+    first = plan(step("add", a=20, b=3), step("wire", to="Jo", amount=None))
+    turn = guided(first, plan(step("wire", to="Jo", amount=23)), plan(), "Sent.").send("Wire Jo 20 plus 3.")
+    assert [name for name, _ in ran(turn)] == ["add", "wire"]
 
 
-def test_a_rewritten_row_that_only_echoes_the_request_is_written_again(guided):
-    message = "Change Ann's city to Rome"
-    agent = guided(
-        call("render_grid", headers=["Name", "City"], rows=[["Ann", "Oslo"], ["Bo", "Bern"]]),
-        "Here:",
-        *(json.dumps({"Name": "Ann", "City": city}) for city in (message, "Rome")),
-        "Changed:",
-    )
-    agent.send("Make a grid: Ann in Oslo, Bo in Bern", session_id="s")
-    assert agent.send(message, session_id="s").calls[0].args["rows"] == [["Ann", "Rome"], ["Bo", "Bern"]]
+def test_a_call_after_the_way_out_does_not_run(guided):
+    turn = guided(plan({"name": "reply"}, step("wire", to="Jo", amount=5)), "Shall I?").send("I owe Jo 5.")
+    assert ran(turn) == []
 
 
-def test_a_request_in_chinese_finds_tools_that_are_described_in_english(guided):
-    agent = guided(json.dumps(dict.fromkeys(["周一", "周二", "周三", "周四", "周五"], "工作")), "如下：")
-    turn = agent.send("请给我做个这周的计划。")
-    assert [made.name for made in turn.calls] == ["get_agenda", "render_grid"]
-    assert turn.calls[-1].args["rows"][2] == ["周三", "Meeting on Wednesday"]
+@pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), plan(), ""])
+def test_a_call_or_a_plan_in_place_of_the_reply_neither_runs_nor_shows(guided, reply):
+    turn = guided(plan(), reply, json.dumps({"reply": "Noted."})).send("I owe Jo 5.")
+    assert (ran(turn), turn.reply) == ([], "Noted.")
 
 
-@pytest.mark.parametrize("row", ["the second row", "row 2", "the last line", "第二行"])
-def test_a_row_can_be_named_by_its_position(guided, row):
-    agent = guided(
-        call("render_grid", headers=["Name", "City"], rows=[["Ann", "Oslo"], ["Bo", "Bern"]]),
-        "Here:",
-        json.dumps({"Name": "Bo", "City": "Rome"}),
-        "Changed:",
-    )
-    agent.send("Make a grid: Ann in Oslo, Bo in Bern", session_id="s")
-    turn = agent.send(f"Change the city in {row} to Rome", session_id="s")
-    assert turn.calls[0].args["rows"] == [["Ann", "Oslo"], ["Bo", "Rome"]]
+def test_a_cut_off_plan_runs_nothing_and_the_model_is_told(guided):
+    agent = guided(RawReply(plan(step("wire", to="Jo", amount=500))[:-5], finish_reason="length"), "That failed.")
+    assert ran(agent.send("Wire Jo 500.")) == []
+    assert "did not run" in agent.script.requests[-1].messages[-1].content
+
+
+@pytest.mark.parametrize("written", [call("add", a=1, b=2), f"```json\n{plan(step('add', a=1, b=2))}\n```"])
+def test_a_server_that_ignores_schemas_still_works(guided, written):
+    turn = guided(written, "It is 3.").send("1 + 2")
+    assert (ran(turn), turn.reply) == ([("add", {"a": 1, "b": 2})], "It is 3.")
+
+
+def test_a_failed_call_is_tried_once_more_and_no_further(guided):
+    def flaky() -> str:
+        """Fetch."""
+        raise OSError("down")
+
+    turn = guided(*[with_odds(plan(step("flaky")))] * 3, "It is down.", tools=[flaky]).send("Fetch it.")
+    assert ([made.status for made in turn.calls], turn.reply) == (["error", "error"], "It is down.")
+
+
+def test_a_tool_may_be_named_reply(guided):
+    def reply(text: str) -> str:
+        """Answer a ticket."""
+        return "ok"
+
+    agent = guided(plan(step("reply", text="hi")), plan({"name": "reply_to_user"}), "Sent.", tools=[reply])
+    assert ran(agent.send("Answer the ticket with hi")) == [("reply", {"text": "hi"})]
 
 
 def test_approval_still_comes_before_a_guided_call(guided):
-    asked = proposal("send_email", to="jo@example.com", body="hello")
-    agent = guided(asked, "Not sent.", tools=[tool(send_email, approval=True)])
-    turn = agent.send("Email hello to jo@example.com")
-    assert turn.status == "needs_approval"
-    assert agent.resume(turn.session_id, decisions=[{"type": "reject"}]).reply == "Not sent."
+    agent = guided(plan(step("wire", to="Jo", amount=5)), plan(), "Sent.", approval={"wire": True})
+    assert [pending.name for pending in agent.send("Wire Jo 5.", session_id="s").pending] == ["wire"]
+    assert agent.resume("s", decisions=[{"type": "approve"}]).reply == "Sent."
 
 
-def test_a_model_that_only_ever_repeats_its_call_gets_a_bounded_turn(guided):
-    agent = guided(*[proposal("get_weather", city="Oslo")] * 100)
-    turn = agent.send("Weather in Oslo?")
-    assert (turn.status, len(turn.calls)) == ("max_rounds", 1)
-    assert turn.usage.requests <= 20
-    assert "21 degrees" in turn.reply
+def test_a_refusal_ends_the_turn_at_once(guided):
+    assert guided(RawReply(finish_reason="refusal", refusal="No.")).send("Hi").finish_reason == "refusal"
 
 
 def test_a_long_message_is_guided_within_the_context(guided):
-    agent = guided(proposal("get_weather", city="Oslo"), "21 degrees.", context_tokens=4096)
-    assert ran(agent.send("Weather in Oslo? " + "la " * 2200))
+    assert guided(plan(), "Read.", context_tokens=4096).send("word " * 1200).reply == "Read."
+
+
+def test_a_capable_model_gets_feedback_and_then_one_constrained_retry(make_agent, model_server):
+    slip = calls("wire", to="Jo", amount="lots")
+    model_server.script += [slip, slip, Reply('{"to": "Jo", "amount": 5}'), Reply("Sent.")]
+    turn = make_agent(model="ollama/mock", tools=[wire]).send("Wire Jo 5.")
+    assert ran(turn) == [("wire", {"to": "Jo", "amount": 5})]
+    assert [bool(request.get("format")) for request in model_server.requests] == [False, False, True, False]
+
+
+def test_a_small_ollama_model_is_guided_and_can_be_warmed_up(make_agent, model_server):
+    model_server.shown["model_info"]["general.parameter_count"] = 1.7e9
+    model_server.script += [Reply("x"), Reply(plan()), Reply("Hello.")]
+    agent, stages = make_agent(model="ollama/mock", tools=[add]), []
+    agent.warm_up(on_stage=stages.append)
+    assert agent.send("Hi").reply == "Hello."
+    warming, planning, _ = (request["messages"][0]["content"] for request in model_server.requests)
+    assert planning.startswith(warming)
+    assert stages == ["Reading the tools"]
+
+
+def test_a_model_that_needs_no_guidance_is_not_warmed_up(make_agent):
+    model = ScriptedModel()
+    make_agent(model=model, tools=[add]).warm_up()
+    assert model.requests == []

@@ -23,7 +23,7 @@ def agent_with_pauses(make_agent, monkeypatch, tmp_path):
 
         (tmp_path / "config.json").write_text("{}")
         monkeypatch.setitem(sys.modules, "mistralrs", SimpleNamespace(ChatCompletionRequest=dict))
-        monkeypatch.setattr(local, "_quantized", lambda _: SimpleNamespace(send_chat_completion_request=chunks))
+        monkeypatch.setattr(local, "_quantized", lambda *_: SimpleNamespace(send_chat_completion_request=chunks))
         return make_agent(model=f"local/{tmp_path}", tools=[], request_timeout=0.5, retries=0)
 
     return make

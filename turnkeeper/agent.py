@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
 from turnkeeper.graph import Context, build_graph
+from turnkeeper.guidance import warm_up
 from turnkeeper.models.base import Model
 from turnkeeper.results import Event, Hit, Turn
 from turnkeeper.runtime import streaming
@@ -119,6 +120,10 @@ class Agent:
     def recall(self, query: str, *, user_id: str = DEFAULT_USER, k: int = 10) -> list[Hit]:
         """Search all of a user's messages and tool results. Best first."""
         return self.setup.recall.search(query, user_id, k)
+
+    def warm_up(self, model: str | None = None, on_stage: Callable[[str], None] | None = None) -> None:
+        """Load a small model and have it read the tools, so the first turn need not. `on_stage` gets the progress."""
+        warm_up(self.setup, self.setup.model(model or self.setup.models[0]), on_stage)
 
     def close(self) -> None:
         self.setup.close()

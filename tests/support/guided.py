@@ -1,47 +1,68 @@
 """Tools and shorthands for the tests of guidance."""
 
 import json
+import math
+import re
 from datetime import UTC, datetime
 
+from turnkeeper import tool
+from turnkeeper.exchange import RawReply, Token
+
 TUESDAY = datetime(2026, 3, 10, 9, 0, tzinfo=UTC)
-WAY_OUT = "<tool_call>"
 
 
-def get_weather(city: str) -> str:
+@tool(idempotent=True)
+def get_weather(city: str, days: int = 1) -> str:
     """Get the weather in a city."""
     return f"21 degrees in {city}"
 
 
-def lookup_order(order_id: str) -> dict:
-    """Look up an order."""
-    return {"status": "shipped", "city": "Leeds"}
+@tool(idempotent=True)
+def add(a: float, b: float) -> float:
+    """Add two numbers."""
+    return a + b
 
 
-def book_table(date: str, guests: int, phone: str = "") -> str:
-    """Book a table."""
-    return "Booked."
-
-
-def send_email(to: str, body: str) -> str:
-    """Send an email."""
+def wire(to: str, amount: float) -> str:
+    """Send money."""
     return "Sent."
 
 
-def get_agenda() -> str:
-    """Read the user's agenda. Use it before planning."""
-    return "Meeting on Wednesday"
+def kill(name: str, force: bool = False) -> str:
+    """End a program."""
+    return "Ended."
 
 
-def render_grid(headers: list[str], rows: list[list[str]]) -> str:
-    """Make a grid. Use it to show a plan."""
-    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, ["---"] * len(headers), *rows))
+@tool(idempotent=True)
+def grid(headers: list[str], rows: list[list[str]]) -> str:
+    """Make a table."""
+    return "\n".join(" | ".join(row) for row in (headers, *rows))
 
 
-TOOLS = [get_weather, lookup_order, book_table, send_email, get_agenda, render_grid]
+TOOLS = [get_weather, add, wire, kill, grid]
 
 
-def proposal(name, **args):
-    return "<tool_call>" + json.dumps([{"name": name, "arguments": args}], ensure_ascii=False)
+def step(tool_name, **args):
+    return {"name": tool_name, "arguments": args}
+
+
+def plan(*steps):
+    return json.dumps({"user": "speaks", "steps": [*steps] or [{"name": "reply"}]}, ensure_ascii=False)
+
+
+def with_odds(text, **odds):
+    """`text` with probabilities. A word named in `odds` gets that one, and the rest of it goes to `reply`."""
+
+    def token(piece):
+        chance = odds.get(piece, 1)
+        rivals = (("reply", math.log(1 - chance)),) if chance < 1 else ()
+        return Token(piece, math.log(chance), rivals)
+
+    return RawReply(text, tokens=tuple(map(token, re.findall(r"\w+|\W", text))))
+
+
+def question(text):
+    return json.dumps({"your_question": text})
 
 
 def ran(turn):

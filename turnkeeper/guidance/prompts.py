@@ -1,151 +1,89 @@
 """What a guided model is told.
 
-Every request of a session starts alike and differs only in its last message, since a local server keeps one
-prompt in its cache and each token outside it is waiting time.
+A local server keeps one prompt in its cache, and each token outside it is waiting time. So the rules stand once, at
+the start, and the requests of a session differ only in a short ending.
 """
 
-import json
-import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import date, timedelta
-from typing import Any
 
+from turnkeeper.common.text import clip, to_json
 from turnkeeper.exchange import ToolCall, ToolSpec
-from turnkeeper.guidance import wording
+from turnkeeper.guidance.schemas import signature
 
-# Asked for a call, a small model always makes one. These give it something harmless to choose.
-WAYS_OUT = {
-    "small_talk": "Respond to a greeting, thanks, a goodbye, or a personal remark.",
-    "general_knowledge": "Answer a general question, give advice or write something, when no other tool fits.",
-    "recall_conversation": "Answer a question about what was said earlier.",
-}
-_TOOLS = """You have access to the following tools:
-<tools>{tools}</tools>
+_RULES = """Talk with the user in their language. Say that a thing is done only if a tool's result shows it.
+When a message ends with (JSON), write instead: what the user is doing in it, and your next steps. A step is a \
+tool that the user wants used now, or else "{reply}". Write null for a value that the user has not given. Examples, \
+with made-up tools:
+Are gates 4 and 9 open? {{"user": "asks about two gates", "steps": [{{"name": "gate", "arguments": {{"id": 4}}}}, \
+{{"name": "gate", "arguments": {{"id": 9}}}}]}}
+I ordered one yesterday. {{"user": "only makes a remark", "steps": [{{"name": "{reply}"}}]}}
+帮我订披萨 {{"user": "asks me to order, without a count", "steps": [{{"name": "order", "arguments": \
+{{"item": "披萨", "count": null}}}}]}}
+Ja, genau. Was kostet das? {{"user": "agrees to what I proposed, and asks more", "steps": [{{"name": "order", \
+"arguments": {{"item": "Tee", "count": 2}}}}]}}
+Which was cheaper? {{"user": "asks about what I already know", "steps": [{{"name": "{reply}"}}]}}
+先别订 {{"user": "tells me not to", "steps": [{{"name": "{reply}"}}]}}
+Perfect, that's all. {{"user": "ends the conversation", "steps": [{{"name": "{reply}"}}]}}"""
+_DAYS_AHEAD = 7
+_ARGUMENT_CHARS = 200
 
-When asked for tool calls, output only this format:
-<tool_call>[{{"name": "tool_name", "arguments": {{"argument": "value"}}}}]</tool_call>
-Otherwise, talk with the user in plain words."""
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-_CHINESE_WEEKDAYS = ("一", "二", "三", "四", "五", "六", "[日天]")
-_NEAR_DAYS = {"tomorrow|明[天早晚]": 1, "day after tomorrow|后天": 2, "yesterday|昨天": -1}
-_ARGUMENT_CHARS = 80
-# Told the same in Chinese, a model trained on English replies, in Chinese, that it knows only English.
-_IN_CHINESE = "\n\nRespond to this as the assistant, in Chinese."
-
-
-def _json(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
-def ways_out(tools: Sequence[ToolSpec]) -> list[str]:
-    return [name for name in WAYS_OUT if not any(name in tool.name for tool in tools)]
+PLAN = "\n(JSON)"
+PLAN_AGAIN = "\n\nIs any step left for my message?\n(JSON)"
+ANSWER_FROM_RESULTS = "\n\nNow answer my message from this, in its language."
+NOTHING_DONE = "\n\n(Your last call failed and did not run. Say so, in my language.)"
+YES = "Yes"
+PLAIN_REPLY = '\n\nWrite your reply to me, in my language, as JSON: {"reply": "..."}'
 
 
-def tool_list(tools: Sequence[ToolSpec]) -> str:
-    harmless = [ToolSpec(name, WAYS_OUT[name], {}) for name in ways_out(tools)]
-    return _TOOLS.format(tools=_json([_listed(tool) for tool in (*tools, *harmless)])) if tools else ""
+def way_out(tools: Sequence[ToolSpec]) -> str:
+    """The step that calls nothing. A small model takes it more readily than an empty list."""
+    name = "reply"
+    while any(tool.name == name for tool in tools):
+        name += "_to_user"
+    return name
 
 
-def _listed(tool: ToolSpec) -> dict[str, Any]:
-    properties = tool.parameters.get("properties", {})
-    listed = {"name": tool.name, "description": " ".join(tool.description.split()), "parameters": properties}
-    if set(required := tool.parameters.get("required", [])) != set(properties):
-        listed["required"] = required
-    if "$defs" in tool.parameters:
-        listed["$defs"] = tool.parameters["$defs"]
-    return listed
+def rules(tools: Sequence[ToolSpec]) -> str:
+    listed = "".join(f"\n- {signature(tool)}" for tool in tools)
+    return f"{_RULES.format(reply=way_out(tools))}\n\nYour tools:{listed}" if tools else ""
 
 
-def today_is(today: date, zone: str) -> str:
-    return f"Today is {_WEEKDAYS[today.weekday()]} {today} ({zone})."
-
-
-def dates_named(message: str, today: date) -> str:
-    """Spell out the days that the message names, which a small model cannot count."""
-    days = dict(_NEAR_DAYS)
-    for number, name in enumerate(_WEEKDAYS):
-        chinese = f"(周|星期|礼拜){_CHINESE_WEEKDAYS[number]}"
-        days[f"(?<!last )(?<!next ){name}|(?<![上下]){chinese}"] = (number - today.weekday()) % 7
-        days[f"下{chinese}"] = number - today.weekday() + 7
-    found = [(re.search(pattern, message, re.IGNORECASE), ahead) for pattern, ahead in days.items()]
-    return "".join(f"\n({named[0]} is {today + timedelta(ahead)})" for named, ahead in found if named)
-
-
-def week_named(message: str) -> dict[str, str]:
-    """For a message about a whole week, each day's name in its language, with a pattern that finds the day."""
-    if not re.search(r"(this|next|the|my) week\b|weekly|[本这下一]周(?![一二三四五六日天末])", message, re.IGNORECASE):
-        return {}
-    chinese = wording.CHINESE.search(message)
-    return {
-        f"周{number.strip('[]')[0]}" if chinese else name: f"{name}|(周|星期){number}"
-        for name, number in zip(_WEEKDAYS, _CHINESE_WEEKDAYS, strict=True)
-    }
+def calendar(today: date, zone: str) -> str:
+    """A small model can look a day up, but not count to it."""
+    days = [f"{today + timedelta(ahead):%A %Y-%m-%d}" for ahead in range(_DAYS_AHEAD + 1)]
+    return f"Today is {days[0]} ({zone}). Tomorrow is {days[1]}. Then come {', '.join(days[2:])}."
 
 
 def result_heading(call: ToolCall) -> str:
-    values = ", ".join(value if isinstance(value, str) else _json(value) for value in call.args.values())
-    return f"\n{call.name}({values if len(values) <= _ARGUMENT_CHARS else '...'}) returned: "
+    return f"\n\nYou called {shown(call)}. Result: "
 
 
-def proposing(message: str, again: bool) -> tuple[str, ...]:
-    opening = "\n\nOutput the next tool call" if again else "Output the tool calls"
-    return (f'{opening} for this message: "', message, '"')
+def shown(call: ToolCall) -> str:
+    values = ", ".join(f"{name}={to_json(value)}" for name, value in call.args.items())
+    return f"{call.name}({clip(values, _ARGUMENT_CHARS)})"
 
 
-def filling(request: str, tool: ToolSpec, with_results: bool) -> tuple[str, ...]:
-    opening = "\n\nUsing these facts, output" if with_results else "Output"
-    return (f'{opening} the arguments of {tool.name} as JSON for this message: "', request, '"')
+def write_arguments(tool: ToolSpec) -> str:
+    return f"\n\nWrite the arguments of {tool.name} as JSON, with null for a value that I have not given."
 
 
-def scheduling(message: str) -> tuple[str, ...]:
-    return ('\n\nOutput JSON with one short, useful activity for each day, for this message: "', message, '"')
+def check(call: ToolCall) -> str:
+    return f"\n\nHave I asked for or agreed to {shown(call)} now, with these values? Answer {YES} or No."
 
 
-def revising(message: str, row: dict[str, str]) -> tuple[str, ...]:
-    return (f'Row: {_json(row)}\nChange: "', message, '"\nOutput the row after the change, as JSON.')
+def check_twice(call: ToolCall) -> str:
+    return f"\n\nHave I asked for {shown(call)} more than once in this message? Answer {YES} or No."
 
 
-def checking(request: str, tool: ToolSpec, strict: bool) -> tuple[str, ...]:
-    purpose = wording.purpose(tool)
-    occasion = re.search(r"\basks to ([^.]+)", " ".join(tool.description.split()))
-    if strict and occasion and wording.suits(request, tool):  # It has the user's word for the act.
-        purpose = occasion[1]
-    question = "Does this message ask you to" if strict else "Would it help to"
-    return ('Message: "', request, f'"\n{question} {purpose}? Answer Yes or No.')
+def not_done(names: Sequence[str]) -> str:
+    return f"\n\nYou have not called {' or '.join(dict.fromkeys(names))}, so that is not done."
 
 
-def translating(request: str) -> tuple[str, ...]:
-    return ('Translate this message into English, as JSON: "', request, '"')
+def ask_for(call: ToolCall, names: Sequence[str]) -> str:
+    wanted = f"the {' and the '.join(names)}".replace("_", " ") if names else f"my consent to {shown(call)}"
+    return f'\n\nFirst you need {wanted}. Ask me for it, in the language of my message: {{"your_question": "..."}}'
 
 
-def answering(message: str, with_results: bool) -> str:
-    """The end of a turn's message. It stays the same once the turn is history, and so stays cached."""
-    if wording.CHINESE.search(message):
-        return "\n\n请根据以上结果，用中文简短回答。" if with_results else _IN_CHINESE
-    return "\n\nAnswer me in plain words, using the result." if with_results else ""
-
-
-def insisting(message: str, with_results: bool) -> str:
-    if wording.CHINESE.search(message):
-        return "\n\n请用中文告诉我以上结果，包括其中的数字。" if with_results else "\n\n请简短回复。"
-    if with_results:
-        return "\n\nThis has been done. Tell me in a sentence what it returned, with the exact values."
-    return "\n\nAnswer in plain words, from what you know and what was said above."
-
-
-def introducing(message: str) -> str:
-    if wording.CHINESE.search(message):
-        return "\n\n请用一句简短的中文介绍这个表格。"
-    return "\n\nIntroduce this table in a few words."
-
-
-def asking_for(message: str, names: Sequence[str]) -> str:
-    if wording.CHINESE.search(message):
-        return f"\n\n我还没有提供 {'、'.join(names)}。请用中文问我一个简短的问题来获取它。"
-    return f"\n\nI have not given the {' and '.join(names)} yet. Ask me for it, in one short question."
-
-
-def plain_question(message: str, names: Sequence[str]) -> str:
-    if wording.CHINESE.search(message):
-        return f"请提供 {'、'.join(names)}，好吗？"
-    return f"Could you tell me the {' and the '.join(names)}?"
+def write_again(call: ToolCall, names: Collection[str]) -> str:
+    return f"\n\nWrite the arguments of {shown(call)} as JSON, without {' or '.join(names)}."

@@ -1,12 +1,14 @@
 """`local` and `local/HUB_ID_OR_FOLDER`: a model that runs in this process, through mistral.rs."""
 
 import hashlib
+import io
 import json
 import logging
 import os
 import shutil
 import tempfile
 import threading
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ from platformdirs import user_cache_path
 
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ModelError, missing_extra
-from turnkeeper.exchange import RawReply, Request
+from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request, Token
 from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
 from turnkeeper.models.failures import refused
 from turnkeeper.settings import Settings
@@ -24,6 +26,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # At four bits the default model misplaces facts that it gets right at eight.
 _QUANTIZATION = "Q8_0"
 _COMPLETE = "complete"
+
+log = logging.getLogger(__name__)
+OnStage = Callable[[str], None]
 
 
 class LocalModel(Model):
@@ -37,7 +42,7 @@ class LocalModel(Model):
         self._trained = LOCAL_CONTEXT
 
     def traits(self, settings: Settings) -> Traits:
-        self._load()
+        self.load()
         context = min(settings.context_tokens or LOCAL_CONTEXT, self._trained)
         return Traits(context, reply_room(settings, context), takes_tools=False, guidance="always")
 
@@ -54,14 +59,21 @@ class LocalModel(Model):
             stop_seqs=list(request.stop) or None,
             grammar=json.dumps(request.schema) if constrained else None,
             grammar_type="json_schema" if constrained else None,
+            logprobs=request.logprobs,
+            top_logprobs=TOP_LOGPROBS if request.logprobs else None,
+            enable_thinking=settings.reasoning not in (None, "off"),
             stream=True,
         )
         text: list[str] = []
+        tokens: list[Token] = []
         finish, usage = "stop", None
         try:
             for chunk in self._runner.send_chat_completion_request(asked):
                 text.append(chunk.choices[0].delta.content or "")
                 finish, usage = chunk.choices[0].finish_reason or finish, chunk.usage or usage
+                if request.logprobs and (odds := chunk.choices[0].logprobs):
+                    rivals = tuple((each.bytes or "", each.logprob) for each in odds.top_logprobs)
+                    tokens.append(Token(odds.token, odds.logprob, rivals))
                 on_text(text[-1])
         except ValueError as error:
             raise refused(self.name, 400, str(error)) from None
@@ -70,9 +82,11 @@ class LocalModel(Model):
             finish_reason=finish,
             input_tokens=usage.prompt_tokens if usage else 0,
             output_tokens=usage.completion_tokens if usage else 0,
+            tokens=tuple(tokens),
         )
 
-    def _load(self) -> None:
+    def load(self, on_stage: OnStage | None = None) -> None:
+        """`on_stage` is told what takes the time. Without it, only the first run's long waits are logged."""
         with self._lock:
             if self._runner is not None:
                 return
@@ -82,10 +96,10 @@ class LocalModel(Model):
             except ImportError:
                 raise missing_extra(f"The model {self.name}", "local") from None
             try:
-                folder = _weights(self._source)
+                folder = _weights(self._source, on_stage)
                 config = json.loads((folder / "config.json").read_bytes())
                 self._trained = config.get("max_position_embeddings", LOCAL_CONTEXT)
-                self._runner = _quantized(folder)
+                self._runner = _quantized(folder, on_stage)
             except Exception as error:
                 raise ModelError(
                     f"Cannot load {self._source} ({one_line(str(error), 200)}). "
@@ -93,7 +107,7 @@ class LocalModel(Model):
                 ) from error
 
 
-def _quantized(folder: Path) -> Any:
+def _quantized(folder: Path, on_stage: OnStage | None) -> Any:
     """Quantizing is slow, so its result is kept for the next process."""
     import mistralrs
 
@@ -104,8 +118,10 @@ def _quantized(folder: Path) -> Any:
     # Each process writes a folder of its own and marks it last, so none reads one that is half written.
     for mark in cache.glob(f"*/{_COMPLETE}"):
         if kept := sorted(mark.parent.glob("*.uqff")):
+            if on_stage:
+                on_stage("Loading the model")
             return engine.Runner(engine.Which.Plain(str(folder), from_uqff=[str(part) for part in kept]))
-    logging.getLogger(__name__).warning("Quantizing the model. This takes a few minutes, the first time only.")
+    (on_stage or log.warning)("Quantizing the model, which takes a few minutes the first time")
     cache.mkdir(parents=True, exist_ok=True)
     own = Path(tempfile.mkdtemp(dir=cache))
     try:
@@ -119,10 +135,29 @@ def _quantized(folder: Path) -> Any:
     return runner
 
 
-def _weights(source: str) -> Path:
+def _weights(source: str, on_stage: OnStage | None) -> Path:
     from huggingface_hub import snapshot_download
+    from tqdm import tqdm
 
     if (folder := Path(source).expanduser()).is_dir():
         return folder.resolve()
+    announced = threading.Event()
+
+    class Progress(tqdm):  # type: ignore[type-arg]
+        """In place of the hub's own bars: it draws several at once, and even when nothing is downloaded."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            options.pop("name", None)
+            super().__init__(*args, **options | {"file": io.StringIO(), "disable": False})
+
+        def display(self, *_: Any, **__: Any) -> None:
+            if self.unit != "B" or not self.n:
+                return
+            if on_stage:
+                on_stage(f"Downloading the model: {self.n / 1e9:.1f} of {(self.total or self.n) / 1e9:.1f} GB")
+            elif not announced.is_set():
+                announced.set()
+                log.warning("Downloading %s, which takes some minutes the first time", source)
+
     wanted = ["*.json", "*.safetensors", "*.jinja", "merges.txt", "tokenizer.model"]
-    return Path(snapshot_download(source, allow_patterns=wanted, ignore_patterns=["*/*"]))
+    return Path(snapshot_download(source, allow_patterns=wanted, ignore_patterns=["*/*"], tqdm_class=Progress))

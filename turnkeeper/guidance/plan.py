@@ -1,0 +1,95 @@
+"""The calls that a model proposes, and how sure it was of each part."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate, takewhile
+from typing import Any
+
+from turnkeeper.exchange import RawReply, Token, ToolCall, ToolSpec
+from turnkeeper.guidance import prompts, schemas
+
+Span = tuple[int, int]
+_BETWEEN = re.compile(r"[\s,:]*+")
+
+
+@dataclass(frozen=True)
+class Proposal:
+    call: ToolCall
+    certainty: float | None = None
+    """The probability of this tool against that of calling nothing. None where the server gives no probabilities."""
+    values: dict[str, float] = field(default_factory=dict)
+    """The probability of each argument's value."""
+
+
+def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> list[Proposal] | None:
+    """The calls before the first way out. None if the reply is no plan, as from a server that ignores schemas."""
+    way_out, specs = prompts.way_out(tools), {tool.name: tool for tool in tools}
+    try:
+        steps = takewhile(lambda step: step["name"] != way_out, first_object(reply.text)["steps"])
+        calls = [ToolCall("", step["name"], given(specs[step["name"]], step["arguments"])) for step in steps]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        return None
+    try:
+        odds = _Odds(reply.tokens)
+        return [odds.of(call, step, way_out) for call, step in zip(calls, odds.steps(), strict=False)]
+    except (ValueError, LookupError):
+        return [Proposal(call) for call in calls]
+
+
+def first_object(text: str) -> Any:
+    """A server that does not enforce the schema may let a code fence stand around it."""
+    return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+
+
+def given(tool: ToolSpec, written: dict[str, Any]) -> dict[str, Any]:
+    """Null is how the model says that it has no value, unless the parameter takes null."""
+    return {name: value for name, value in written.items() if value is not None or schemas.takes_null(tool, name)}
+
+
+class _Odds:
+    """Finds the tokens of each part of a plan. It parses their own text, in which a split character is garbled."""
+
+    def __init__(self, tokens: Sequence[Token]) -> None:
+        self._text = "".join(token.text for token in tokens)
+        ends = list(accumulate(len(token.text) for token in tokens))
+        self._tokens = list(zip([0, *ends], ends, tokens, strict=False))
+
+    def steps(self) -> list[Span]:
+        return list(self._items(self._members(self._text.index("{"))["steps"][0]))
+
+    def of(self, call: ToolCall, step: Span, way_out: str) -> Proposal:
+        members = self._members(step[0])
+        first = self._within(members["name"][0] + 1, members["name"][1])[0]
+        tool, nothing = math.exp(first.logprob), _rival(first, way_out)
+        spans = self._members(members["arguments"][0])
+        values = {name: self._probability(*span) for name, span in spans.items()}
+        return Proposal(call, tool / (tool + nothing) if nothing else 1.0, values)
+
+    def _probability(self, start: int, end: int) -> float:
+        """Only of the value's own text: a quote or a space that the schema forced says nothing about it."""
+        quoted = self._text[start] == '"'
+        content = self._within(start + quoted, end - quoted)
+        return (1 - _rival(self._within(start - 1, end)[0], "null")) * math.exp(sum(t.logprob for t in content))
+
+    def _within(self, start: int, end: int) -> list[Token]:
+        return [token for begins, ends, token in self._tokens if begins < end and ends > start]
+
+    def _members(self, start: int) -> dict[str, Span]:
+        items = list(self._items(start))
+        return {self._text[a + 1 : b - 1]: value for (a, b), value in zip(items[::2], items[1::2], strict=True)}
+
+    def _items(self, start: int) -> Iterator[Span]:
+        """What stands directly inside the array or object at `start`."""
+        end = start + 1
+        while (gap := _BETWEEN.match(self._text, end)) and self._text[gap.end()] not in "]}":
+            end = json.JSONDecoder().raw_decode(self._text, gap.end())[1]
+            yield gap.end(), end
+
+
+def _rival(token: Token, word: str) -> float:
+    """The probability that the model would have begun `word` in this token's place."""
+    others = ((text.strip(' "'), logprob) for text, logprob in token.alternatives if text != token.text)
+    return min(sum(math.exp(logprob) for text, logprob in others if text and word.startswith(text)), 1)
