@@ -18,7 +18,7 @@ from turnkeeper.storage.entries import Entry
 _LIKELY_VALUE = 0.5
 _LIKELY_SIDE_EFFECT = 0.6
 _LIKELY_REPEAT = 0.95
-_COMPOSED_WORDS = 6
+_COMPOSED_WORDS = 12
 _CHECK_TOKENS = 4
 
 

@@ -4,6 +4,7 @@ A local server keeps one prompt in its cache, and each token outside it is waiti
 the start, and the requests of a session differ only in a short ending.
 """
 
+import json
 from collections.abc import Collection, Sequence
 from datetime import date, timedelta
 
@@ -12,19 +13,18 @@ from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.guidance.schemas import signature
 
 _RULES = """Talk with the user in their language. Say that a thing is done only if a tool's result shows it.
-When a message ends with (JSON), write instead: what the user is doing in it, and your next steps. A step is a \
-tool that the user wants used now, or else "{reply}". Write null for a value that the user has not given. Examples, \
-with made-up tools:
-Are gates 4 and 9 open? {{"user": "asks about two gates", "steps": [{{"name": "gate", "arguments": {{"id": 4}}}}, \
-{{"name": "gate", "arguments": {{"id": 9}}}}]}}
-I ordered one yesterday. {{"user": "only makes a remark", "steps": [{{"name": "{reply}"}}]}}
-帮我订披萨 {{"user": "asks me to order, without a count", "steps": [{{"name": "order", "arguments": \
-{{"item": "披萨", "count": null}}}}]}}
-Ja, genau. Was kostet das? {{"user": "agrees to what I proposed, and asks more", "steps": [{{"name": "order", \
-"arguments": {{"item": "Tee", "count": 2}}}}]}}
-Which was cheaper? {{"user": "asks about what I already know", "steps": [{{"name": "{reply}"}}]}}
-先别订 {{"user": "tells me not to", "steps": [{{"name": "{reply}"}}]}}
-Perfect, that's all. {{"user": "ends the conversation", "steps": [{{"name": "{reply}"}}]}}"""
+When a message ends with (JSON), write instead what the user is doing in it, and your next steps. A step is a tool \
+that the user wants used now, or else "{reply}". Use every value that the user has given so far, and write null for \
+any other. Examples, with made-up tools:"""
+_EXAMPLES: list[tuple[str, str, list[tuple[str, dict[str, object]]]]] = [
+    ("Are gates 4 and 9 open?", "asks about two gates", [("gate", {"id": 4}), ("gate", {"id": 9})]),
+    ("I ordered one yesterday.", "only makes a remark", []),
+    ("帮我订披萨", "asks me to order, but not how many", [("order", {"item": "披萨", "count": None})]),
+    ('(to my "Zwei Tee?") Ja. Was kostet das?', "agrees, and asks more", [("order", {"item": "Tee", "count": 2})]),
+    ("Which was cheaper?", "asks about what I already know", []),
+    ("先别订", "tells me not to", []),
+    ("Perfect, that's all.", "ends the conversation", []),
+]
 _DAYS_AHEAD = 7
 _ARGUMENT_CHARS = 200
 
@@ -45,8 +45,11 @@ def way_out(tools: Sequence[ToolSpec]) -> str:
 
 
 def rules(tools: Sequence[ToolSpec]) -> str:
-    listed = "".join(f"\n- {signature(tool)}" for tool in tools)
-    return f"{_RULES.format(reply=way_out(tools))}\n\nYour tools:{listed}" if tools else ""
+    lines = [_RULES.format(reply=way_out(tools))]
+    for message, intent, calls in _EXAMPLES:
+        steps = [{"name": name, "arguments": args} for name, args in calls] or [{"name": way_out(tools)}]
+        lines.append(f"{message} {json.dumps({'user': intent, 'steps': steps}, ensure_ascii=False)}")
+    return "\n".join([*lines, "", "Your tools:", *(f"- {signature(tool)}" for tool in tools)]) if tools else ""
 
 
 def calendar(today: date, zone: str) -> str:

@@ -26,6 +26,8 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # At four bits the default model misplaces facts that it gets right at eight.
 _QUANTIZATION = "Q8_0"
 _COMPLETE = "complete"
+# Left free, the model spends a third of its tokens on line breaks and indents.
+_ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
 
 log = logging.getLogger(__name__)
 OnStage = Callable[[str], None]
@@ -50,15 +52,14 @@ class LocalModel(Model):
         traits = self.traits(settings)
         from mistralrs import ChatCompletionRequest
 
-        constrained = request.schema is not None
         asked = ChatCompletionRequest(
             model="default",
             messages=[{"role": message.role, "content": message.content} for message in request.messages],
             max_tokens=request.max_tokens or traits.reply_tokens,
             temperature=settings.temperature or 0,
             stop_seqs=list(request.stop) or None,
-            grammar=json.dumps(request.schema) if constrained else None,
-            grammar_type="json_schema" if constrained else None,
+            grammar=json.dumps(request.schema | _ON_ONE_LINE) if request.schema else None,
+            grammar_type="json_schema" if request.schema else None,
             logprobs=request.logprobs,
             top_logprobs=TOP_LOGPROBS if request.logprobs else None,
             enable_thinking=settings.reasoning not in (None, "off"),
@@ -151,10 +152,10 @@ def _weights(source: str, on_stage: OnStage | None) -> Path:
             super().__init__(*args, **options | {"file": io.StringIO(), "disable": False})
 
         def display(self, *_: Any, **__: Any) -> None:
-            if self.unit != "B" or not self.n:
+            if self.unit != "B" or not 0 < self.n < (self.total or 0):
                 return
             if on_stage:
-                on_stage(f"Downloading the model: {self.n / 1e9:.1f} of {(self.total or self.n) / 1e9:.1f} GB")
+                on_stage(f"Downloading the model: {self.n / 1e9:.1f} of {self.total / 1e9:.1f} GB")
             elif not announced.is_set():
                 announced.set()
                 log.warning("Downloading %s, which takes some minutes the first time", source)
