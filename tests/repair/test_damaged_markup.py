@@ -31,7 +31,7 @@ CITY, DAYS = "<arg_key>city</arg_key><arg_value>La Paz</arg_value>", "<arg_key>d
 ELEMENTS = '<tool_call>\n<invoke name="get_weather"><city>La Paz</city><days>2</days></invoke>\n</tool_call>'
 MARKED = [
     *(f"<{p}tool_calls>\n{invoke(p)}\n</{p}tool_calls>" for p in ("｜｜DSML｜｜", "||DSML||", " | DSML | ", "acme:")),
-    *(invoke(prefix) for prefix in ("｜｜DSML｜｜", "steptml:")),
+    *(invoke(prefix) for prefix in ("｜｜DSML｜｜", "steptml:", "ns1:")),
     f"<｜tool_call_begin｜>function<｜tool_sep｜>{invoke('steptml:')}<｜tool_call_end｜>",
     f'<longcat_tool_call>\n{{"name": "get_weather", "arguments": {JSON}}}\n</longcat_tool_call>',
     glm(f"\n{CITY}\n{DAYS}\n").replace("<", "<longcat_").replace("<longcat_/", "</longcat_"),
@@ -121,6 +121,7 @@ def test_an_unquoted_value_is_kept_whole(city):
         glm(CITY.replace("</arg_value>", "</ue>") + DAYS),
         minimax(ELEMENTS.replace("</city>", "")),
         f"Thought: Go.\nAction: get_weather\nAction Input: La Paz{INVENTED}",
+        f"Thought: Go.\nAction: get_weather[La Paz]{INVENTED}",
         f"Thought: Go.\n{REACT.replace('get_weather', 'forecast')}{INVENTED}",
     ],
 )

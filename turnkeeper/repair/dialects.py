@@ -171,6 +171,7 @@ DIALECTS = (
         _react,
         marked=False,
     ),
+    Dialect("react", rf"{ACTION} *+(?P<name>{NAME})(?=\[(?!ARGS|CALL_ID))", _name_then_json, marked=False),
     Dialect("json", r"(?:\[\s*+)?\{", _json, marked=False),
     Dialect("python", rf"(?P<list>\[\s*+)?(?P<print>print\(\s*+)?(?P<name>{NAME})\(", _python, marked=False),
     Dialect("named-json", rf"(?P<name>{NAME})(?=\s*+\{{)", _name_then_json, marked=False),

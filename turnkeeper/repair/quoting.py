@@ -63,7 +63,7 @@ _REACT_STEP = re.compile(
     r".*+(?:\n.++)*+",
     re.M,
 )
-_ABOUT_REACT = re.compile(r"ReAct|\b(?:trace|transcript|prompt)s?\b|提示词")
+_ABOUT_REACT = re.compile(r"ReAct|\b(?:trace|transcript|prompt|syntax)s?\b|\b(?:the|this) format\b|提示词|这种格式")
 _STOPS = ".!?。！？…>]}▷"
 
 
@@ -130,7 +130,7 @@ def _react_is_shown(lead: str, trail: str) -> bool:
     if _ANNOUNCES.search(_last_sentence(lead)):
         return bool(_ABOUT_MARKUP.search(lead))
     presented = lead.rstrip().endswith((":", "：")) and not _is_assent(lead)
-    return presented or bool(_EXPLAINS.search(lead) or _ABOUT_MARKUP.search(lead + trail))
+    return presented or bool(_EXPLAINS.search(lead) or _ABOUT_MARKUP.search(lead))
 
 
 def _plain_is_shown(lead: str, trail: str, tail: str, block: Block, known: bool) -> bool:

@@ -10,7 +10,7 @@ def any_of(tokens: Iterable[str]) -> str:
     return "|".join(token.replace("｜", "[｜|]{1,2}").replace("▁", "[▁_ ]") for token in escaped)
 
 
-VENDOR = r"(?: ?[｜|]{1,2} ?DSML ?[｜|]{1,2} ?|[A-Za-z]{1,20}+[:_](?=tool_call|function_call|arg_)|[A-Za-z]{1,20}+:)?"
+VENDOR = r"(?: ?[｜|]{1,2} ?DSML ?[｜|]{1,2} ?|[A-Za-z0-9]{1,20}+(?::|_(?=tool_call|function_call|arg_)))?"
 """A pattern for what a family may put before a tag's name, as in `<｜DSML｜invoke`, `<seed:…` and `<longcat_…`."""
 MINIMAX_MARK = "]<]minimax[>["
 GEMMA_QUOTE = r'<\|\\?"\|>?'
