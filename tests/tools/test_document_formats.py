@@ -102,7 +102,7 @@ def test_a_workbook_gives_every_sheet_with_the_values_that_its_cells_mean():
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "gbk", "utf-16"])
-@pytest.mark.parametrize("delimiter", ",;\t")
+@pytest.mark.parametrize("delimiter", [",", ";", "\t", ", "])
 def test_a_csv_file_reads_the_same_however_it_was_saved(delimiter, encoding):
     text = '姓名~备注~金额\r\n张三~"a, b; ""c""\nd"~007\r\n~~\r\n李四~~1.5\r\n'.replace("~", delimiter)
     expected = ["| 姓名 | 备注 | 金额 |", '| 张三 | a, b; "c" d | 007 |', "| 李四 |  | 1.5 |"]

@@ -22,7 +22,8 @@ _HEADER_WITHIN_ROWS = 10
 def read_csv(data: bytes) -> Document:
     text = _EXCEL_HINT.sub("", decode(data))
     dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE_CHARS], delimiters=[",", ";", "\t", "|"])
-    rows = csv.reader(io.StringIO(text), delimiter=(dialect and dialect.delimiter) or ",", strict=True)
+    delimiter = (dialect and dialect.delimiter) or ","
+    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         return Document((_table(rows),))
     except csv.Error:  # A stray quote would swallow the rows after it. As plain lines, they keep their meaning.
