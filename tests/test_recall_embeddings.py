@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 import threading
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -138,3 +141,25 @@ def test_the_numpy_encoder_agrees_with_the_same_model_in_onnx():
     theirs = np.array(model.embed_query(text))
     ours = Bert(weights, json.loads(Path(config).read_bytes()))(list(model._tokenizer.encode(text).ids)).mean(axis=0)
     assert ours @ theirs / np.linalg.norm(ours) / np.linalg.norm(theirs) > 0.98  # The ONNX weights are quantized.
+
+
+FORKING = """
+import os, signal, sys
+from turnkeeper import Agent
+from turnkeeper.testing import ScriptedModel
+
+agent = Agent(ScriptedModel(), tools=[], db="fork.db", embeddings="local")
+for text in ("We adopted a puppy.", "The soup was cold."):
+    agent.sessions.load({"history": [{"role": "user", "content": text}]})
+found = agent.recall("pet")[0].text
+if not os.fork():
+    signal.alarm(100)
+    sys.exit(agent.recall("pet")[0].text != found)
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs os.fork")
+def test_a_forked_child_recalls_by_meaning_and_exits():
+    subprocess.run([sys.executable, "-c", FORKING], check=True)

@@ -18,8 +18,8 @@ def is_plain_bert(config: dict[str, Any]) -> bool:
 class Bert:
     def __init__(self, weights: str, config: dict[str, Any]) -> None:
         self._config = config
-        file = safe_open(weights, "numpy")  # type: ignore[no-untyped-call]
-        names = set(file.keys()) - {_WORDS}  # type: ignore[no-untyped-call]
+        file: Any = safe_open(weights, "numpy")
+        names = set(file.keys()) - {_WORDS}
         self._weights: dict[str, Array] = {name: file.get_tensor(name).astype(np.float32) for name in names}
         # Most of a multilingual model is its vocabulary, so that stays on disk.
         self._words = file.get_slice(_WORDS)

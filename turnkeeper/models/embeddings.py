@@ -17,7 +17,6 @@ DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _LOCAL_NAMES = {"": DEFAULT_MODEL, "multilingual": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"}
 _LOCAL_NEEDS = ("numpy", "onnxruntime", "safetensors", "tokenizers", "huggingface_hub")
 _TIMEOUT_SECONDS = 30
-_inherited: list[object] = []
 
 
 class Embedder:
@@ -39,7 +38,7 @@ class Embedder:
         self._settings = settings
         self._lock = threading.Lock()
         self._loaded: Embeddings | None = None
-        after_fork(self, Embedder._leave_to_parent)
+        after_fork(self, Embedder._unload)
 
     def query(self, text: str) -> list[float]:
         return self._client().embed_query(text)
@@ -47,9 +46,7 @@ class Embedder:
     def documents(self, texts: list[str]) -> list[list[float]]:
         return self._client().embed_documents(texts)
 
-    def _leave_to_parent(self) -> None:
-        """A child loads its own. Freeing the parent's model would wait for threads that the child lacks."""
-        _inherited.append(self._loaded)
+    def _unload(self) -> None:
         self._lock, self._loaded = threading.Lock(), None
 
     def _client(self) -> "Embeddings":

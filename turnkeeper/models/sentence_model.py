@@ -1,6 +1,7 @@
 """A sentence model that runs in this process, from a folder or from Hugging Face."""
 
 import json
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -49,11 +50,13 @@ def _encoder(source: str) -> Callable[[list[int]], Array]:
 
 
 def _onnx(weights: str) -> Callable[[list[int]], Array]:
+    # Its telemetry reports to Microsoft, from a thread that a forked child would wait for at its exit.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime  # type: ignore[import-untyped]
 
     options = onnxruntime.SessionOptions()
-    # Waiting threads would spin, on cores that a local chat model needs.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # A local chat model needs the other cores, and a pool of threads does not survive a fork.
+    options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(weights, options, ["CPUExecutionProvider"])
 
     def encode(tokens: list[int]) -> Array:
