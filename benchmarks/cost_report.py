@@ -19,7 +19,7 @@ _MARK = "<!-- figures written by benchmarks/cost.py -->"
 
 def tables(results: dict[str, Runs]) -> str:
     first = next(iter(results.values()))
-    parts = [f"{len(first[0]['cpu'])} turns a run. Runs of each agent: {len(first)}.", _agents(results)]
+    parts = [f"{len(first[0]['cpu'])} turns a run.", _agents(results)]
     if runs := results.get("Turnkeeper"):
         parts.append(f"Turnkeeper recalled old messages in {median(run['recalls'] for run in runs):.0%} of the turns.")
     if runs := results.get(LONG):
@@ -57,6 +57,7 @@ def _agents(results: dict[str, Runs]) -> str:
     rows = [
         [
             name,
+            str(len(results[name])),
             beside(name, lambda run: mean(run["cpu"][1:]), "{:.1f} ms"),
             *(f"{_at(results[name], 'cpu', turns):.0f} ms" for turns in (_EARLY, _LATE)),
             f"{disk / 1000:,.1f} kB" if (disk := median(run["disk"] for run in results[name])) else "stores nothing",
@@ -65,7 +66,8 @@ def _agents(results: dict[str, Runs]) -> str:
         for name in names
     ]
     last = len(results[names[0]][0]["cpu"])
-    return _table(["Agent", "CPU a turn", "at turn 30", f"at turn {last}", "Disk a turn", "Fresh prompt bytes"], rows)
+    head = ["Agent", "Runs", "CPU a turn", "at turn 30", f"at turn {last}", "Disk a turn", "Fresh prompt bytes"]
+    return _table(head, rows)
 
 
 def _at(runs: Runs, key: str, turns: slice) -> float:

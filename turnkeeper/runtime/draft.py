@@ -41,7 +41,7 @@ class Draft:
         self._caller.show(text)
         if text and self._graph_streams:
             self._pushed += text
-            _push(AIMessageChunk(text, id=self.key))
+            _push(AIMessageChunk(content=text, id=self.key))
 
     def withdraw(self) -> None:
         """What was shown is not the reply. Clients join chunks by id, so the next try gets another."""
@@ -61,7 +61,7 @@ class Draft:
         self._caller.complete(message.text if message.is_answer else "")
         if self._pushed and self._graph_streams:
             last = AIMessageChunk(
-                message.text[len(self._pushed) :],
+                content=message.text[len(self._pushed) :],
                 id=self.key,
                 tool_call_chunks=[
                     tool_call_chunk(name=call.name, args=to_json(call.args), id=call.id, index=index)

@@ -132,6 +132,6 @@ class Run:
 
     def after(self, update: Update) -> "Run":
         """This step as it would be with `update` applied."""
-        messages = add_messages([*self.state["messages"]], update.get("messages", []))
+        messages = add_messages(cast(Any, self.state["messages"]), update.get("messages", []))
         state = cast(State, {**self.state, **update, "messages": messages})
         return Run(self.setup, state, self._configurable, self._runtime, self.node)

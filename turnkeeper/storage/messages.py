@@ -59,7 +59,7 @@ def to_new_entry(message: BaseMessage) -> Entry:
 def is_intact(message: BaseMessage, session_id: str) -> bool:
     """Whether the message is as this session's journal gave it."""
     checksum = _checksum(session_id, message.id, _text(message), _calls(message))
-    return [checksum] == message.response_metadata.get(_MARK, ())[3:]
+    return checksum in message.response_metadata.get(_MARK, ())[3:]
 
 
 def newest_place(messages: Sequence[object]) -> int:
