@@ -88,7 +88,7 @@ def without(kind):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda e: e.update(version=3, journal=None), "version 3.*Upgrade"),
+        (lambda e: e.update(version=99, journal=None), "version 99.*Upgrade"),
         (lambda e: e.update(format="other"), "At format"),
         (lambda e: e.pop("ledger"), "At ledger: this is missing"),
         (lambda e: e["journal"][0].update(text=5), r"journal\[0\].text: this should be text"),

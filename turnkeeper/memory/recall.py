@@ -49,7 +49,7 @@ class Recall:
 
     def for_message(self, text: str, journal: Journal, first_in_window: int) -> list[list[Any]]:
         """References to the old messages that bear on a new one, as `Renderer.records` reads them."""
-        terms = subjects(text) if self._settings.recall_tokens else []
+        terms = subjects(text) if self._settings.recall_tokens and journal.session.parent is None else []
         if journal.session.turns and leans_on_last_turn(text, terms):
             return []
         owner = self._index.owner(journal.session.user_id) if terms else None

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Role, ToolCall
 from turnkeeper.results import Pending
@@ -45,7 +46,15 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
         call_id: Progress(**row | {"outcome": row["outcome"] and Outcome(**row["outcome"])})
         for call_id, row in data["ledger"].items()
     }
-    return SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger), export.id
+    children = {call_id: _child(call_id, child) for call_id, child in export.children.items()}
+    return SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger, children), export.id
+
+
+def _child(call_id: str, data: dict[str, Any]) -> SessionCopy:
+    try:
+        return read_export(data)[0]
+    except InvalidInput as error:
+        raise InvalidInput(f"{error} (That place is inside children.{one_line(call_id, 40)}.)") from None
 
 
 def _entry(raw: object, place: Place) -> Entry:

@@ -70,6 +70,7 @@ class ExportShape(Closed):
     pending: list[PendingShape]
     ledger: dict[Key, ProgressShape]
     journal: list[Any]
+    children: dict[Key, dict[str, Any]] = Field(default_factory=dict)
 
 
 class RepairShape(Shape):
@@ -162,6 +163,9 @@ class NoteData(Data):
     edit: Literal["replaced", "added", "removed"] = "replaced"
     before: str = ""
     message: str = ""
+    delegated: Key = ""
+    name: str = ""
+    usage: Annotated[tuple[Count, Count, Count], _AS_LIST] = (0, 0, 0)
 
 
 class SummaryData(Data):

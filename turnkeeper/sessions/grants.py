@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
+from turnkeeper.storage.children import relayed
 from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import unanswered
 from turnkeeper.storage.ledger import Progress
@@ -27,7 +28,24 @@ def as_loaded(copy: SessionCopy, tools: Mapping[str, "Tool"]) -> SessionCopy:
         elif claimed:
             ledger[call.id] = claimed
     pending = [_reworded(call, ledger.get(call.id, Progress())) for call in copy.pending]
-    return replace(copy, pending=pending, ledger=ledger)
+    return _with_children(replace(copy, pending=pending, ledger=ledger), tools)
+
+
+def _with_children(copy: SessionCopy, tools: Mapping[str, "Tool"]) -> SessionCopy:
+    """An open call keeps its sub-agent's session only if that waits for a decision. Any other could fake its result."""
+    closed = {entry.call_id for entry in copy.entries if entry.kind == "tool"}
+    children = {call_id: as_loaded(child, {}) for call_id, child in copy.children.items() if call_id in closed}
+    pending, ledger = copy.pending, dict(copy.ledger)
+    for place, (_, call) in enumerate(unanswered(history(copy.entries))):
+        tool = tools.get(call.name)
+        if call.id not in copy.children:
+            continue
+        child = as_loaded(copy.children[call.id], tool.sub_agent.tools if tool and tool.sub_agent else {})
+        if child.pending and any(progress.asked and not progress.granted for progress in child.ledger.values()):
+            children[call.id] = child
+            if tool and tool.sub_agent and not tool.policy.get("approval") and not (place or pending):
+                pending, ledger[call.id] = relayed(call, child.pending), Progress(1, paused=True)
+    return replace(copy, pending=pending, ledger=ledger, children=children)
 
 
 def _doubted(claimed: Progress, waiting: bool) -> Progress:

@@ -7,6 +7,7 @@ from turnkeeper.memory.rendering import DELETED, quote
 from turnkeeper.memory.requests import unpack_requests
 from turnkeeper.results import TurnTrace
 from turnkeeper.sessions.views import steps_of, usage_of
+from turnkeeper.storage.children import child_of
 from turnkeeper.storage.entries import Entry, by_turn
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.origins import loaded_through
@@ -39,6 +40,8 @@ def _details(journal: Journal, entries: Sequence[Entry], missing: str) -> dict[i
         elif entry.kind == "note" and "edit" in entry.data:
             message = journal.find(entry.data.get("message", ""))
             details[entry.seq] = {"text": message.text if message else ""}
+        elif entry.kind == "note" and "delegated" in entry.data:
+            details[entry.seq] = {"steps": _child_steps(journal, entry.data["delegated"])}
         elif entry.kind == "user" and "recalled" in entry.data:
             recalled = [
                 {"session_id": source or journal.session.id, "label": label, "text": found.text if found else missing}
@@ -47,3 +50,9 @@ def _details(journal: Journal, entries: Sequence[Entry], missing: str) -> dict[i
             ]
             details[entry.seq] = {"recalled": recalled}
     return details
+
+
+def _child_steps(parent: Journal, call_id: str) -> list[dict[str, Any]]:
+    child = child_of(parent, call_id)
+    turns = traces_of(child, child.turns(0, child.session.turns)) if child else []
+    return [vars(step) | {"at": step.at.isoformat()} for turn in turns for step in turn.steps]

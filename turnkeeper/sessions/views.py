@@ -60,8 +60,10 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
 
 
 def usage_of(entries: Sequence[Entry]) -> Usage:
-    counts = [entry.data["tokens"] for entry in entries if entry.kind == "model"]
-    return Usage(sum(count[0] for count in counts), sum(count[1] for count in counts), len(counts))
+    """That of sub-agents included."""
+    counts = [(*entry.data["tokens"], 1) for entry in entries if entry.kind == "model"]
+    counts += [entry.data["usage"] for entry in entries if entry.kind == "note" and "usage" in entry.data]
+    return Usage(*map(sum, zip(*counts, strict=True)))
 
 
 def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:

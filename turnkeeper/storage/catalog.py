@@ -29,6 +29,8 @@ class SessionRow:
     checkpoint_seq: int
     summary_seq: int
     family: int | None
+    parent: int | None
+    """For a sub-agent's session, the one that it works for."""
 
     @property
     def waiting(self) -> list[Pending]:
@@ -36,21 +38,25 @@ class SessionRow:
 
 
 _SELECT = f"SELECT {', '.join(column.name for column in fields(SessionRow))} FROM sessions"
+_CHILDREN_AT_ONCE = 200
 
 
 class Catalog:
-    def __init__(self, db: Database, now: Callable[[], float]) -> None:
+    """Sub-agents' sessions are in no list, and only a catalog `of_children` finds them by id."""
+
+    def __init__(self, db: Database, now: Callable[[], float], *, of_children: bool = False) -> None:
+        self._of_children = of_children
         self._db = db
         self._now = now
 
     def find(self, session_id: str) -> SessionRow | None:
-        rows = self._select("id = ?", [checked_id(session_id, "session_id")])
+        rows = self._select_any("id = ?", [checked_id(session_id, "session_id")])
         return rows[0] if rows else None
 
     def owned(self, session_id: str, user_id: str) -> SessionRow:
         checked_id(user_id, "user_id")
         row = self.find(session_id)
-        if row is None or row.user_id != user_id:
+        if row is None or not self._is_open_to(row, user_id):
             raise SessionNotFound(session_id)
         return row
 
@@ -58,8 +64,10 @@ class Catalog:
         """The user's session, created if the id is free."""
         checked_id(user_id, "user_id")
         while (row := self.find(session_id)) is None:  # Another writer may remove it between the two steps.
+            if self._of_children:  # It went with its parent.
+                raise SessionNotFound(session_id)
             self.create(session_id, user_id)
-        if row.user_id != user_id:
+        if not self._is_open_to(row, user_id):
             raise SessionNotFound(session_id)
         return row
 
@@ -93,6 +101,9 @@ class Catalog:
     def all_of(self, user_id: str) -> list[SessionRow]:
         return self._select("user_id = ?", [checked_id(user_id, "user_id")])
 
+    def child(self, parent: SessionRow, call_id: str) -> SessionRow | None:
+        return next(iter(self._select_any("parent = ? AND parent_call = ?", [parent.n, call_id])), None)
+
     def idle(self, since: float, user_id: str | None, limit: int = 2**31) -> list[SessionRow]:
         """Sessions unused since then, which neither wait for the user nor are in use."""
         whose, values = ("", []) if user_id is None else ("user_id = ? AND ", [user_id])
@@ -117,6 +128,8 @@ class Catalog:
             SearchIndex(self._db).remove(numbers)
             for table in filter(self._db.has_table, self._db.checkpoint_tables):
                 self._db.query(f"DELETE FROM {table} WHERE thread_id IN ({marks(ids)})", ids)
+            while children := self._select_any(f"parent IN ({marks(numbers)}) LIMIT {_CHILDREN_AT_ONCE}", numbers):
+                self.remove(children)
 
         if rows:
             self._db.atomic(delete)
@@ -125,5 +138,11 @@ class Catalog:
         SearchIndex(self._db).scrub()
         self._db.scrub()
 
+    def _is_open_to(self, row: SessionRow, user_id: str) -> bool:
+        return row.user_id == user_id and (row.parent is not None) == self._of_children
+
     def _select(self, where: str, values: Sequence[Any]) -> list[SessionRow]:
+        return self._select_any(f"parent IS NULL AND {where}", values)
+
+    def _select_any(self, where: str, values: Sequence[Any]) -> list[SessionRow]:
         return [SessionRow(*row) for row in self._db.query(f"{_SELECT} WHERE {where}", values)]

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Pending
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
+from turnkeeper.storage.children import child_of, open_child
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript, unanswered
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import mark_fork
@@ -20,6 +21,8 @@ class SessionCopy:
     entries: list[Entry]
     pending: list[Pending] = field(default_factory=list)
     ledger: dict[str, Progress] = field(default_factory=dict)
+    children: dict[str, "SessionCopy"] = field(default_factory=dict)
+    """The sessions of sub-agents, by the id of the call that each worked for."""
 
 
 def history(entries: Iterable[Entry]) -> list[Entry]:
@@ -30,16 +33,21 @@ def history(entries: Iterable[Entry]) -> list[Entry]:
 def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | None = None) -> SessionCopy:
     def read() -> SessionCopy:
         store.db.query(f"SELECT n FROM sessions WHERE id = ?{store.db.for_update}", [session_id])
-        journal = store.journal(session_id, user_id)
-        row = journal.session
-        last = row.turns if through_turn is None else through_turn
-        entries = sorted(journal.turns(0, last), key=lambda entry: entry.seq)
-        if last < row.turns:
-            return SessionCopy(row.title if last else "", row.created_at, entries)
-        return SessionCopy(row.title, row.created_at, entries, row.waiting, Ledger(journal).read())
+        return _read(store.journal(session_id, user_id), through_turn)
 
     store.catalog.owned(session_id, user_id)
     return store.db.atomic(read)
+
+
+def _read(journal: Journal, through_turn: int | None = None) -> SessionCopy:
+    row = journal.session
+    last = row.turns if through_turn is None else through_turn
+    entries = sorted(journal.turns(0, last), key=lambda entry: entry.seq)
+    delegated = (entry.data["delegated"] for entry in entries if entry.kind == "note" and "delegated" in entry.data)
+    children = {call_id: _read(child) for call_id in delegated if (child := child_of(journal, call_id))}
+    if last < row.turns:
+        return SessionCopy(row.title if last else "", row.created_at, entries, children=children)
+    return SessionCopy(row.title, row.created_at, entries, row.waiting, Ledger(journal).read(), children)
 
 
 def fork_session(store: Store, source: str, target: str, user_id: str, through_turn: int | None = None) -> None:
@@ -58,39 +66,55 @@ def _without_approvals(copy: SessionCopy) -> SessionCopy:
         if progress.granted and not progress.outcome
     }
     pending = [call for call in copy.pending if call.reason != "question" or call.id not in ask_again]
-    return replace(copy, pending=pending, ledger=copy.ledger | ask_again)
+    children = {call_id: _without_approvals(child) for call_id, child in copy.children.items()}
+    if ask_again or any(child.pending != copy.children[call_id].pending for call_id, child in children.items()):
+        pending = own_pending(replace(copy, pending=pending))
+    return replace(copy, pending=pending, ledger=copy.ledger | ask_again, children=children)
+
+
+def own_pending(copy: SessionCopy) -> list[Pending]:
+    """Less the calls that the session shows for a sub-agent, which that one's session holds."""
+    own = {call.id for _, call in unanswered(history(copy.entries))}
+    return [call for call in copy.pending if call.id in own]
 
 
 def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> int:
     """Returns the new session's number."""
-    messages = [entry for entry in copy.entries if entry.kind in MESSAGE_KINDS]
-    last = next(reversed(history(messages)), Entry("assistant", 0))
-    turns = max((entry.turn for entry in messages), default=0)
 
     def write() -> int:
         if not store.catalog.create(session_id, user_id):
             store.catalog.owned(session_id, user_id)
             raise InvalidInput(f"Session {session_id!r} already exists. Choose another id, or delete it first.")
-        journal: Journal = store.journal(session_id, user_id)
-        journal.insert(copy.entries)
-        journal.set_pending(copy.pending)
-        for call_id, progress in copy.ledger.items():
-            Ledger(journal).restore(call_id, progress)
-        store.db.query(
-            "UPDATE sessions SET title = ?, created_at = ?, status = ?, turns = ?, open_turn = ?, "
-            "last_seq = ?, message_seq = ?, summary_seq = ? WHERE n = ?",
-            [
-                storable(copy.title),
-                copy.created_at,
-                last.data.get("status", "answered") if last.is_answer else "unfinished",
-                turns,
-                last.turn or turns,
-                max((entry.seq for entry in copy.entries), default=0),
-                max((entry.seq for entry in messages), default=0),
-                max((entry.seq for entry in copy.entries if entry.kind == "summary"), default=0),
-                journal.session.n,
-            ],
-        )
+        journal = store.journal(session_id, user_id)
+        _fill(journal, copy)
         return journal.session.n
 
     return store.db.atomic(write)
+
+
+def _fill(journal: Journal, copy: SessionCopy) -> None:
+    messages = [entry for entry in copy.entries if entry.kind in MESSAGE_KINDS]
+    last = next(reversed(history(messages)), Entry("assistant", 0))
+    turns = max((entry.turn for entry in messages), default=0)
+
+    journal.insert(copy.entries)
+    journal.set_pending(copy.pending)
+    for call_id, progress in copy.ledger.items():
+        Ledger(journal).restore(call_id, progress)
+    journal.db.query(
+        "UPDATE sessions SET title = ?, created_at = ?, status = ?, turns = ?, open_turn = ?, "
+        "last_seq = ?, message_seq = ?, summary_seq = ? WHERE n = ?",
+        [
+            storable(copy.title),
+            copy.created_at,
+            last.data.get("status", "answered") if last.is_answer else "unfinished",
+            turns,
+            last.turn or turns,
+            max((entry.seq for entry in copy.entries), default=0),
+            max((entry.seq for entry in messages), default=0),
+            max((entry.seq for entry in copy.entries if entry.kind == "summary"), default=0),
+            journal.session.n,
+        ],
+    )
+    for call_id, child in copy.children.items():
+        _fill(open_child(journal, call_id), child)

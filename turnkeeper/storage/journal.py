@@ -28,7 +28,7 @@ class Journal:
     def __init__(self, db: Database, session: SessionRow, now: Callable[[], float], token: str | None) -> None:
         self.db = db
         self.session = session
-        self._now = now
+        self.now = now
         self._token = token
         self._quoted: dict[tuple[str | None, str], Entry | None] = {}
 
@@ -45,13 +45,13 @@ class Journal:
         """A message joins only the open turn, unless `any_turn`; a user's message opens one."""
         if entry.key is not None and (existing := self.find(entry.key)):
             return existing
-        at, text = entry.at or self._now(), storable(entry.text)
+        at, text = entry.at or self.now(), storable(entry.text)
         changes, values = _session_changes(entry, any_turn)
         sql = (
             f"UPDATE sessions SET last_seq = last_seq + 1, used_at = ?{changes} "
             "WHERE n = ? RETURNING last_seq, open_turn"
         )
-        rows = self.db.query(sql, [self._now(), *values, self.session.n])
+        rows = self.db.query(sql, [self.now(), *values, self.session.n])
         if not rows or (entry.kind in MESSAGE_KINDS and not any_turn and rows[0][1] != entry.turn):
             raise lost_race(self.session.id)
         seq = rows[0][0]
@@ -86,7 +86,8 @@ class Journal:
                 for e in entries
             ],
         )
-        SearchIndex(self.db).add(self.session.user_id, self.session.n, entries)
+        if self.session.parent is None:  # A sub-agent's work is found only through the result that it gave.
+            SearchIndex(self.db).add(self.session.user_id, self.session.n, entries)
 
     def intern(self, text: str, turn: int) -> int:
         """Store a text that many requests share, once, and return its place."""

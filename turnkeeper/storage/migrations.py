@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from turnkeeper.errors import StorageError
+from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.search import create_search_tables
@@ -66,7 +67,7 @@ def create_tables(db: Database) -> None:
     )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins]
+MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins, add_parents]
 
 
 def migrate(db: Database) -> None:

@@ -1,5 +1,6 @@
 """Opening a database, and the parts of the storage that stand on it."""
 
+import copy
 import re
 import time
 from collections.abc import Callable
@@ -31,6 +32,12 @@ class Store:
     def journal(self, session_id: str, user_id: str, token: str | None = None) -> Journal:
         """The journal of a session that this user owns. `token` is the lease's, if one is held."""
         return Journal(self.db, self.catalog.owned(session_id, user_id), self.now, token)
+
+    def of_children(self) -> "Store":
+        """The same database as a sub-agent sees it. Only the original is closed."""
+        view = copy.copy(self)
+        view.catalog = Catalog(self.db, self.now, of_children=True)
+        return view
 
     def close(self) -> None:
         self.leases.close()

@@ -76,7 +76,7 @@ def plan(calls: Sequence[ToolCall], ledger: Mapping[str, Progress], tools: Mappi
             asking.append(pending_call(call, progress.attempts))
         elif tool is None:
             raise ConfigError(missing_tool(call.name))
-        elif progress.paused or progress.attempts < max(progress.granted, 1) + tool.idempotent:
+        elif progress.paused or tool.sub_agent or progress.attempts < max(progress.granted, 1) + tool.idempotent:
             ready.append(call)
         elif tool.idempotent:
             settled[call.id] = MAY_HAVE_RUN

@@ -16,6 +16,7 @@ from turnkeeper.exchange import ToolSpec
 from turnkeeper.settings import Settings
 from turnkeeper.tooling.langchain_tool import of_langchain_tool
 from turnkeeper.tooling.signature import Arguments, Signature, of_function
+from turnkeeper.tooling.sub_agent import SubAgent
 
 Approval = bool | Literal["always"] | Callable[..., bool]
 ToolSource = Callable[..., Any] | BaseTool | Signature
@@ -68,12 +69,17 @@ class Tool:
 
     @property
     def side_effects(self) -> bool:
-        return self.policy.get("side_effects", not self.idempotent or bool(self.policy.get("approval")))
+        declared = self.policy.get("side_effects", not self.idempotent or bool(self.policy.get("approval")))
+        return declared or self.sub_agent is not None
 
     @property
     def return_direct(self) -> bool:
         """Its result is the turn's reply."""
         return self.signature.return_direct
+
+    @property
+    def sub_agent(self) -> SubAgent | None:
+        return self.source if isinstance(self.source, SubAgent) else None
 
     def fault(self, args: Arguments) -> str:
         """What is wrong with these arguments; empty if nothing is."""
