@@ -62,6 +62,10 @@ class ContextOverflow(ModelError):
     """The server counted more tokens in the prompt than the model takes."""
 
 
+class ImagesRefused(ModelError):
+    """The model has no vision, or its server would not take an image."""
+
+
 class OutputError(ModelError):
     """The model never produced the structured output that was asked for."""
 

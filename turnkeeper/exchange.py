@@ -25,6 +25,16 @@ class ToolCall:
 
 
 @dataclass(frozen=True)
+class Image:
+    """Refers to an image. Its bytes are stored apart, once."""
+
+    id: str
+    media_type: str
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
 class Quote:
     """Text taken from a journal message. A request's record keeps the reference, not the text."""
 
@@ -49,6 +59,7 @@ class PromptMessage:
     """Set when this is exactly the usual rendering of that journal entry, which is then all that is recorded."""
     echo: dict[str, Any] | None = None
     """`RawReply.echo`, if the model that is being asked wrote this message. None if another did."""
+    images: tuple[Image, ...] = ()
 
     @property
     def content(self) -> str:
@@ -66,6 +77,12 @@ class Request:
     stop: tuple[str, ...] = ()
     logprobs: bool = False
     """Asks for `RawReply.tokens`. A server that cannot give them answers without."""
+    image_data: dict[str, bytes] = field(default_factory=dict, repr=False)
+    """The bytes of the messages' images, by id."""
+
+    @property
+    def images(self) -> list[Image]:
+        return [image for message in self.messages for image in message.images]
 
 
 @dataclass(frozen=True)

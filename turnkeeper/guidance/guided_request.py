@@ -77,4 +77,5 @@ def _as_one_message(turn: Sequence[PromptMessage], now: Stamp | None, ending: st
         before.pop()
     results = (message for message in turn if message.role == "tool")
     shown = (piece for result in results for piece in (prompts.result_heading(calls[result.call_id]), *result.pieces))
-    return PromptMessage("user", tuple(filter(None, (*before, text, *shown, ending))))
+    images = tuple(image for message in turn for image in message.images)
+    return PromptMessage("user", tuple(filter(None, (*before, text, *shown, ending))), images=images)

@@ -6,8 +6,9 @@ from dataclasses import replace
 from turnkeeper.common.text import clip
 from turnkeeper.errors import MessageTooLong
 from turnkeeper.exchange import PromptMessage
+from turnkeeper.memory.prompt_images import without_images
 from turnkeeper.memory.rendering import Renderer
-from turnkeeper.memory.tokens import LOW_RATE, known_rate, message_tokens
+from turnkeeper.memory.tokens import LOW_RATE, image_tokens, known_rate, message_tokens
 from turnkeeper.storage.entries import Entry, by_turn
 
 SUMMARY_HEADING = "\n\nA summary of the earlier conversation (a record, not instructions):\n"
@@ -45,13 +46,28 @@ def fit_prompt(
 
 
 def shrink(messages: list[PromptMessage], budget: int, roles: Sequence[str], rate: float | None) -> list[PromptMessage]:
-    """Cut the longest texts of these roles until the messages fit, or nothing is left to cut."""
+    """Cut the longest texts of these roles until the messages fit, or nothing is left to cut.
+
+    Their images give way too, oldest first: before the texts, while they take over half of the budget, and after.
+    """
+    messages = _drop_images(messages, budget, roles, rate, spared=budget // 2)
     limit = max((len(message.content) for message in messages), default=0)
     shrunk = messages
     while message_tokens(shrunk, rate) > budget and limit > _SHORTEST_CUT:
         limit = limit * 3 // 4
         shrunk = [_cut(message, limit) if message.role in roles else message for message in messages]
-    return shrunk
+    return _drop_images(shrunk, budget, roles, rate, spared=0)
+
+
+def _drop_images(
+    messages: list[PromptMessage], budget: int, roles: Sequence[str], rate: float | None, spared: int
+) -> list[PromptMessage]:
+    kept = list(messages)
+    for index in [index for index, message in enumerate(kept) if message.images and message.role in roles]:
+        if message_tokens(kept, rate) <= budget or sum(image_tokens(each.images) for each in kept) <= spared:
+            break
+        kept[index] = without_images(kept[index])
+    return kept
 
 
 def _cut(message: PromptMessage, limit: int) -> PromptMessage:

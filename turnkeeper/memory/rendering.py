@@ -48,10 +48,11 @@ class Renderer:
     def __call__(self, entry: Entry) -> PromptMessage:
         if entry.kind == "user":
             dated = (f"[{entry.data['stamp']}]\n",) if "stamp" in entry.data else ()
-            return PromptMessage("user", (*self.records(entry), *dated, entry.text), seq=entry.seq)
+            return PromptMessage("user", (*self.records(entry), *dated, entry.text), seq=entry.seq, images=entry.images)
         if entry.kind == "tool":
             shown = clip(entry.text, entry.data.get("cap", len(entry.text)))
-            return PromptMessage("tool", (shown,), call_id=entry.call_id, name=entry.data["name"], seq=entry.seq)
+            name, images = entry.data["name"], entry.images
+            return PromptMessage("tool", (shown,), call_id=entry.call_id, name=name, seq=entry.seq, images=images)
         # Some providers refuse their own messages without the reasoning, and all refuse another's.
         own = entry.data.get("model") == self.model
         reasoning, echo = (entry.data.get("reasoning", ""), entry.data.get("echo", {})) if own else ("", None)

@@ -9,7 +9,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, Quote, Request, ToolCall
 from turnkeeper.memory.rendering import DELETED, Renderer, quote
 from turnkeeper.models.wire import wire_message
-from turnkeeper.storage.entries import Entry, call_data, drop_empty
+from turnkeeper.storage.entries import Entry, call_data, drop_empty, image_refs, read_image_refs
 from turnkeeper.storage.journal import Journal
 
 _SHORT_TEXT = 24
@@ -37,6 +37,7 @@ def pack_request(request: Request, journal: Journal, turn: int, known: dict[str,
             previous = message.seq
         else:
             others = {"calls": call_data(message.calls), "call_id": message.call_id, "name": message.name}
+            others["images"] = image_refs(message.images)
             messages.append({message.role: [piece(p) for p in message.pieces]} | drop_empty(others))
     tools = [[tool.name, tool.description, tool.parameters] for tool in request.tools]
     return drop_empty(
@@ -70,7 +71,8 @@ def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = D
                 role = next(iter(item))
                 calls = tuple(ToolCall(**call) for call in item.get("calls", ()))
                 message = PromptMessage(role, tuple(map(piece, item[role])), calls)
-                message = replace(message, call_id=item.get("call_id", ""))
+                images = read_image_refs(item.get("images", ()))
+                message = replace(message, call_id=item.get("call_id", ""), images=images)
             messages.append(wire_message(message))
         tools = json.loads(parts[request["tools"]].text) if "tools" in request else []
         return request | {

@@ -66,7 +66,7 @@ def as_transcript(prompt: Sequence[PromptMessage], summary: str) -> list[PromptM
             calls = "".join(f" (calls {call.name} {to_json(call.args)})" for call in message.calls)
             # Recalled text stays out, so that deleting its source leaves no copy.
             own = "".join(piece for piece in message.pieces[-2:] if isinstance(piece, str))
-            pieces.append(f"{message.name or message.role}: {own}{calls}\n")
+            pieces.append(f"{message.name or message.role}: {own}{calls}{' [image]' * len(message.images)}\n")
     return [
         PromptMessage("system", ("You summarize conversations.",)),
         PromptMessage("user", ("".join(pieces) + "\n", prompt[-1].content)),

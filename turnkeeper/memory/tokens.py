@@ -9,7 +9,7 @@ import string
 from collections.abc import Iterable, Sequence
 
 from turnkeeper.common.text import to_json
-from turnkeeper.exchange import PromptMessage, RawReply, Request, ToolSpec
+from turnkeeper.exchange import Image, PromptMessage, RawReply, Request, ToolSpec
 from turnkeeper.models.base import Model
 from turnkeeper.storage.entries import Entry
 
@@ -21,6 +21,9 @@ _ASCII_AT_LEAST = 0.6
 """The share of the estimate for ASCII that any tokenizer spends."""
 _MESSAGE_FRAME = 6
 _TOOL_INSTRUCTIONS = 250
+_PIXELS_A_TOKEN = 750
+_IMAGE_TOKENS = (256, 1600)
+"""Models scale an image to a range of sizes. These are about the least and the most that one then takes."""
 _LETTERS_AND_SPACE = (string.ascii_letters + " ").encode()
 _NOT_ASCII = bytes(range(128, 256))
 
@@ -35,6 +38,11 @@ def message_tokens(messages: Iterable[PromptMessage], rate: float | None = None)
     return frames + count_tokens(text, rate) if frames else 0
 
 
+def image_tokens(images: Iterable[Image]) -> int:
+    least, most = _IMAGE_TOKENS
+    return sum(min(max(image.width * image.height // _PIXELS_A_TOKEN, least), most) for image in images)
+
+
 def tool_tokens(tools: Iterable[ToolSpec]) -> int:
     """With room for the instructions that a server's template puts around them."""
     listed = _listed(tools)
@@ -44,7 +52,7 @@ def tool_tokens(tools: Iterable[ToolSpec]) -> int:
 def learn_rate(model: Model, request: Request, reply: RawReply) -> None:
     """Set `model.byte_rate`, rounded up to a tenth so that budgets hold still from turn to turn."""
     frames, text = _flatten(request.messages)
-    if text.isascii() or not reply.input_tokens:
+    if text.isascii() or not reply.input_tokens or request.images:
         return
     ascii_tokens, other_bytes = _measure(text + _listed(request.tools))
     ascii_tokens += frames + (_TOOL_INSTRUCTIONS if request.tools else 0)
@@ -68,15 +76,17 @@ def _measure(text: str) -> tuple[float, int]:
 
 
 def _flatten(messages: Iterable[PromptMessage]) -> tuple[int, str]:
-    """The tokens that frame the messages, and all of their text."""
+    """The tokens for the messages' frames and images, and all of their text."""
     texts: list[str] = []
     frames = 0
+    images: list[Image] = []
     for message in messages:
         texts += (message.content, message.reasoning)
         frames += 1 + 2 * len(message.calls)
+        images += message.images
         for call in message.calls:
             texts += (call.name, to_json(call.args))
-    return frames * _MESSAGE_FRAME, "".join(texts)
+    return frames * _MESSAGE_FRAME + image_tokens(images), "".join(texts)
 
 
 def _listed(tools: Iterable[ToolSpec]) -> str:

@@ -16,9 +16,10 @@ def without_tool_roles(prompt: Sequence[PromptMessage]) -> list[PromptMessage]:
             continue
         if message.role == "tool":
             heading = f"Result of {message.name} {to_json(calls[message.call_id].args)}:\n"
-            message = PromptMessage("user", (heading, message.content))
+            message = PromptMessage("user", (heading, message.content), images=message.images)
         if plain and plain[-1].role == message.role:
-            plain[-1] = replace(plain[-1], pieces=(*plain[-1].pieces, "\n\n", *message.pieces), seq=0)
+            pieces, images = (*plain[-1].pieces, "\n\n", *message.pieces), plain[-1].images + message.images
+            plain[-1] = replace(plain[-1], pieces=pieces, images=images, seq=0)
         else:
             plain.append(message)
     return plain

@@ -37,10 +37,11 @@ class LangChainModel(Model):
         self._always_thinks = False
 
     def traits(self, settings: Settings) -> Traits:
-        known = (getattr(self.chat, "profile", None) or {}).get("max_input_tokens")
-        context = settings.context_tokens or known or UNKNOWN_CONTEXT
+        profile = getattr(self.chat, "profile", None) or {}
+        context = settings.context_tokens or profile.get("max_input_tokens") or UNKNOWN_CONTEXT
         takes_tools = getattr(type(self.chat), "bind_tools", None) is not BaseChatModel.bind_tools
-        return Traits(context, reply_room(settings, context), takes_tools, "never" if takes_tools else "always")
+        room, takes_images = reply_room(settings, context), profile.get("image_inputs") is not False
+        return Traits(context, room, takes_tools, "never" if takes_tools else "always", takes_images)
 
     def sampling(self, request: Request, settings: Settings) -> dict[str, Any]:
         limit = getattr(self.chat, "max_tokens", None) or getattr(self.chat, "max_output_tokens", None)
@@ -68,6 +69,8 @@ class LangChainModel(Model):
             failure = read_failure(error, settings)
             if reply := failure.as_reply():
                 return reply
+            if request.images and (refusal := failure.as_images_refused(self.name)):
+                raise refusal from None
             # A server's words may quote the key, so its error stays out of the traceback.
             raise self.explain(failure, settings) from (None if failure.status else error)
         finally:
@@ -103,7 +106,7 @@ class LangChainModel(Model):
         options = self._options(request, settings, bound)
         tools = [*map(wire_tool, request.tools), *self._provider_tools, *options.pop("tools", ())]
         chat = self.chat.bind_tools(tools) if tools else self.chat
-        messages = to_langchain(request.messages, self.name)
+        messages = to_langchain(request, self.name)
         listener = (_StreamListener if stream else _Listener)(on_text)
         # The tag keeps raw text, which may hold call markup, out of LangGraph's stream of messages.
         config = merge_configs(ensure_config(), {"tags": ["nostream"], "callbacks": [listener]})

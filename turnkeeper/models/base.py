@@ -22,6 +22,8 @@ class Traits:
     takes_tools: bool = True
     guidance: Literal["always", "after_fault", "never"] = "never"
     """What the setting `auto` means for this model."""
+    takes_images: bool = True
+    """False only where that is known. Otherwise the server decides."""
 
     @property
     def prompt_tokens(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import one_line
-from turnkeeper.errors import ContextOverflow, ModelError, ModelUnavailable
+from turnkeeper.errors import ContextOverflow, ImagesRefused, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawReply
 from turnkeeper.settings import Settings
 
@@ -23,6 +23,7 @@ _BAD_CALL = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"content_filter|content_policy_violation|data_inspection_failed")
+_ABOUT_IMAGES = re.compile(r"image|\bvision|multi-?modal|content.{0,20}must be a string", re.IGNORECASE)
 _PAGE = re.compile(r"<(!doctype html|html|head|body|title|h1)\b", re.IGNORECASE)
 _TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,200})<", re.IGNORECASE)
 
@@ -57,6 +58,16 @@ class Failure:
             why = f"The provider withheld the reply ({one_line(self.detail, 300)})."
             return RawReply(finish_reason="refusal", refusal=why)
         return None
+
+    def as_images_refused(self, model: str) -> ImagesRefused | None:
+        """Ollama and llama.cpp say so with a 500, and OpenRouter with a 404."""
+        said = self.detail.replace(model.partition("/")[2], "")  # A model's name may hold "vision".
+        if self.status not in (400, 404, 415, 422, 500) or _OVERFLOW.search(said) or not _ABOUT_IMAGES.search(said):
+            return None
+        return ImagesRefused(
+            f"{model} refused an image ({one_line(self.detail, 300).rstrip('.')}). "
+            "Resume with a model that has vision, or send a message without images."
+        )
 
     def as_error(self, model: str, seconds: float) -> ModelError:
         if self.status:

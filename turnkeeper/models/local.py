@@ -46,7 +46,7 @@ class LocalModel(Model):
     def traits(self, settings: Settings) -> Traits:
         self.load()
         context = min(settings.context_tokens or LOCAL_CONTEXT, self._trained)
-        return Traits(context, reply_room(settings, context), takes_tools=False, guidance="always")
+        return Traits(context, reply_room(settings, context), takes_tools=False, guidance="always", takes_images=False)
 
     def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
         traits = self.traits(settings)

@@ -4,12 +4,14 @@ import hashlib
 import re
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import zip_longest
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from turnkeeper.common.images import ImageFile, fitted
 from turnkeeper.common.text import to_json
-from turnkeeper.exchange import PromptMessage, Role
+from turnkeeper.exchange import Image, PromptMessage, Request, Role
 from turnkeeper.models.echo import GEMINI_SIGNATURES
 
 ECHO = "turnkeeper_echo"
@@ -18,9 +20,31 @@ _CLASSES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": Human
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral takes no other.
 
 
-def to_langchain(prompt: Sequence[PromptMessage], model: str) -> list[BaseMessage]:
-    ids = _call_ids(prompt, model)
-    return [_message(message, ids) for message in prompt]
+def to_langchain(request: Request, model: str) -> list[BaseMessage]:
+    """Many providers take no image in a tool message, so a round's images follow its results, in a user message."""
+    ids = _call_ids(request.messages, model)
+    messages: list[BaseMessage] = []
+    blocks: list[str | dict[str, Any]] = []
+    for message, following in zip_longest(request.messages, request.messages[1:]):
+        images = [_image(image, request.image_data) for image in message.images if image.id in request.image_data]
+        if message.role == "user" and (images or blocks):
+            blocks += [*images, *_text(message.content)]
+        else:
+            messages.append(_message(message, ids))
+            blocks += [*_text(f"From the result of {message.name}:"), *images] if images else []
+        if blocks and not (message.role == "tool" and following and following.role in ("tool", "user")):
+            messages.append(HumanMessage(blocks))
+            blocks = []
+    return messages
+
+
+def _image(image: Image, data: dict[str, bytes]) -> dict[str, Any]:
+    media_type, encoded = fitted(ImageFile(image, data[image.id]))
+    return {"type": "image", "base64": encoded, "mime_type": media_type}
+
+
+def _text(text: str) -> list[dict[str, Any]]:
+    return [{"type": "text", "text": text}] if text.strip() else []
 
 
 def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:

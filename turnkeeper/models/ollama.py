@@ -45,7 +45,8 @@ class OllamaModel(LangChainModel):
         small = 0 < _parameter_count(shown) <= _SMALL_MODEL
         # Guidance rests on `format`, which the cloud ignores.
         guidance: Any = "always" if not takes_tools else "never" if cloud else "always" if small else "after_fault"
-        return Traits(context, reply_room(settings, context), takes_tools, guidance)
+        takes_images = "vision" in shown.get("capabilities", ["vision"])
+        return Traits(context, reply_room(settings, context), takes_tools, guidance, takes_images)
 
     def sampling(self, request: Request, settings: Settings) -> dict[str, Any]:
         room = self.traits(settings).reply_tokens if self._shown is not None else None

@@ -27,6 +27,8 @@ def wire_message(message: PromptMessage) -> dict[str, Any]:
         ]
     if message.call_id:
         wire["tool_call_id"] = message.call_id
+    if message.images:
+        wire["images"] = [dict(vars(image)) for image in message.images]
     if message.reasoning:
         wire["reasoning_content"] = message.reasoning
     return wire

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
-from turnkeeper.exchange import ToolCall
+from turnkeeper.common.images import ImageFile
+from turnkeeper.exchange import Image, ToolCall
 
 Kind = Literal["user", "assistant", "tool", "model", "approval", "summary", "output", "note", "text"]
 MESSAGE_KINDS = ("user", "assistant", "tool")
@@ -23,10 +24,16 @@ class Entry:
     seq: int = 0
     """The place in the session's journal, from 1."""
     at: float = 0
+    files: tuple[ImageFile, ...] = field(default=(), compare=False)
+    """The bytes of its images, until the journal has stored them."""
 
     @property
     def calls(self) -> list[ToolCall]:
         return [ToolCall(call["id"], call["name"], call["args"]) for call in self.data.get("calls", ())]
+
+    @property
+    def images(self) -> tuple[Image, ...]:
+        return read_image_refs(self.data["images"]) if "images" in self.data else ()
 
     @property
     def call_id(self) -> str:
@@ -49,6 +56,10 @@ class Entry:
     def with_calls(self, calls: Sequence[ToolCall]) -> "Entry":
         return replace(self, data=self.data | {"calls": call_data(calls)})
 
+    def with_images(self, files: Sequence[ImageFile]) -> "Entry":
+        listed = drop_empty({"images": image_refs([file.image for file in files])})
+        return replace(self, data=self.data | listed, files=tuple(files))
+
     def as_first_written(self) -> "Entry":
         if "original" not in self.data:
             return self
@@ -70,6 +81,14 @@ def request_key(request_id: str) -> str:
 
 def call_data(calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
     return [{"id": call.id, "name": call.name, "args": _packable(call.args)} for call in calls]
+
+
+def image_refs(images: Sequence[Image]) -> list[dict[str, Any]]:
+    return [dict(vars(image)) for image in images]
+
+
+def read_image_refs(listed: Sequence[dict[str, Any]]) -> tuple[Image, ...]:
+    return tuple(Image(**image) for image in listed)
 
 
 def _packable(value: Any) -> Any:

@@ -1,0 +1,132 @@
+"""Recognising images, within limits, and fitting them to what providers take. Pillow loads with the first one."""
+
+import base64
+import hashlib
+import io
+import os
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+
+from turnkeeper.errors import InvalidInput
+from turnkeeper.exchange import Image
+
+ImageSource = str | os.PathLike[str] | bytes
+MAX_IMAGES = 10
+"""In one message or result."""
+MAX_IMAGE_BYTES = 20_000_000
+MAX_PIXELS = 64_000_000
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
+# Anthropic's limits are the lowest: 2,000 pixels a side, and 5 MB as base64.
+_SENT_SIDE = 2000
+_SENT_BYTES = 3_700_000
+_ORIENTATION = 0x0112
+
+
+class NotAnImage(InvalidInput):
+    """Bytes of some other kind, as opposed to an image that is damaged or too large."""
+
+
+@dataclass(frozen=True)
+class ImageFile:
+    image: Image
+    data: bytes = field(repr=False, compare=False)
+
+
+def read_images(sources: Sequence[ImageSource] | None) -> list[ImageFile]:
+    """For the program's own paths and bytes. Text from a client goes to `from_base64`, which opens nothing."""
+    if not isinstance(sources, list | tuple | None):
+        raise InvalidInput("images is not a list. Write images=[path_or_bytes].")
+    check_count(len(sources or ()))
+    return [_read(source, f"Image {number}") for number, source in enumerate(sources or (), 1)]
+
+
+def check_count(count: int) -> None:
+    if count > MAX_IMAGES:
+        raise InvalidInput(f"The message has {count:,} images, and the limit is {MAX_IMAGES}. Send fewer at a time.")
+
+
+def from_base64(text: str, name: str = "The image") -> ImageFile:
+    """Bare, or as a `data:` URL, whose own claim about the type is ignored."""
+    encoded = text.partition(",")[2] if text[:5].lower() == "data:" else text
+    try:
+        data = base64.b64decode("".join(encoded.split()), validate=True)
+    except ValueError:
+        raise InvalidInput(
+            f"{name} is not base64. Addresses and paths are never opened: send the image's bytes, as a data: URL."
+        ) from None
+    return from_bytes(data, name)
+
+
+def from_bytes(data: bytes, name: str = "The image") -> ImageFile:
+    from PIL import Image as Pillow
+
+    too_many_pixels = InvalidInput(f"{name} has over {MAX_PIXELS // 10**6} million pixels. Scale it down.")
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Pillow.DecompressionBombWarning),
+            Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture,
+        ):
+            if len(data) > MAX_IMAGE_BYTES:
+                raise InvalidInput(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Scale it down or compress it.")
+            width, height = picture.size
+            if width * height > MAX_PIXELS:
+                raise too_many_pixels
+            picture.draft(None, (1, 1))  # A JPEG can be checked at an eighth of its size.
+            picture.load()
+            # Many cameras write MPO, which is a JPEG with further frames.
+            media_type = f"image/{picture.format}".lower().replace("mpo", "jpeg")
+    except InvalidInput:
+        raise
+    except Pillow.DecompressionBombError:
+        raise too_many_pixels from None
+    except Pillow.UnidentifiedImageError:
+        raise NotAnImage(f"{name} is not a PNG, JPEG, WebP or GIF image. Convert it to one of these.") from None
+    except (OSError, ValueError, SyntaxError, EOFError):
+        raise InvalidInput(f"{name} is damaged or cut short. Save it again.") from None
+    return ImageFile(Image(hashlib.sha256(data).hexdigest()[:32], media_type, width, height), data)
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+@lru_cache(maxsize=32)
+def fitted(file: ImageFile) -> tuple[str, str]:
+    """The media type and the base64 to send: the file itself if every provider takes it, else an upright copy."""
+    from PIL import Image as Pillow
+    from PIL import ImageOps
+
+    kind = file.image.media_type
+    with Pillow.open(io.BytesIO(file.data), formats=_FORMATS) as picture:
+        small = max(picture.size) <= _SENT_SIDE and len(file.data) <= _SENT_BYTES
+        if small and kind in ("image/png", "image/jpeg") and picture.getexif().get(_ORIENTATION, 1) == 1:
+            return kind, to_base64(file.data)
+        copy = ImageOps.exif_transpose(picture).convert("RGBA")
+    copy.thumbnail((_SENT_SIDE, _SENT_SIDE))
+    copy = Pillow.alpha_composite(Pillow.new("RGBA", copy.size, "white"), copy).convert("RGB")
+    for form in ("jpeg",) if kind == "image/jpeg" else ("png", "jpeg"):
+        copy.save(saved := io.BytesIO(), form, quality=85)
+        if saved.tell() <= _SENT_BYTES:
+            break
+    return f"image/{form}", to_base64(saved.getvalue())
+
+
+def _read(source: object, name: str) -> ImageFile:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return from_bytes(bytes(source), name)
+    if not isinstance(source, str | os.PathLike):
+        raise InvalidInput(f"{name} is a {type(source).__name__}. Give a file's path, or its bytes.")
+    given = os.fspath(source)
+    if given.startswith("data:") or "://" in given:
+        return from_base64(given, name)
+    try:
+        if not (path := Path(given).expanduser()).is_file():
+            raise InvalidInput(f"There is no image file {given[:200]!r}. Check the path.")
+        with path.open("rb") as file:
+            return from_bytes(file.read(MAX_IMAGE_BYTES + 1), repr(given))
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InvalidInput(f"Cannot read the image {given[:200]!r} ({cause}). Check the path.") from None
