@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
 from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
+from turnkeeper.runtime.relay import response_to, sub_agent_tools
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry
@@ -22,10 +23,17 @@ def approve(run: Run) -> Update:
     pending, tools = [Pending(**call) for call in run.progress.asking], run.toolset.tools
     if not pending:
         return {}
+    if pending[0].reason == "question":  # A sub-agent's. A tool of this agent asks from inside `tools`.
+        return run.update(asking=[], response=response_to(pending, answer=interrupt(pending[0].question)))
+    delegated = sub_agent_tools(run.journal, pending, tools)
+    tools = delegated or tools
     # The check is part of the schema: a value that `interrupt` has returned is replayed even if it was bad.
     check = AfterValidator(lambda given: match_decisions(given.decisions, pending, tools))
     schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
     decisions = interrupt(approval_request(pending, tools), response_schema=schema)
+    if delegated:
+        given = [decisions[call.id].model_dump(exclude_none=True, exclude={"call_id"}) for call in pending]
+        return run.update(asking=[], response=response_to(pending, decisions=given))
 
     asked = next(entry for entry in reversed(run.window) if entry.calls)
     message = _apply(run, run.journal.find(asked.key or "") or asked, pending, decisions)

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Call, CallStarted, Pending
+from turnkeeper.runtime.delegation import SubAgentWaits, runnable, still_waits
 from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
 from turnkeeper.runtime.replies import answer
 from turnkeeper.runtime.run import Run
@@ -25,15 +26,18 @@ def tools(run: Run) -> Update:
         return {}
     calls = open_calls(run.open_turn)
     progress = progress_of_calls(run, calls)
-    if batch := plan(calls, progress, run.toolset.tools).batch:
+    batch = plan(calls, progress, run.toolset.tools).batch
+    if batch and not still_waits(run, batch):
         attempts = _start(run, batch, progress)
         try:
             Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state)).run(attempts)
+        except SubAgentWaits:
+            pass  # `collect` puts its calls to the user.
         except GraphInterrupt as pause:
             _wait_for_answer(run, batch, pause)
             raise
     results, asking = collect(run, calls, run.turn)
-    update = run.update(results, asking=asking)
+    update = run.update(results, asking=asking, response=None)
     if len(results) == len(calls) and (text := _direct_reply(run, [*run.open_turn, *results])):
         ending = answer(run.after(update), text, node="tools")
         return ending | {"messages": update.get("messages", []) + ending["messages"]}
@@ -52,7 +56,7 @@ def _direct_reply(run: Run, turn: Sequence[Entry]) -> str:
 def _start(run: Run, batch: Sequence[ToolCall], progress: Mapping[str, Progress]) -> list[Attempt]:
     attempts = [
         Attempt(
-            run.toolset.tools[call.name],
+            runnable(run, call),
             call,
             progress.get(call.id, Progress()).attempts + 1,
             run.tool_context(_key(run, call)),

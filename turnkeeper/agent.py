@@ -8,6 +8,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.language_models import BaseChatModel
+from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
 from turnkeeper.common.identity import DEFAULT_USER
@@ -22,7 +23,8 @@ from turnkeeper.runtime.history import record_update
 from turnkeeper.runtime.setup import Setup, SystemPrompt
 from turnkeeper.runtime.turns import Job, new_session_id
 from turnkeeper.sessions import Sessions
-from turnkeeper.tooling.tool import Approval, ToolSource
+from turnkeeper.tooling.sub_agent import sub_agent
+from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
 
 
 class TurnOptions(TypedDict, total=False):
@@ -83,7 +85,7 @@ class Agent:
         self.sessions = Sessions(self.setup.store, self.setup.toolbox.tools)
         self.profiles = self.setup.store.profiles
         self.setup.checkpointer.on_update = partial(record_update, self.setup)
-        compiled = build_graph(self.setup).compile(self.setup.checkpointer, name="agent")
+        compiled = _compile(self.setup)
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
         # LangGraph has no public way to give a graph a default durability.
         self.graph = compiled.with_config(configurable={"__pregel_durability": "sync"})
@@ -116,6 +118,10 @@ class Agent:
 
     def astream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> AsyncGenerator[Event | Turn, None]:
         return streaming.astream(*self._resuming(session_id, options))
+
+    def as_tool(self, *, name: str, description: str) -> Tool:
+        """This agent as a tool of another. Each call takes a `message`, and is one turn in a session of its own."""
+        return tool(sub_agent(self.setup, _compile), name=name, description=description)
 
     def recall(self, query: str, *, user_id: str = DEFAULT_USER, k: int = 10) -> list[Hit]:
         """Search all of a user's messages and tool results. Best first."""
@@ -154,6 +160,10 @@ class Agent:
         )
         caller = Caller(output=options.get("output"))
         return Job(self.setup, self.graph, session_id, context, caller, options.get("callbacks"))
+
+
+def _compile(setup: Setup) -> Pregel[Any, Any, Any, Any]:
+    return build_graph(setup).compile(setup.checkpointer, name="agent")
 
 
 def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:

@@ -1,6 +1,5 @@
 """Searching, paging and forks."""
 
-
 import pytest
 import yaml
 from playwright.sync_api import expect

@@ -1,6 +1,5 @@
 """Keys, and one tab that several people use."""
 
-
 import pytest
 from playwright.sync_api import expect
 

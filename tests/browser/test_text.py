@@ -1,6 +1,5 @@
 """How replies are rendered."""
 
-
 import pytest
 from playwright.sync_api import expect
 

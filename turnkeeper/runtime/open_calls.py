@@ -8,7 +8,10 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.results import Call, CallFinished
 from turnkeeper.runtime.prompting import prompt_room
+from turnkeeper.runtime.relay import waiting_below
 from turnkeeper.runtime.run import Run
+from turnkeeper.sessions.delegations import abandoned
+from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.entries import Entry, drop_empty, result_key, unanswered
 from turnkeeper.storage.ledger import Outcome, Progress
 from turnkeeper.tooling.planning import plan, superseded
@@ -38,19 +41,20 @@ def collect(run: Run, calls: Sequence[ToolCall], turn: int) -> tuple[list[Entry]
     step = plan(calls, progress, run.toolset.tools)
     ready = next((index for index, call in enumerate(calls) if call.id not in step.settled), len(calls))
     results = [_result(run, call, step.settled[call.id], progress, turn) for call in calls[:ready]]
+    asking = step.asking or waiting_below(run.journal, step.batch, run.toolset.tools)
 
     def write() -> list[Entry]:
         stored = _close(run, results)
         for call in step.asking:
             run.ledger.ask(call.id)
-        run.journal.set_pending(step.asking)
+        run.journal.set_pending(asking)
         return stored
 
-    stored = run.journal.write(write) if results or step.asking else []
+    stored = run.journal.write(write) if results or asking else []
     for call, result in zip(calls, stored, strict=False):
         outcome = result.data["status"], result.text, result.data.get("seconds", 0)
         run.caller.emit(CallFinished(Call(call.id, call.name, call.args, *outcome)))
-    return stored, [asdict(call) for call in step.asking]
+    return stored, [asdict(call) for call in asking]
 
 
 def close_unanswered(run: Run, waiting: Sequence[tuple[int, ToolCall]]) -> list[Entry]:
@@ -60,7 +64,9 @@ def close_unanswered(run: Run, waiting: Sequence[tuple[int, ToolCall]]) -> list[
 
 def superseded_result(run: Run, call: ToolCall, turn: int) -> Entry:
     progress = progress_of_calls(run, [call])
-    return _result(run, call, superseded(progress.get(call.id, Progress())), progress, turn)
+    known = progress.get(call.id, Progress())
+    outcome = known.outcome or abandoned(run.journal, call) or superseded(known)
+    return _result(run, call, outcome, progress, turn)
 
 
 def _close(run: Run, results: Sequence[Entry], *, any_turn: bool = False) -> list[Entry]:
@@ -80,7 +86,7 @@ def _result(run: Run, call: ToolCall, outcome: Outcome, progress: Mapping[str, P
         "name": call.name,
         "status": outcome.status,
         "seconds": outcome.seconds,
-        "attempts": attempts > 1 and attempts,
+        "attempts": attempts > 1 and not run.journal.find(delegation_key(call.id)) and attempts,
         "cap": cap < len(outcome.text) and cap,
     }
     artifact = {} if outcome.artifact is None else {"artifact": outcome.artifact}

@@ -1,5 +1,6 @@
 """An agent's lasting parts, shared by all of its runs."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -76,6 +77,17 @@ class Setup:
             if len(self._loaded) > _MODELS_KEPT:
                 del self._loaded[next(iter(self._loaded))]
             return model
+
+    def hosted_by(self, parent: "Setup") -> "Setup":
+        """This agent as a sub-agent: its own models, tools and settings, on the parent's database. Never closed."""
+        hosted = copy.copy(self)
+        hosted.store, hosted.checkpointer, hosted.recall = (
+            parent.store.of_children(),
+            parent.checkpointer,
+            parent.recall,
+        )
+        hosted.model = self.model  # type: ignore[method-assign]  # One cache, which a forked process resets.
+        return hosted
 
     def close(self) -> None:
         self._parts.close()

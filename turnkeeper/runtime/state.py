@@ -38,6 +38,8 @@ class TurnProgress:
     """How far down the list of models the turn has gone."""
     asking: list[dict[str, Any]] = field(default_factory=list)
     """The calls to put to the user."""
+    response: dict[str, Any] | None = None
+    """The user's decisions or answer, on their way to a sub-agent."""
     drafted: bool = False
     """The work is done, and the answer model is to write the reply."""
     extracting: bool = False

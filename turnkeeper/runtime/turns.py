@@ -20,6 +20,7 @@ from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, Tur
 from turnkeeper.results import Pending, Turn
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.prompting import check_fits
+from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context
@@ -119,7 +120,8 @@ class Job:
         elif answer is not None:
             raise InvalidDecision("No tool is waiting for an answer. For an approval, pass decisions.")
         elif decisions is not None:
-            self._decide(waiting, match_decisions(decisions, waiting, run.toolset.tools))
+            tools = sub_agent_tools(run.journal, waiting, run.toolset.tools) or run.toolset.tools
+            self._decide(waiting, match_decisions(decisions, waiting, tools))
         elif session.status == "unfinished" or (self.caller.output and self._turn(session.turns).output is None):
             self._invoke(_CONTINUE)
         return session.turns

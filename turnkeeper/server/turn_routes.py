@@ -11,6 +11,7 @@ from turnkeeper.agent import Agent, ResumeOptions, SendOptions, TurnOptions
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
 from turnkeeper.repair.arguments import check as check_arguments
 from turnkeeper.results import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn, Turn
+from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
 from turnkeeper.server.error_responses import Refusal
@@ -66,8 +67,10 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
 def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.CheckedEdit:
     """What a pending call would run with, if edited so. It decides nothing."""
     setup = visit.agent.setup
-    waiting = setup.store.catalog.owned(session_id, visit.user(session_id, body.user_id)).waiting
-    tool = next((setup.toolbox.tools.get(call.name) for call in waiting if call.id == body.call_id), None)
+    journal = setup.store.journal(session_id, visit.user(session_id, body.user_id))
+    waiting = journal.session.waiting
+    tools = sub_agent_tools(journal, waiting, setup.toolbox.tools) or setup.toolbox.tools
+    tool = next((tools.get(call.name) for call in waiting if call.id == body.call_id), None)
     if tool is None:
         raise InvalidDecision("No call with this id is waiting for one of the agent's tools. Read the session again.")
     checked = check_arguments(body.args, tool.spec)

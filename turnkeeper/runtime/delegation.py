@@ -1,0 +1,117 @@
+"""Running a call to a sub-agent: one turn of a child session, kept in the parent's database.
+
+The child's own ledger guards its side effects, so after a pause or a crash the call is simply made again.
+"""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import wait
+from dataclasses import replace
+
+from langchain_core.callbacks import Callbacks
+from langchain_core.runnables import ensure_config
+from langchain_core.runnables.config import get_callback_manager_for_config, set_config_context
+from langgraph.errors import GraphBubbleUp
+
+from turnkeeper.common.environment import redact
+from turnkeeper.common.text import one_line, storable
+from turnkeeper.common.threads import spawn
+from turnkeeper.errors import Cancelled
+from turnkeeper.exchange import ToolCall
+from turnkeeper.results import Turn
+from turnkeeper.runtime.caller import Caller
+from turnkeeper.runtime.relay import answers, waiting_below
+from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.state import Context
+from turnkeeper.runtime.turns import Job
+from turnkeeper.sessions.delegations import cut_short, note_usage
+from turnkeeper.storage.children import delegation_key, open_child, relayed
+from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.ledger import Outcome
+from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.signature import Arguments
+from turnkeeper.tooling.sub_agent import SubAgent
+from turnkeeper.tooling.tool import Tool
+
+_CAUSE_CHARS = 2000
+
+
+class SubAgentWaits(GraphBubbleUp):
+    """The child needs the user. The executor marks the call as paused."""
+
+
+def runnable(run: Run, call: ToolCall) -> Tool:
+    """The call's tool. A sub-agent is bound to this run, and keeps its time limit itself."""
+    tool = run.toolset.tools[call.name]
+    if (agent := tool.sub_agent) is None:
+        return tool
+
+    def invoke(args: Arguments, context: ToolContext) -> Outcome:
+        return _delegate(run, call, _job(run, call, agent, context), tool.policy.get("timeout"))
+
+    return Tool(replace(agent, invoke=invoke), tool.policy | {"timeout": None})
+
+
+def still_waits(run: Run, batch: Sequence[ToolCall]) -> bool:
+    """True for a sub-agent that needs the user, and has not had their response."""
+    waiting = waiting_below(run.journal, batch, run.toolset.tools)
+    return bool(waiting) and not answers(run.progress.response, waiting)
+
+
+def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job:
+    def write() -> str:
+        data = {"node": "tools", "delegated": call.id, "name": call.name}
+        run.journal.append(Entry("note", run.turn, f"Delegated to {call.name}.", data, delegation_key(call.id)))
+        return open_child(run.journal, call.id).session.id
+
+    setup, session_id = agent.setup.hosted_by(run.setup), run.journal.write(write)
+    given = Context(run.user_id, deps=context.deps)
+    return Job(setup, agent.graph_of(setup), session_id, given, Caller(loop=run.caller.loop), _callbacks())
+
+
+def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcome:
+    try:
+        # With the parent's config in reach, LangGraph would take the child for a subgraph and stream its messages.
+        with run.caller.if_cancelled(job.cancel), set_config_context({}) as isolated:
+            run.caller.check()
+            turn = isolated.run(_within, limit, job, lambda: _take_turn(run, call, job))
+    except Cancelled:
+        raise
+    except Exception as error:
+        cause = one_line(redact(f"{type(error).__name__}: {error}", job.setup.settings.environment), _CAUSE_CHARS)
+        return cut_short(run.journal, call, "error", f"Error: {call.name} could not finish ({cause}).")
+    finally:
+        note_usage(run.journal, call.id)
+    if turn is None:
+        return cut_short(run.journal, call, "unknown", f"{call.name} was stopped at its limit of {limit:g} s.")
+    if turn.pending:
+        raise SubAgentWaits
+    return Outcome("ok", turn.reply)
+
+
+def _take_turn(run: Run, call: ToolCall, job: Job) -> Turn:
+    waiting = job.setup.store.catalog.owned(job.session_id, run.user_id).waiting
+    if (response := run.progress.response) and answers(response, relayed(call, waiting)):
+        return job.resume(response.get("decisions"), response.get("answer"))
+    message = call.args["message"]
+    # Sent again under the same request id, a message picks up its turn wherever that stopped.
+    return job.send(message, hashlib.blake2s(storable(message).encode()).hexdigest())
+
+
+def _within(limit: float | None, job: Job, work: Callable[[], Turn]) -> Turn | None:
+    """None if the time ran out. The child then starts nothing more."""
+    if limit is None:
+        return work()
+    running = spawn(work)
+    if wait([running], limit).done:
+        return running.result()
+    job.cancel()
+    return None
+
+
+def _callbacks() -> Callbacks:
+    """The parent's, less those that stream its output: the child's text is no part of the reply."""
+    manager = get_callback_manager_for_config(ensure_config()).copy()
+    for handler in [handler for handler in manager.handlers if hasattr(handler, "tap_output_iter")]:
+        manager.remove_handler(handler)
+    return manager

@@ -1,0 +1,44 @@
+"""A sub-agent's waiting calls, put to the parent's caller as the parent's own, and the answers on their way back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from turnkeeper.exchange import ToolCall
+from turnkeeper.results import Pending
+from turnkeeper.storage.children import child_of, relayed
+from turnkeeper.storage.entries import unanswered
+from turnkeeper.storage.journal import Journal
+from turnkeeper.tooling.tool import Tool
+
+
+def waiting_below(journal: Journal, batch: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Pending]:
+    """What keeps the next batch from going on, if that is a sub-agent's call. Such a call runs alone."""
+    child = child_of(journal, batch[0].id) if batch and tools[batch[0].name].sub_agent else None
+    return relayed(batch[0], child.session.waiting) if child else []
+
+
+def sub_agent_tools(
+    journal: Journal, pending: Sequence[Pending], tools: Mapping[str, Tool]
+) -> Mapping[str, Tool] | None:
+    """The tools of the sub-agent, at any depth, whose calls these are. None if they are the session's own."""
+    if not any(tool.sub_agent for tool in tools.values()):
+        return None
+    turn = journal.session.turns
+    for _, call in unanswered(journal.turns(turn, turn, messages_only=True)):
+        agent = tools[call.name].sub_agent if call.name in tools else None
+        if agent and (child := child_of(journal, call.id)):
+            waiting = child.session.waiting
+            if {each.id for each in relayed(call, waiting)} & {each.id for each in pending}:
+                return sub_agent_tools(child, waiting, agent.tools) or agent.tools
+    return None
+
+
+def response_to(pending: Sequence[Pending], **response: Any) -> dict[str, Any]:
+    """For the graph's state: `decisions` or an `answer`, with the calls that it was given for."""
+    return {"to": [asdict(call) for call in pending], **response}
+
+
+def answers(response: Mapping[str, Any] | None, pending: Sequence[Pending]) -> bool:
+    """A replayed step must not spend a decision on a later request, such as to run the same call again."""
+    return response is not None and response["to"] == [asdict(call) for call in pending]
