@@ -236,7 +236,7 @@ def nested(depth):
         ({"history": "x"}, "At history: this should be a list"),
         ({"history": [said("user", "a"), said("robot", "b")]}, r"history\[1\].role"),
         ({"history": [{"role": "user", "parts": ["a"]}]}, r"history\[0\].content: this is missing"),
-        ({"history": [said("user", [{"type": "image_url"}])]}, r"history\[0\].content\[0\].*not text"),
+        ({"history": [said("user", [{"type": "image_url"}])]}, r"history\[0\].content\[0\].*holds no data"),
         ({"history": [said("user", b"a")]}, "bytes is not a JSON value"),
         ({"history": [said("tool", nested(200))]}, "nested more than 100"),
         ({"history": [], "createdAt": "03/04/2025"}, "At createdAt"),

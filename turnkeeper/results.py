@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import Any, Literal
 
 from turnkeeper.common.notebook import turn_html
+from turnkeeper.exchange import Image
 
 CallStatus = Literal["ok", "error", "invalid", "rejected", "unknown", "pending"]
 FinishReason = Literal["stop", "length", "refusal"]
@@ -115,6 +116,8 @@ class Message:
     call_id: str = ""
     name: str = ""
     finish_reason: FinishReason = "stop"
+    images: list[Image] = field(default_factory=list)
+    """`sessions.image` gives the bytes of each."""
 
 
 @dataclass(frozen=True)

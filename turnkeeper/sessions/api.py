@@ -12,6 +12,7 @@ from turnkeeper.sessions.grants import as_loaded
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
+from turnkeeper.storage.images import find_image
 from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.origins import mark_loaded
@@ -65,6 +66,13 @@ class Sessions:
         """Every step, with exactly what the model was sent. Turns are picked as in `get`."""
         journal = self._store.journal(session_id, user_id)
         return traces_of(journal, journal.turns(*_span(journal.session.turns, turn, last)))
+
+    def image(self, session_id: str, image_id: str, *, user_id: str = DEFAULT_USER) -> bytes:
+        """One of the `images` of the session's messages, as it was given."""
+        file = find_image(self._store.db, self._store.catalog.owned(session_id, user_id).n, image_id)
+        if file is None:
+            raise InvalidInput("The session has no image with this id. Each message lists its own under images.")
+        return file.data
 
     def export(self, session_id: str, *, user_id: str = DEFAULT_USER) -> dict[str, Any]:
         """The whole session as JSON values, which `load` takes back."""

@@ -3,13 +3,15 @@
 from dataclasses import asdict
 from typing import Any
 
+from turnkeeper.common.images import to_base64
 from turnkeeper.sessions.views import moment
 from turnkeeper.storage.copies import SessionCopy, own_pending
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty
+from turnkeeper.storage.ledger import Progress
 
 FORMAT = "turnkeeper.session"
 VERSION = 3
-"""2 adds edited messages, and 3 the sessions of sub-agents. A session is written as the lowest that holds it."""
+"""2 adds edits and images, and 3 the sessions of sub-agents. A session is written as the lowest that holds it."""
 _EDIT_MARKS = {"original", "removed", "order"}
 REMARK = "recalled_note"
 """In an entry's data, for whoever reads the file. Loading drops it."""
@@ -19,16 +21,21 @@ _NOT_INCLUDED = "Text recalled from other sessions is not included in this expor
 def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
     edited = any(entry.data.keys() & _EDIT_MARKS for entry in copy.entries if entry.kind in MESSAGE_KINDS)
     children = {call_id: to_export(child, session_id) for call_id, child in copy.children.items()}
+    images = {file.image.id: to_base64(file.data) for file in copy.files}
     return {
         "format": FORMAT,
-        "version": 3 if children else 2 if edited else 1,
+        "version": 3 if children else 2 if edited or images else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
         "pending": [asdict(call) for call in own_pending(copy)],
-        "ledger": {call_id: asdict(progress) for call_id, progress in sorted(copy.ledger.items())},
+        "ledger": {call_id: _progress(progress) for call_id, progress in sorted(copy.ledger.items())},
         "journal": [_entry(entry) for entry in copy.entries],
-    } | drop_empty({"children": children})
+    } | drop_empty({"children": children, "images": images})
+
+
+def _progress(progress: Progress) -> dict[str, Any]:
+    return vars(progress) | {"outcome": progress.outcome and progress.outcome.to_dict()}
 
 
 def _entry(entry: Entry) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from turnkeeper.exchange import Role, ToolCall
 from turnkeeper.results import Pending
 from turnkeeper.sessions import export_schema
 from turnkeeper.sessions.export import FORMAT, REMARK, VERSION
+from turnkeeper.sessions.export_images import read_export_images
 from turnkeeper.sessions.import_checks import Arguments, Place, fault, shaped
 from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
@@ -43,11 +44,12 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
             raise fault(("pending", index), "the journal has no open call with this id, name and arguments")
     pending = [Pending(**vars(call)) for call in export.pending]
     ledger = {
-        call_id: Progress(**row | {"outcome": row["outcome"] and Outcome(**row["outcome"])})
+        call_id: Progress(**row | {"outcome": row["outcome"] and Outcome.from_dict(row["outcome"])})
         for call_id, row in data["ledger"].items()
     }
     children = {call_id: _child(call_id, child) for call_id, child in export.children.items()}
-    return SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger, children), export.id
+    copy = SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger, children)
+    return replace(copy, files=read_export_images(export.images, copy)), export.id
 
 
 def _child(call_id: str, data: dict[str, Any]) -> SessionCopy:

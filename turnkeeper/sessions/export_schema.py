@@ -36,11 +36,19 @@ class PendingShape(CallShape):
     question: Any = None
 
 
+class ImageShape(Closed):
+    id: Key
+    media_type: str
+    width: Number
+    height: Number
+
+
 class OutcomeShape(Closed):
     status: ResultStatus
     text: str
     seconds: Seconds = 0
     artifact: Any = None
+    images: list[ImageShape] = Field(default_factory=list)
 
 
 class ProgressShape(Closed):
@@ -70,6 +78,7 @@ class ExportShape(Closed):
     pending: list[PendingShape]
     ledger: dict[Key, ProgressShape]
     journal: list[Any]
+    images: dict[Key, str] = Field(default_factory=dict)
     children: dict[Key, dict[str, Any]] = Field(default_factory=dict)
 
 
@@ -99,6 +108,7 @@ class MessageData(Data):
     original: OriginalShape = Field(default_factory=lambda: OriginalShape(text="", calls=[]))
     removed: bool = False
     order: float = 0
+    images: list[ImageShape] = Field(default_factory=list)
     name: str = ""
     calls: list[Any] = Field(default_factory=list, max_length=0)
 
@@ -136,6 +146,7 @@ class InlineShape(Closed):
 
     calls: list[CallShape] = Field(default_factory=list)
     call_id: str = ""
+    images: list[ImageShape] = Field(default_factory=list)
     name: str = ""
 
 

@@ -3,13 +3,17 @@
 import json
 import re
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
 from pydantic import AliasChoices, Field
 
+from turnkeeper.common.image_blocks import is_image_block, read_block
+from turnkeeper.common.images import ImageFile, check_count
 from turnkeeper.common.text import one_line, to_json
+from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.rendering import stamp
 from turnkeeper.sessions.import_checks import Arguments, Moment, Place, Shape, check_limits, fault, shaped
@@ -76,13 +80,14 @@ class _History:
             raise fault(place, "only the assistant can make calls")
         if not calls and "content" not in message.model_fields_set:
             raise fault((*place, "content"), "this is missing")
-        text = _text(message.content, is_result, (*place, "content"))
+        content, files = _split_images(message.content, place) if message.role == "user" else (message.content, [])
+        text = _text(content, is_result, (*place, "content"))
         self.at = message.at.timestamp() if message.at else self.at
         if is_result:
             self._result(text, message.name, message.tool_call_id)
         elif message.role == "user":
             self.title = self.title or one_line(text, TITLE_CHARS)
-            self._open_turn(text, message.at, message.name)
+            self._open_turn(text, message.at, message.name, files)
         elif message.role in ("system", "developer"):
             self._note(text)
         else:
@@ -96,11 +101,14 @@ class _History:
         if known := "\n\n".join(filter(None, (system if len(system) <= _SYSTEM_CHARS else "", summary))):
             self._add("summary", known, {"through": 0})
 
-    def _open_turn(self, text: str, moment: datetime | None = None, name: str | None = None) -> None:
+    def _open_turn(
+        self, text: str, moment: datetime | None = None, name: str | None = None, files: Sequence[ImageFile] = ()
+    ) -> None:
         self._close_round()
         moment = moment or (None if self.turn else self.start)
         self.turn += 1
         self._add("user", text, {"stamp": moment and stamp(moment), "name": name}, f"m{len(self.entries)}")
+        self.entries[-1] = self.entries[-1].with_images(files)
         early, self._early_notes = self._early_notes, []
         for note in early:
             self._note(note)
@@ -179,6 +187,19 @@ def read_plain(data: dict[str, Any], now: float) -> SessionCopy:
     return SessionCopy(history.title, created_at, history.entries)
 
 
+def _split_images(content: object, place: Place) -> tuple[object, list[ImageFile]]:
+    if not isinstance(content, list):
+        return content, []
+    files = []
+    for index, part in enumerate(content):
+        try:
+            files += [read_block(part, "this image")] if is_image_block(part) else []
+            check_count(len(files))
+        except InvalidInput as error:
+            raise fault((*place, "content", index), str(error).removesuffix(".")) from None
+    return [part for part in content if not is_image_block(part)], files
+
+
 def _text(content: object, is_result: bool, place: Place) -> str:
     if content is None or isinstance(content, str):
         return content or ""
@@ -192,7 +213,7 @@ def _text(content: object, is_result: bool, place: Place) -> str:
     texts = [part.get("text") if isinstance(part, dict) else part for part in content]
     for index, text in enumerate(texts):
         if not isinstance(text, str):
-            raise fault((*place, index), "this part is not text, and a session holds only text")
+            raise fault((*place, index), "this part is not text, nor an image in a user's message")
     return "\n".join(map(str, texts))
 
 

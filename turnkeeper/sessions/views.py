@@ -53,6 +53,7 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
             entry.call_id if entry.kind == "tool" else "",
             entry.data.get("name", ""),
             entry.data.get("finish_reason", "stop"),
+            images=list(entry.images),
         )
         for entry in entries
         if entry.kind in MESSAGE_KINDS

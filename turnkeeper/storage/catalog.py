@@ -9,6 +9,7 @@ from turnkeeper.common.text import checked_id
 from turnkeeper.errors import SessionNotFound
 from turnkeeper.results import Pending
 from turnkeeper.storage.database import Database, marks
+from turnkeeper.storage.images import release_images
 from turnkeeper.storage.search import SearchIndex
 
 
@@ -126,6 +127,7 @@ class Catalog:
             for table in ("journal", "ledger"):
                 self._db.query(f"DELETE FROM {table} WHERE session IN ({marks(numbers)})", numbers)
             SearchIndex(self._db).remove(numbers)
+            release_images(self._db, numbers)
             for table in filter(self._db.has_table, self._db.checkpoint_tables):
                 self._db.query(f"DELETE FROM {table} WHERE thread_id IN ({marks(ids)})", ids)
             while children := self._select_any(f"parent IN ({marks(numbers)}) LIMIT {_CHILDREN_AT_ONCE}", numbers):

@@ -3,11 +3,14 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
+from turnkeeper.common.images import ImageFile
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
+from turnkeeper.exchange import Image
 from turnkeeper.results import Pending
 from turnkeeper.storage.children import child_of, open_child
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript, unanswered
+from turnkeeper.storage.images import keep_images, load_images
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import mark_fork
@@ -23,6 +26,14 @@ class SessionCopy:
     ledger: dict[str, Progress] = field(default_factory=dict)
     children: dict[str, "SessionCopy"] = field(default_factory=dict)
     """The sessions of sub-agents, by the id of the call that each worked for."""
+    files: list[ImageFile] = field(default_factory=list)
+
+
+def images_of(copy: SessionCopy) -> list[Image]:
+    """Each image that a message or an open call's result refers to, once."""
+    outcomes = (progress.outcome for progress in copy.ledger.values() if progress.outcome)
+    held = [entry.images for entry in copy.entries if entry.kind in MESSAGE_KINDS] + [each.images for each in outcomes]
+    return list(dict.fromkeys(image for images in held for image in images))
 
 
 def history(entries: Iterable[Entry]) -> list[Entry]:
@@ -46,8 +57,10 @@ def _read(journal: Journal, through_turn: int | None = None) -> SessionCopy:
     delegated = (entry.data["delegated"] for entry in entries if entry.kind == "note" and "delegated" in entry.data)
     children = {call_id: _read(child) for call_id in delegated if (child := child_of(journal, call_id))}
     if last < row.turns:
-        return SessionCopy(row.title if last else "", row.created_at, entries, children=children)
-    return SessionCopy(row.title, row.created_at, entries, row.waiting, Ledger(journal).read(), children)
+        copy = SessionCopy(row.title if last else "", row.created_at, entries, children=children)
+    else:
+        copy = SessionCopy(row.title, row.created_at, entries, row.waiting, Ledger(journal).read(), children)
+    return replace(copy, files=load_images(journal.db, row.n, images_of(copy)))
 
 
 def fork_session(store: Store, source: str, target: str, user_id: str, through_turn: int | None = None) -> None:
@@ -98,6 +111,7 @@ def _fill(journal: Journal, copy: SessionCopy) -> None:
     turns = max((entry.turn for entry in messages), default=0)
 
     journal.insert(copy.entries)
+    keep_images(journal.db, journal.session.n, copy.files)
     journal.set_pending(copy.pending)
     for call_id, progress in copy.ledger.items():
         Ledger(journal).restore(call_id, progress)

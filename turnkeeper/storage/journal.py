@@ -12,6 +12,7 @@ from turnkeeper.results import Pending
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.database import Database, T, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
+from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.search import SearchIndex
 
@@ -86,6 +87,7 @@ class Journal:
                 for e in entries
             ],
         )
+        keep_images(self.db, self.session.n, (file for entry in entries for file in entry.files))
         if self.session.parent is None:  # A sub-agent's work is found only through the result that it gave.
             SearchIndex(self.db).add(self.session.user_id, self.session.n, entries)
 

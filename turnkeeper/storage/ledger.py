@@ -4,12 +4,15 @@ A row is on disk before its tool starts, so a crash can never hide that the tool
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from turnkeeper.common.images import ImageFile
 from turnkeeper.common.text import storable, to_json
+from turnkeeper.exchange import Image
 from turnkeeper.results import CallStatus
-from turnkeeper.storage.entries import result_key
+from turnkeeper.storage.entries import drop_empty, image_refs, read_image_refs, result_key
+from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.leases import lost_race
 
@@ -21,6 +24,18 @@ class Outcome:
     seconds: float = 0
     artifact: Any = None
     """JSON values that a LangChain tool returned for the program, and that the model never sees."""
+    images: tuple[Image, ...] = ()
+    files: tuple[ImageFile, ...] = ()
+    """The bytes of its images, until the ledger has stored them."""
+
+    def to_dict(self) -> dict[str, Any]:
+        values = asdict(replace(self, files=()))
+        del values["files"], values["images"]
+        return values | drop_empty({"images": image_refs(self.images)})
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Outcome":
+        return replace(cls(**values), images=read_image_refs(values.get("images", ())))
 
 
 @dataclass(frozen=True)
@@ -69,9 +84,13 @@ class Ledger:
 
     def finish(self, call_id: str, attempt: int, outcome: Outcome, *, synced: bool) -> None:
         """Not fenced: a tool that outlives its turn still says what happened, while its row is open."""
-        sql = "UPDATE ledger SET outcome = ? WHERE session = ? AND call_id = ? AND attempts = ?"
-        values = [_encoded(outcome), self._session, call_id, attempt]
-        self._db.atomic(lambda: self._db.query(sql, values), synced=synced)
+        sql = "UPDATE ledger SET outcome = ? WHERE session = ? AND call_id = ? AND attempts = ? RETURNING 1"
+
+        def write() -> None:
+            if self._db.query(sql, [_encoded(outcome), self._session, call_id, attempt]):
+                keep_images(self._db, self._session, outcome.files)
+
+        self._db.atomic(write, synced=synced)
 
     def pause(self, call_id: str, attempt: int) -> None:
         sql = "UPDATE ledger SET paused = 1 WHERE session = ? AND call_id = ? AND attempts = ?"
@@ -102,8 +121,8 @@ class Ledger:
 
 
 def _decoded(outcome: str | None) -> Outcome | None:
-    return Outcome(**json.loads(outcome)) if outcome else None
+    return Outcome.from_dict(json.loads(outcome)) if outcome else None
 
 
 def _encoded(outcome: Outcome) -> str:
-    return storable(to_json(asdict(outcome)))
+    return storable(to_json(outcome.to_dict()))

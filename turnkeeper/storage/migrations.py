@@ -5,6 +5,7 @@ from collections.abc import Callable
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.images import create_image_tables
 from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.search import create_search_tables
 
@@ -67,7 +68,7 @@ def create_tables(db: Database) -> None:
     )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins, add_parents]
+MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins, add_parents, create_image_tables]
 
 
 def migrate(db: Database) -> None:
