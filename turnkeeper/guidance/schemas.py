@@ -88,6 +88,8 @@ def _options(node: Node, schema: Schema, depth: int) -> list[Node]:
                 option = _object(inner, branch.get("required", ()), bool(branch.get("additionalProperties", not inner)))
             elif kind is None:
                 del option["type"]
+            elif option == {"type": "string"}:  # Refused a number, a model writes prose. Repair makes it text.
+                options.append({"type": "number"})
             # Some grammars read an empty schema as "any object".
             options += [option] if option else _ANY_VALUE
     return [option for option in options if depth > 1 or option.get("type") != "null"]
