@@ -90,7 +90,7 @@ def test_the_graph_interrupts_for_a_childs_call(make_agent):
 def test_a_childs_call_is_edited_over_http(make_agent):
     desk = make_desk(make_agent, REFUND, echo)
     (pending,) = desk.send("Refund me", session_id="s").pending
-    with TestClient(create_app(desk), base_url="http://localhost") as client:
+    with TestClient(create_app(desk), base_url="http://localhost", client=("127.0.0.1", 1)) as client:
         checked = client.post("/v1/sessions/s/check-edit", json={"callId": pending.id, "args": {"amount": "2"}})
         assert checked.json() == {"args": {"amount": 2}}
         assert "Refunded 2." in client.post("/v1/sessions/s/resume", json={"decisions": edit(amount=2)}).text

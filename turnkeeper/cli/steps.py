@@ -1,6 +1,6 @@
 """A trace as text. Whatever a user, model or tool wrote stands behind a bar, so it cannot pass for a step."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from turnkeeper.cli.printing import as_json, call_text, counted, line, local_time
@@ -20,24 +20,30 @@ def show_trace(screen: Screen, turns: Sequence[TurnTrace], *, brief: bool) -> No
             f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out · {seconds:.2f}s",
             "bold",
         )
-        offered = None
-        for step in turn.steps:
-            heading = f"{step.kind:<9} {line(_facts(step))}".rstrip()
-            if brief:
-                room = screen.console.width - len(heading) - 4
-                text = line(step.text, room) if room > 10 and step.kind != "model" else ""
-                screen.show(f"  {heading:<9} {text}".rstrip(), _COLOURS.get(step.kind, ""))
-                continue
-            screen.show(f"\n  {heading}", f"bold {_COLOURS.get(step.kind, '')}")
-            for label, text in _parts(step, offered):
-                if label:
-                    screen.show(f"    {line(label)}", "dim")
-                if text:
-                    screen.show("    │ " + text.replace("\n", "\n    │ "))
-            if step.kind == "model":
-                offered = step.details["request"]["tools"] or offered
+        _show_steps(screen, turn.steps, brief, "  ")
         if turn is not turns[-1]:
             screen.show("")
+
+
+def _show_steps(screen: Screen, steps: Iterable[Step], brief: bool, indent: str) -> None:
+    offered = None
+    for step in steps:
+        heading, colour = f"{step.kind:<9} {line(_facts(step))}".rstrip(), _COLOURS.get(step.kind, "")
+        if brief:
+            room = screen.console.width - len(indent) - len(heading) - 2
+            text = line(step.text, room) if room > 10 and step.kind != "model" else ""
+            screen.show(f"{indent}{heading:<9} {text}".rstrip(), colour)
+        else:
+            screen.show(f"\n{indent}{heading}", f"bold {colour}")
+            for label, text in _parts(step, offered):
+                if label:
+                    screen.show(f"{indent}  {line(label)}", "dim")
+                if text:
+                    screen.show(f"{indent}  │ " + text.replace("\n", f"\n{indent}  │ "))
+        if step.kind == "model":
+            offered = step.details["request"]["tools"] or offered
+        elif step.kind == "note" and "delegated" in step.details:
+            _show_steps(screen, (Step(**nested) for nested in step.details["steps"]), brief, indent + "    ")
 
 
 def _facts(step: Step) -> str:

@@ -108,6 +108,15 @@ const stateEdit = ({ details: { edit, before, text } }) => ({
   body: before === undefined ? part("Message", text) : compared(["Before", "Now"], { before, after: text }),
 });
 
+/** A call to a sub-agent. The timeline puts that one's `steps` inside it. */
+const delegation = ({ details: { name, steps } }) => ({
+  title: `Sub-agent ${name}`,
+  icon: "assistant",
+  line: plural(steps.length, "step"),
+  notable: true,
+  steps,
+});
+
 /** A message that was replaced later is shown as it was written. */
 function asWritten(step) {
   const { original } = step.details;
@@ -116,8 +125,8 @@ function asWritten(step) {
 
 /** `requests` holds `asked`, the latest request before this step, and `previous`, the one to compare it with. */
 export function describe(step, requests) {
-  const { repairs = [], calls, edit, edited, removed, order } = step.details;
-  const kind = step.kind === "note" && edit ? stateEdit : KINDS[step.kind];
+  const { repairs = [], calls, delegated, edit, edited, removed, order } = step.details;
+  const kind = (step.kind === "note" && (delegated ? delegation : edit && stateEdit)) || KINDS[step.kind];
   const view = { icon: step.kind, ...kind(asWritten(step), requests) };
   const change = (removed && "removed later") || (edited && "edited later") || (order && "inserted");
   view.badges = [view.badges, badge(change, "warn", change)];

@@ -5,6 +5,8 @@ import { describe } from "./steps.js";
 
 const sum = (steps, value) => steps.reduce((total, step) => total + (value(step) ?? 0), 0);
 const isRequest = (step) => step.kind === "model";
+const withNested = (steps) => steps.flatMap((step) => [step, ...withNested(nestedIn(step))]);
+const nestedIn = ({ kind, details }) => (kind === "note" && details.delegated ? details.steps : []);
 // A request for one of these is no part of the conversation, so it is compared only with its own kind.
 const aside = ({ details }) => (["summary", "output"].includes(details.purpose) ? details.purpose : null);
 
@@ -33,18 +35,22 @@ function Turn({ turns, number, waiting }) {
   if (!steps) return null;
   const earlier = turns.find((turn) => turn.number === number - 1)?.steps ?? [];
   const seconds = sum(steps, (step) => step.seconds);
-  const before = (place) => [...earlier, ...steps.slice(0, place)];
   return html`<div class="timeline" key=${`${number} ${steps[0]?.at}`}>
     <${Totals} steps=${steps} seconds=${seconds} />
     <${Path} steps=${steps} waiting=${waiting} />
-    <ol class="steps">
-      ${steps.map((step, place) => html`<${Step} step=${step} before=${before(place)} total=${seconds} />`)}
-    </ol>
+    <${Steps} steps=${steps} earlier=${earlier} total=${seconds} />
   </div>`;
 }
 
+function Steps({ steps, earlier = [], total }) {
+  const before = (place) => [...earlier, ...steps.slice(0, place)];
+  return html`<ol class="steps">
+    ${steps.map((step, place) => html`<${Step} step=${step} before=${before(place)} total=${total} />`)}
+  </ol>`;
+}
+
 function Totals({ steps, seconds }) {
-  const requests = steps.filter(isRequest);
+  const requests = withNested(steps).filter(isRequest);
   const totals = {
     Time: duration(seconds),
     Requests: requests.length,
@@ -65,7 +71,8 @@ function Path({ steps, waiting }) {
 }
 
 function Step({ step, before, total }) {
-  const { title, icon, line, badges, notable, body } = describe(step, requestsBefore(step, before));
+  const { title, icon, line, badges, notable, body, steps } = describe(step, requestsBefore(step, before));
+  const inside = steps ? html`<${Steps} steps=${steps} total=${sum(steps, (own) => own.seconds)} />` : body;
   const { input_tokens: input, output_tokens: output } = step.details;
   const timed = isRequest(step) || step.seconds > 0;
   const summary = html`
@@ -78,5 +85,5 @@ function Step({ step, before, total }) {
     <span class="line">${preview(line)}</span>
     ${timed && html`<span class="bar"><span style=${{ width: `${(100 * step.seconds) / (total || 1)}%` }} /></span>`}
   `;
-  return html`<li class="kind-${step.kind}"><${Fold} class="step" open=${notable} summary=${summary}>${body}<//></li>`;
+  return html`<li class="kind-${step.kind}"><${Fold} class="step" open=${notable} summary=${summary}>${inside}<//></li>`;
 }

@@ -1,0 +1,26 @@
+"""A sub-agent in the inspector."""
+
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import button, say
+from support.sub_agents import REFUND, make_desk
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_sub_agents_call_is_edited_on_a_card_and_its_steps_nest(page, site, make_agent):
+    desk = make_desk(make_agent, REFUND, "<b>Paid</b>")
+    site.serve(desk, page)
+    say(page, "Refund me")
+    expect(page.locator(".card")).to_contain_text("clerk: refund needs your approval")
+    nested = page.locator(".step .steps .what b")
+    expect(nested).to_have_text(["Message", "Request", "1 call"])
+
+    button(page, "Edit").click()
+    page.get_by_label("Arguments").fill('{"amount": 2}')
+    button(page, "Run as edited").click()
+    expect(nested).to_have_text(["Message", "Request", "1 call", "Edited by the user", "refund", "Request", "Reply"])
+    expect(page.locator(".step .steps .line").last).to_have_text("<b>Paid</b>")
+    expect(page.locator(".totals div", has_text="Requests").locator("dd")).to_have_text("4")
+    assert desk.paid == [("default", 2)]
