@@ -137,7 +137,7 @@ def test_a_replay_branches_and_runs_no_finished_tool_again(make_agent):
 
 def test_the_model_is_told_of_an_attachment_that_it_cannot_see(make_agent):
     agent = make_agent("I cannot see it.")
-    blocks = [{"type": "text", "text": "What is this?"}, {"type": "image", "base64": "AAAA", "mime_type": "image/png"}]
+    blocks = [{"type": "text", "text": "What is this?"}, {"type": "audio", "base64": "AAAA", "mime_type": "audio/wav"}]
     agent.graph.invoke({"messages": [HumanMessage(blocks)]}, THREAD)
     assert "What is this?\n[An attachment was left out" in text_of(agent.script.requests[0])
 

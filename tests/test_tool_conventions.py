@@ -109,7 +109,7 @@ def test_a_tool_class_keeps_its_own_state(make_agent):
     ("value", "status", "result"),
     [
         (["a", "b"], "ok", '["a","b"]'),
-        ([{"type": "text", "text": "A"}, {"type": "image", "base64": "AAAA"}], "ok", "A\n[Content of the type image"),
+        ([{"type": "text", "text": "A"}, {"type": "audio", "base64": "AAAA"}], "ok", "A\n[Content of the type audio"),
         ([{"type": "file", "name": "a.txt"}], "ok", '[{"type":"file","name":"a.txt"}]'),
         (ToolMessage("No stock.", tool_call_id="x", status="error"), "error", "No stock."),
         (Command(update={"messages": [ToolMessage("Saved.", tool_call_id="x")]}), "ok", "Saved."),

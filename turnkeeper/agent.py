@@ -12,6 +12,7 @@ from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
 from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.common.images import ImageSource
 from turnkeeper.errors import InvalidInput
 from turnkeeper.graph import Context, build_graph
 from turnkeeper.guidance import warm_up
@@ -23,6 +24,7 @@ from turnkeeper.runtime.history import record_update
 from turnkeeper.runtime.setup import Setup, SystemPrompt
 from turnkeeper.runtime.turns import Job, new_session_id
 from turnkeeper.sessions import Sessions
+from turnkeeper.storage.checkpoint_images import OWN_GRAPH_KEY
 from turnkeeper.tooling.sub_agent import sub_agent
 from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
 
@@ -45,6 +47,8 @@ class SendOptions(TurnOptions, total=False):
     """Left out: a new UUID."""
     request_id: str | None
     """Sending it again returns the same turn."""
+    images: Sequence[ImageSource] | None
+    """Paths or bytes. With these, the message may be empty."""
 
 
 class ResumeOptions(TurnOptions, total=False):
@@ -88,7 +92,7 @@ class Agent:
         compiled = _compile(self.setup)
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
         # LangGraph has no public way to give a graph a default durability.
-        self.graph = compiled.with_config(configurable={"__pregel_durability": "sync"})
+        self.graph = compiled.with_config(configurable={"__pregel_durability": "sync", OWN_GRAPH_KEY: True})
 
     def send(self, message: str, **options: Unpack[SendOptions]) -> Turn:
         """Take one turn. A pending approval in the session is declined."""
@@ -145,7 +149,7 @@ class Agent:
         session_id, request_id = options.get("session_id"), options.get("request_id")
         if session_id is None:
             session_id = new_session_id(options.get("user_id", DEFAULT_USER), request_id)
-        return self._job(session_id, options), lambda job: job.send(message, request_id)
+        return self._job(session_id, options), lambda job: job.send(message, request_id, options.get("images"))
 
     def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, streaming.Work]:
         _refuse_unknown(options, ResumeOptions.__optional_keys__)

@@ -136,7 +136,7 @@ def anthropic(path, body):
 
 def gemini(path, body):
     contents = body["contents"]
-    asked = max(i for i, each in enumerate(contents) if each["role"] == "user" and "text" in each["parts"][0])
+    asked = max(i for i, each in enumerate(contents) if each["role"] == "user" and "text" in each["parts"][-1])
     for content in contents[asked:]:
         for part in [part for part in content["parts"] if "functionCall" in part][:1]:
             if part.get("thoughtSignature") not in (SIGNATURE, SKIP):

@@ -1,6 +1,6 @@
 """Images among a message's content blocks, in the forms of LangChain, OpenAI, Anthropic and MCP."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from turnkeeper.common.images import ImageFile, from_base64, to_base64
@@ -31,5 +31,7 @@ def read_block(block: object, name: str = "The image") -> ImageFile:
     return from_base64(data, name)
 
 
-def to_block(file: ImageFile) -> dict[str, Any]:
-    return {"type": "image", "base64": to_base64(file.data), "mime_type": file.image.media_type}
+def to_content(text: str, files: Sequence[ImageFile]) -> str | list[str | dict[str, Any]]:
+    """A LangChain message's content."""
+    images = [{"type": "image", "base64": to_base64(file.data), "mime_type": file.image.media_type} for file in files]
+    return [{"type": "text", "text": text}, *images] if images else text

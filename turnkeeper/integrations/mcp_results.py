@@ -1,4 +1,6 @@
-"""An MCP tool's result as text."""
+"""An MCP tool's result as text and images."""
+
+from collections.abc import Callable
 
 from mcp import types
 
@@ -9,6 +11,22 @@ def result_text(result: types.CallToolResult) -> str:
     if not result.content and result.structured_content is not None:
         return to_json(result.structured_content)
     return "\n".join(map(_block_text, result.content))
+
+
+def result_content(result: types.CallToolResult, clean: Callable[[str], str]) -> str | list[str | dict[str, str]]:
+    """Text alone, or texts and image blocks. Each text goes through `clean`."""
+    if not any(map(_image, result.content)):
+        return clean(result_text(result))
+    return [_image(block) or clean(_block_text(block)) for block in result.content]
+
+
+def _image(block: types.ContentBlock) -> dict[str, str] | None:
+    if isinstance(block, types.ImageContent):
+        return {"type": "image", "base64": block.data}
+    held = block.resource if isinstance(block, types.EmbeddedResource) else None
+    if isinstance(held, types.BlobResourceContents) and (held.mime_type or "").startswith("image/"):
+        return {"type": "image", "base64": held.blob}
+    return None
 
 
 def _block_text(block: types.ContentBlock) -> str:

@@ -18,7 +18,7 @@ from turnkeeper.common.forks import after_fork
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError, OutcomeUnknown, TurnkeeperError
 from turnkeeper.integrations.mcp_config import ServerConfig
-from turnkeeper.integrations.mcp_results import result_text
+from turnkeeper.integrations.mcp_results import result_content, result_text
 
 _CHECK_SECONDS = 10
 _LOG_BYTES = 20_000
@@ -74,7 +74,7 @@ class Server:
                 raise outcome
             return outcome
 
-    async def call(self, name: str, args: dict[str, Any]) -> str:
+    async def call(self, name: str, args: dict[str, Any]) -> object:
         client = await self.connect()
         self._calls += 1
         try:
@@ -91,7 +91,7 @@ class Server:
             await self._list_again(client)
         if result.is_error:
             raise McpError(self.config.error(result_text(result)))
-        return self.config.result(result_text(result))
+        return result_content(result, self.config.result)
 
     async def close(self) -> None:
         self._closed = True

@@ -105,7 +105,7 @@ def _safe(name: str) -> str:
 
 
 def _tool(server: "Server", remote: "types.Tool", name: str) -> Tool:
-    async def invoke(args: Arguments, context: ToolContext) -> str:
+    async def invoke(args: Arguments, context: ToolContext) -> object:
         call = asyncio.run_coroutine_threadsafe(server.call(remote.name, args), background_loop())
         return await asyncio.wrap_future(call)
 

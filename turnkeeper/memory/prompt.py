@@ -78,9 +78,9 @@ def _cut(message: PromptMessage, limit: int) -> PromptMessage:
     return replace(message, pieces=(clip(str(own), limit),), seq=0)
 
 
-def too_long(needed: int, budget: int) -> MessageTooLong:
+def too_long(needed: int, budget: int, has_images: bool = False) -> MessageTooLong:
     return MessageTooLong(
         f"The message does not fit: with the system prompt it takes about {needed:,} tokens, and the model's "
         f"context has room for {max(budget, 0):,} beside the tools and the reply. "
-        "Shorten it, or raise AGENT_CONTEXT_TOKENS."
+        f"Shorten it, {'send fewer or smaller images, ' * has_images}or raise AGENT_CONTEXT_TOKENS."
     )

@@ -106,7 +106,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
             if entry.kind == "user":
                 turn = newest = newest + 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
-                entry = replace(entry, data=drop_empty(data))
+                entry = replace(entry, data=entry.data | drop_empty(data))
             elif not turn:
                 continue
             history.append(run.journal.append(replace(entry, turn=turn, key=entry.key or new_key()), any_turn=True))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from turnkeeper.common.environment import redact
 from turnkeeper.common.spans import describe_exchange, model_attributes, span
 from turnkeeper.common.text import storable
-from turnkeeper.errors import ContextOverflow, MessageTooLong, ModelError, ModelUnavailable
+from turnkeeper.errors import ContextOverflow, ImagesRefused, MessageTooLong, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.memory.requests import pack_request
 from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
@@ -19,6 +19,7 @@ from turnkeeper.repair import StreamFilter
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.model_callbacks import complete_with_callbacks
 from turnkeeper.runtime.run import Run
+from turnkeeper.runtime.vision import asks_about_an_image, with_image_data
 from turnkeeper.settings import Settings
 from turnkeeper.storage.entries import Entry, drop_empty
 
@@ -42,10 +43,16 @@ def ask(
     """
     asked = model or run.model
     build = request if callable(request) else lambda _: request
-    sent = build(traits_of(run, asked).prompt_tokens)
+    traits = traits_of(run, asked)
+    sent = build(traits.prompt_tokens)
 
-    def attempt() -> RawReply:
-        return _Attempt(run, asked, sent, purpose, show).make()
+    def attempt(sees: bool = traits.takes_images) -> RawReply:
+        try:
+            return _Attempt(run, asked, with_image_data(run, asked, sent, sees), purpose, show).make()
+        except ImagesRefused:
+            if not sees or asks_about_an_image(run, asked):
+                raise
+        return attempt(sees=False)
 
     for _ in range(_SHRINKS):
         try:

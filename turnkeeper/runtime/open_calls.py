@@ -12,7 +12,7 @@ from turnkeeper.runtime.relay import waiting_below
 from turnkeeper.runtime.run import Run
 from turnkeeper.sessions.delegations import abandoned
 from turnkeeper.storage.children import delegation_key
-from turnkeeper.storage.entries import Entry, drop_empty, result_key, unanswered
+from turnkeeper.storage.entries import Entry, drop_empty, image_refs, result_key, unanswered
 from turnkeeper.storage.ledger import Outcome, Progress
 from turnkeeper.tooling.planning import plan, superseded
 
@@ -29,7 +29,7 @@ def progress_of_calls(run: Run, calls: Sequence[ToolCall]) -> dict[str, Progress
     progress = run.ledger.read()
     for call in calls:
         if call.id not in progress and (result := run.journal.find(result_key(call.id))):
-            progress[call.id] = Progress(outcome=Outcome(result.data["status"], result.text))
+            progress[call.id] = Progress(outcome=Outcome(result.data["status"], result.text, images=result.images))
     return progress
 
 
@@ -87,6 +87,7 @@ def _result(run: Run, call: ToolCall, outcome: Outcome, progress: Mapping[str, P
         "status": outcome.status,
         "seconds": outcome.seconds,
         "attempts": attempts > 1 and not run.journal.find(delegation_key(call.id)) and attempts,
+        "images": image_refs(outcome.images),
         "cap": cap < len(outcome.text) and cap,
     }
     artifact = {} if outcome.artifact is None else {"artifact": outcome.artifact}

@@ -6,7 +6,7 @@ from dataclasses import replace
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.memory.prompt import fit_prompt, system_message, too_long
 from turnkeeper.memory.rendering import Renderer
-from turnkeeper.memory.tokens import LOW_RATE, count_tokens, known_rate, message_tokens, tool_tokens
+from turnkeeper.memory.tokens import LOW_RATE, count_tokens, image_tokens, known_rate, message_tokens, tool_tokens
 from turnkeeper.models.base import Model
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.toolbox import Toolset
@@ -52,13 +52,13 @@ def prompt_room(run: Run) -> int:
     return run.traits.prompt_tokens - offered_tools(run).tokens
 
 
-def spare_tokens(run: Run, message: str, history: Sequence[Entry]) -> int:
+def spare_tokens(run: Run, message: Entry, history: Sequence[Entry]) -> int:
     """What a prompt with only this message would have left. Below zero, the message cannot fit."""
     rate = known_rate(history, run.model.name) or LOW_RATE
-    taken = message_tokens(system_message(run.instructions, ""), rate) + count_tokens(message, rate)
-    return prompt_room(run) - taken - _STAMP_TOKENS
+    taken = message_tokens(system_message(run.instructions, ""), rate) + count_tokens(message.text, rate)
+    return prompt_room(run) - taken - image_tokens(message.images) - _STAMP_TOKENS
 
 
-def check_fits(run: Run, message: str, history: Sequence[Entry]) -> None:
+def check_fits(run: Run, message: Entry, history: Sequence[Entry]) -> None:
     if (spare := spare_tokens(run, message, history)) < 0:
-        raise too_long(prompt_room(run) - spare, prompt_room(run))
+        raise too_long(prompt_room(run) - spare, prompt_room(run), bool(message.images))

@@ -1,13 +1,13 @@
 """What has been done to the state's messages from outside: by the input, `update_state` or another graph's node."""
 
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
-from langchain_core.messages import BaseMessage
-
+from turnkeeper.runtime.input_images import read_message
 from turnkeeper.runtime.prompting import check_fits, spare_tokens
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.entries import Entry
-from turnkeeper.storage.messages import is_intact, newest_place, to_new_entry
+from turnkeeper.storage.messages import is_intact, newest_place
 
 # Agent Chat UI answers open calls with made-up results under such ids.
 _MADE_UP = "do-not-render-"
@@ -29,20 +29,24 @@ def find_changes(run: Run, first_turn: int, restoring: bool) -> Changes:
     changes, recorded = Changes(), run.state.get("recorded")
     ids = {message.id for message in run.state["messages"]}
     previous: Entry | None = None
-    for message, entry in zip(run.state["messages"], run.window, strict=True):
-        if message.type == "system" or (message.id or "").startswith(_MADE_UP):
-            continue
+    pairs = zip(run.state["messages"], run.window, strict=True)
+    said = [(m, entry) for m, entry in pairs if m.type != "system" and not (m.id or "").startswith(_MADE_UP)]
+    for (message, entry), following in zip_longest(said, (entry.kind for _, entry in said[1:])):
         left_there = recorded is None or message.id in recorded
         if left_there and is_intact(message, run.session_id):
             changes.intact.append(entry)
         else:
-            given = _as_text(message)
+            given, fault = read_message(run, message)
             if given.key != message.id and given.key in ids:  # A larger graph keeps its own copy of a result.
                 continue
             stored = run.journal.find(given.key or "")
             # A replay from before its turn began brings a user's message again, for a turn of its own.
             again = given.kind == "user" and not (restoring or entry.seq or message.id in (recorded or ()))
             if stored is None or stored.kind != given.kind or (again and "order" not in stored.data):
+                if fault and following is None and run.node:
+                    raise fault
+                if fault and following != "assistant":  # It was refused, and has turned up again.
+                    continue
                 changes.arrived.append(given if stored is None else replace(given, key=None))
                 continue
             changes.held.append((entry := stored, given))
@@ -51,7 +55,7 @@ def find_changes(run: Run, first_turn: int, restoring: bool) -> Changes:
         changes.arrived, previous = [], entry
 
     if changes.arrived and changes.arrived[-1].kind == "user" and run.node:
-        check_fits(run, changes.arrived[-1].text, run.window)
+        check_fits(run, changes.arrived[-1], run.window)
     changes.arrived = _fitting(run, changes.arrived)
     present = {entry.key for entry in (*changes.intact, *(stored for stored, _ in changes.held))}
     if "turn" in run.state:
@@ -78,14 +82,5 @@ def _handed_out(run: Run, changes: Changes, first_turn: int) -> list[Entry]:
 def _fitting(run: Run, entries: list[Entry]) -> list[Entry]:
     """A message that was refused as too long is dropped when it turns up again. Only a run can tell what fits."""
     return [
-        entry
-        for entry in entries
-        if entry.kind != "user" or not run.node or spare_tokens(run, entry.text, run.window) >= 0
+        entry for entry in entries if entry.kind != "user" or not run.node or spare_tokens(run, entry, run.window) >= 0
     ]
-
-
-def _as_text(message: BaseMessage) -> Entry:
-    entry = to_new_entry(message)
-    if entry.kind == "user" and any(block["type"] != "text" for block in message.content_blocks):
-        return replace(entry, text=f"{entry.text}\n[An attachment was left out: only text can be read.]")
-    return entry

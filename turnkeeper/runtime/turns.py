@@ -1,7 +1,7 @@
 """One turn from start to end, under the session's lease. Sync, async and streaming calls all come here."""
 
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +14,8 @@ from langgraph.types import Command, Interrupt
 from pydantic import BaseModel, ValidationError
 
 from turnkeeper.common.identity import LEASE_KEY
+from turnkeeper.common.image_blocks import to_content
+from turnkeeper.common.images import ImageSource, read_images
 from turnkeeper.common.spans import model_attributes, span, usage_attributes
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
@@ -25,9 +27,10 @@ from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context
 from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
+from turnkeeper.runtime.vision import check_vision
 from turnkeeper.sessions.views import turn_of
 from turnkeeper.storage.catalog import SessionRow
-from turnkeeper.storage.entries import new_key, request_key
+from turnkeeper.storage.entries import Entry, new_key, request_key
 from turnkeeper.tooling.decisions import Decision, match_decisions
 
 MAX_MESSAGE_CHARS = 4_000_000
@@ -44,13 +47,15 @@ class Job:
     callbacks: Callbacks = None
     _token: str | None = None
 
-    def send(self, message: str, request_id: str | None) -> Turn:
-        if not isinstance(message, str) or not message or message.isspace():
+    def send(self, message: str, request_id: str | None, images: Sequence[ImageSource] | None = None) -> Turn:
+        files = read_images(images)
+        if not isinstance(message, str) or not (message.strip() or files):
             raise InvalidInput("The message is empty or not text. Send a string with something in it.")
         if len(message) > MAX_MESSAGE_CHARS:
             raise MessageTooLong(f"The message is over {MAX_MESSAGE_CHARS:,} characters long. Shorten it.")
         key = new_key() if request_id is None else request_key(checked_id(request_id, "request_id"))
-        return self._under_lease(self.setup.store.catalog.open, lambda: self._send(storable(message), key))
+        said = Entry("user", 0, storable(message), key=key).with_images(files)
+        return self._under_lease(self.setup.store.catalog.open, lambda: self._send(said))
 
     def resume(self, decisions: object, answer: object) -> Turn:
         # Read before waiting for the lease: decisions belong to what was pending when they were made.
@@ -91,16 +96,18 @@ class Job:
         self.caller.complete(turn.reply)
         return turn
 
-    def _send(self, text: str, key: str) -> int:
-        run = self._run()
-        earlier = run.journal.find(key)
+    def _send(self, said: Entry) -> int:
+        run, text = self._run(), said.text
+        earlier = run.journal.find(said.key or "")
         if earlier is None:
             # Here and not only in `begin`, so that a refused message reaches no checkpoint either.
             last = run.journal.session.turns
-            check_fits(run, text, () if text.isascii() else run.journal.turns(last - 1, last, messages_only=True))
-            self._invoke({"messages": [HumanMessage(text, id=key)]})
+            if said.images:
+                check_vision(run)
+            check_fits(run, said, () if text.isascii() else run.journal.turns(last - 1, last, messages_only=True))
+            self._invoke({"messages": [HumanMessage(to_content(text, said.files), id=said.key)]})
             return self._session().turns
-        if earlier.text != text:
+        if (earlier.text, earlier.images) != (text, said.images):
             raise InvalidInput("This request id was used for another message. Give each message an id of its own.")
         if earlier.turn == run.journal.session.turns:
             return self._resume(run.journal.session.waiting, None, None)

@@ -17,8 +17,11 @@ from langgraph.checkpoint.base import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
 from turnkeeper.common.identity import LEASE_KEY, user_of
+from turnkeeper.common.images import ImageFile
+from turnkeeper.storage.checkpoint_images import without_image_data
 from turnkeeper.storage.copies import fork_session
 from turnkeeper.storage.database import T, marks
+from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.messages import newest_place
 from turnkeeper.storage.store import Store
@@ -75,12 +78,15 @@ class Checkpointer(BaseCheckpointSaver[str]):
         thread_id = str(config["configurable"]["thread_id"])
         namespace = config["configurable"].get("checkpoint_ns", "")
         updated = self._newest_if_updated(config, metadata)
+        values, files = without_image_data(config, checkpoint["channel_values"])
+        checkpoint = checkpoint | {"channel_values": values}
 
         def write() -> RunnableConfig:
             if self._builds_on_nothing(config):
                 raise lost_race(thread_id)
             if self._admit(config) and not namespace:
                 self._refuse_stale(config, checkpoint)
+                self._keep_images(thread_id, files)
                 self._note_progress(thread_id, checkpoint, branches=metadata.get("source") in _EDITS and not updated)
             saved = stock(config, checkpoint, metadata, new_versions)
             self._keep_latest(thread_id, namespace, self.keep)
@@ -95,12 +101,14 @@ class Checkpointer(BaseCheckpointSaver[str]):
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str = ""
     ) -> None:
         stock = super().put_writes
+        stripped, files = without_image_data(config, [{channel: value} for channel, value in writes])
 
         def write() -> None:
             # No error: a run's first writes can overtake its first checkpoint, and the next one holds them too.
             if not self._builds_on_nothing(config):
                 self._admit(config)
-                stock(config, writes, task_id, task_path)
+                self._keep_images(str(config["configurable"]["thread_id"]), files)
+                stock(config, [write for each in stripped for write in each.items()], task_id, task_path)
 
         self.store.db.atomic(write)
 
@@ -158,6 +166,10 @@ class Checkpointer(BaseCheckpointSaver[str]):
                 )
 
         db.atomic(write)
+
+    def _keep_images(self, thread_id: str, files: Sequence[ImageFile]) -> None:
+        if files and (session := self.store.catalog.find(thread_id)):
+            keep_images(self.store.db, session.n, files)
 
     def _newest_if_updated(self, config: RunnableConfig, metadata: CheckpointMetadata) -> CheckpointTuple | None:
         configurable = config["configurable"]

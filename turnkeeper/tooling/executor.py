@@ -25,6 +25,7 @@ from turnkeeper.storage.ledger import Ledger, Outcome
 from turnkeeper.tooling.callbacks import reported
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.langchain_tool import unpacked
+from turnkeeper.tooling.result_images import ResultImages
 from turnkeeper.tooling.result_text import MAX_ITEMS, as_artifact, as_data, as_text
 from turnkeeper.tooling.tool import Tool
 
@@ -148,7 +149,8 @@ async def _awaited(value: Any) -> Any:
 
 
 def _checked(tool: Tool, value: Any) -> Outcome:
-    data = as_data(value)
+    found = ResultImages()
+    data = as_data(value, found.take)
     text = as_text(data)
     # A database's row is no dict, but the model gets one. What a generator gave is spent, and goes unchecked.
     if not isinstance(value, Iterator) and (fault := _type_fault(tool, value)) and _type_fault(tool, data):
@@ -157,7 +159,7 @@ def _checked(tool: Tool, value: Any) -> Outcome:
             f"Error: {tool.name} ran, but its result is not of the type that it declares "
             f"({fault}). Do not rely on it, and do not call it again for this. It was: {text}",
         )
-    return Outcome("ok", text)
+    return Outcome("ok", text, images=tuple(file.image for file in found.files), files=tuple(found.files))
 
 
 def _type_fault(tool: Tool, value: Any) -> str:

@@ -12,6 +12,7 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
 
+from turnkeeper.common.image_blocks import inline_data
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.hints import hint
 from turnkeeper.tooling.injection import Injector, injector
@@ -64,7 +65,7 @@ def unpacked(value: Any) -> Returned:
     if not isinstance(value, ToolMessage):
         return value if isinstance(value, Returned) else Returned(value)
     if value.status == "error":
-        raise ToolException(_text_of_blocks(value.content))
+        raise ToolException(_text_of_blocks(value.content, keep_images=False))
     return Returned(_text_of_blocks(value.content), value.artifact)
 
 
@@ -106,12 +107,16 @@ def _returned(tool: BaseTool, message: Any, values: list[Any]) -> Any:
     return message if content is message else Returned(_text_of_blocks(content), message.artifact)
 
 
-def _text_of_blocks(content: Any) -> Any:
-    """Anything but a list of LangChain's content blocks is left as it is."""
+def _text_of_blocks(content: Any, keep_images: bool = True) -> Any:
+    """Anything but a list of LangChain's content blocks is left as it is. Images stay blocks, among the texts."""
     if not isinstance(content, list) or not content:
         return content
     lines = [_text_of_block(block) if isinstance(block, dict) else None for block in content]
-    return content if None in lines else "\n".join(map(str, lines))
+    if None in lines:
+        return content
+    if keep_images and any(map(inline_data, content)):
+        return [block if inline_data(block) else line for block, line in zip(content, lines, strict=True)]
+    return "\n".join(map(str, lines))
 
 
 def _text_of_block(block: dict[Any, Any]) -> str | None:

@@ -34,22 +34,24 @@ def as_text(data: Any) -> str:
         return "[The result cannot be shown: a number in it is too long.]"
 
 
-def as_data(value: Any) -> Any:
-    """JSON values. Generators are run, and their errors raised."""
-    return _converted(value, _readable)
+def as_data(value: Any, take_image: Callable[[Any], str | None] = lambda _: None) -> Any:
+    """JSON values. Generators are run, and their errors raised. `take_image` gives the text that stands for one."""
+    return _converted(value, _readable, take_image)
 
 
 def as_artifact(value: Any) -> Any:
     """JSON values for the program, not the model, so bytes are kept, as base64."""
-    return _converted(value, lambda data: base64.b64encode(data).decode())
+    return _converted(value, lambda data: base64.b64encode(data).decode(), lambda _: None)
 
 
-def _converted(value: Any, of_bytes: Callable[[bytes], str]) -> Any:
+def _converted(value: Any, of_bytes: Callable[[bytes], str], take_image: Callable[[Any], str | None]) -> Any:
     def convert(value: Any) -> Any:
         if isinstance(value, Enum):
             return convert(value.value)
         if value is None or isinstance(value, str | int | float):
             return value
+        if label := take_image(value):
+            return label
         if isinstance(value, bytes | bytearray | memoryview):
             return of_bytes(bytes(value))
         if isinstance(value, io.BytesIO | io.StringIO):
