@@ -106,6 +106,14 @@ def test_a_fault_in_a_childs_export_is_named(make_agent):
         desk.sessions.load(export, session_id="damaged")
 
 
+def test_a_file_cannot_name_one_child_twice(make_agent):
+    desk = waiting_desk(make_agent)
+    export = desk.sessions.export("s")
+    export["journal"].append(export["journal"][-1] | {"seq": 99, "key": "again"})
+    with pytest.raises(InvalidInput, match="call that was delegated"):
+        desk.sessions.load(export, session_id="damaged")
+
+
 def paying_desk(db, log, step=lambda: None):
     """Its clerk pays, then mails once approved. `step` is called on either side of each effect."""
 

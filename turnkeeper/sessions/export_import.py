@@ -13,6 +13,7 @@ from turnkeeper.sessions import export_schema
 from turnkeeper.sessions.export import FORMAT, REMARK, VERSION
 from turnkeeper.sessions.export_images import read_export_images
 from turnkeeper.sessions.import_checks import Arguments, Place, fault, shaped
+from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
 from turnkeeper.storage.ledger import Outcome, Progress
@@ -69,6 +70,9 @@ def _entry(raw: object, place: Place) -> Entry:
     # Under such a key, an entry would pass for the result of a later call, which then would not run.
     if entry.kind != "tool" and (entry.key or "").startswith(result_key("")):
         raise fault((*place, "key"), "only a call's result may have such a key")
+    # Keys are unique, so a trace shows each child once, however often a file names it.
+    if entry.kind == "note" and "delegated" in entry.data and entry.key != delegation_key(entry.data["delegated"]):
+        raise fault((*place, "key"), "this is not the key of the call that was delegated")
     data = {name: value for name, value in entry.data.items() if name != REMARK}
     return Entry(entry.kind, entry.turn, entry.text, data, entry.key, entry.seq, entry.at.timestamp())
 
