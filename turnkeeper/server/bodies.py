@@ -24,6 +24,7 @@ class TurnOptions(Given):
 
 class NewTurn(TurnOptions):
     message: str
+    images: list[str] = Field(default_factory=list, description="Each as base64 or a `data:` URL. Never an address.")
     session_id: str | None = Field(None, description="Left out: a new session.")
 
 
@@ -117,6 +118,13 @@ class SessionList(Answer):
     sessions: list[ListedSession]
 
 
+class Image(Answer):
+    id: str
+    media_type: str
+    width: int
+    height: int
+
+
 class Message(Answer):
     role: Literal["user", "assistant", "tool"]
     content: str
@@ -126,6 +134,7 @@ class Message(Answer):
     call_id: str
     name: str
     finish_reason: FinishReason
+    images: list[Image]
 
 
 class Session(ShownSession):

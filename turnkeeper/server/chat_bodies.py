@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
+from turnkeeper.common.image_blocks import read_block
+from turnkeeper.common.images import ImageFile, check_count
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server import bodies
 from turnkeeper.tooling.decisions import Decision
@@ -12,6 +14,7 @@ from turnkeeper.tooling.decisions import Decision
 class Part(BaseModel):
     type: str
     text: str = ""
+    image_url: dict[str, Any] | str | None = Field(None, description="Its `url` is a `data:` URL.")
 
 
 class ChatMessage(BaseModel):
@@ -21,9 +24,15 @@ class ChatMessage(BaseModel):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return self.content or ""
-        if any(part.type not in ("text", "refusal") for part in self.content):
-            raise InvalidInput("A message holds an image, audio or a file. This agent reads only text: leave it out.")
-        return "\n".join(part.text for part in self.content)
+        texts = [part for part in self.content if (part.type, self.role) != ("image_url", "user")]
+        if any(part.type not in ("text", "refusal") for part in texts):
+            raise InvalidInput("Only text and the user's images can be read. Leave out any other part, such as audio.")
+        return "\n".join(part.text for part in texts)
+
+    def images(self) -> tuple[ImageFile, ...]:
+        parts = [part for part in self.content if part.type == "image_url"] if isinstance(self.content, list) else []
+        check_count(len(parts))
+        return tuple(read_block(vars(part), f"Image {number}") for number, part in enumerate(parts, 1))
 
 
 class StreamOptions(BaseModel):

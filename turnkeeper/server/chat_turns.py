@@ -28,7 +28,8 @@ async def begin_chat(
         await visit.require("instruct")
     visit.service.turns.check_room(visit.client.name)
     if plain:
-        return "", start(visit, "", plain_model.plain_reply(agent, instructions, _said(body)), repeatable=False)
+        said = await run_in_threadpool(_said, body)
+        return "", start(visit, "", plain_model.plain_reply(agent, instructions, said), repeatable=False)
     deps = await visit.deps(user_id)
 
     async def options(session_id: str) -> TurnOptions:
@@ -42,11 +43,12 @@ async def begin_chat(
         events = resuming(agent, named, streamed, decisions=decisions, **await options(named))
         return named, start(visit, named, events, key is not None)
 
-    *history, (_, message) = _said(body)
+    *history, last = await run_in_threadpool(_said, body)
+    _, message, files = last
     if named:
         place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
     else:
-        place = await run_in_threadpool(histories.recognised_place, agent, user_id, history, message, key)
+        place = await run_in_threadpool(histories.recognised_place, agent, user_id, history, last, key)
     chosen = await options(place.session_id)
     # Nothing is awaited between this look and the start, or two rivals could both find the session free.
     if place.after_turn is not None and key is None and visit.service.turns.busy(place.session_id):
@@ -54,20 +56,29 @@ async def begin_chat(
     if place.fork_of or place.history:
         await visit.require("fork" if place.fork_of else "load")
         await run_in_threadpool(histories.make_session, agent, user_id, place)
-    events = sending(agent, message, streamed, session_id=place.session_id, request_id=place.request_id, **chosen)
+    events = sending(
+        agent,
+        message,
+        streamed,
+        session_id=place.session_id,
+        request_id=place.request_id,
+        images=[file.data for file in files],
+        **chosen,
+    )
     return place.session_id, start(visit, place.session_id, events, key is not None)
 
 
 def _said(body: ChatRequest) -> histories.History:
     """The conversation, which ends with the new message."""
     said = [
-        ("tool" if each.role == "function" else each.role, each.text())
+        ("tool" if each.role == "function" else each.role, each.text(), each.images())
         for each in body.messages
         if each.role not in _SYSTEM_ROLES
     ]
-    if not said or said[-1][0] != "user" or not said[-1][1].strip():
-        raise InvalidInput('The last message must have the role "user" and some text. Add one.')
-    return [(role, text) for role, text in said if text.strip()]
+    kept = [(role, text, files) for role, text, files in said if text.strip() or files]
+    if not kept or kept[-1] != said[-1] or said[-1][0] != "user":
+        raise InvalidInput('The last message must have the role "user" and some text or an image. Add one.')
+    return kept
 
 
 def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instructions: list[str]) -> str | None:

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from turnkeeper.agent import Agent
+from turnkeeper.common.image_blocks import to_content
+from turnkeeper.common.images import ImageFile
 from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.errors import SessionNotFound
+from turnkeeper.exchange import Image
 from turnkeeper.results import Turn
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.sessions.history_import import OPENING
 from turnkeeper.storage.entries import Entry, by_turn, request_key
 from turnkeeper.storage.journal import TITLE_CHARS
 
-History = Sequence[tuple[str, str]]
-"""Each message's role and text."""
+Message = tuple[str, str, tuple[ImageFile, ...]]
+"""Its role, text and images."""
+History = Sequence[Message]
 BREAK = "\n\n"
 """Parts streamed text that was withdrawn from the reply that follows it."""
 _WAITING = "This needs your decision before it can go on:"
@@ -41,6 +45,7 @@ class _Said:
     """One turn as the client remembers it."""
 
     message: str
+    images: tuple[Image, ...] = ()
     replies: list[str] = field(default_factory=list)
 
 
@@ -68,7 +73,7 @@ def named_place(agent: Agent, user_id: str, session_id: str, history: History, k
     return Place(session_id, key, history=() if row else history)
 
 
-def recognised_place(agent: Agent, user_id: str, history: History, message: str, key: str | None) -> Place:
+def recognised_place(agent: Agent, user_id: str, history: History, message: Message, key: str | None) -> Place:
     """The session that holds exactly this history, else a fork of one that began with it, else a new one."""
     said, fresh = _turns_said(history), new_session_id(user_id, key)
     # Without the client's key, the turn's number makes a retry find its turn, and two rivals for it clash.
@@ -86,7 +91,7 @@ def recognised_place(agent: Agent, user_id: str, history: History, message: str,
             continue
         if earlier := journal.find(request_key(request_id)):
             cut_off = journal.session.status == "unfinished" and earlier.turn == journal.session.turns
-            if key or (cut_off and earlier.text == storable(message)):
+            if key or (cut_off and _is_same(earlier, message)):
                 return Place(session_id, request_id)
         if journal.session.turns == len(said):
             ended = ended or session_id
@@ -108,15 +113,15 @@ def make_session(agent: Agent, user_id: str, place: Place) -> None:
     if place.fork_of:
         agent.sessions.fork(place.fork_of, user_id=user_id, turn=place.after_turn, new_id=place.session_id)
     else:
-        data = {"history": [{"role": role, "content": text} for role, text in place.history]}
+        data = {"history": [{"role": role, "content": to_content(text, files)} for role, text, files in place.history]}
         agent.sessions.load(data, user_id=user_id, session_id=place.session_id)
 
 
 def _turns_said(history: History) -> list[_Said]:
     said: list[_Said] = []
-    for role, text in history:
+    for role, text, files in history:
         if role == "user":
-            said.append(_Said(storable(text).strip()))
+            said.append(_Said(storable(text).strip(), tuple(file.image for file in files)))
         elif not said:
             said.append(_Said(OPENING))
         if role == "assistant":
@@ -125,17 +130,23 @@ def _turns_said(history: History) -> list[_Said]:
 
 
 def _candidates(agent: Agent, user_id: str, said: list[_Said]) -> list[str]:
-    title = next((one_line(turn.message, TITLE_CHARS) for turn in said if turn.message != OPENING), None)
-    if title is None:
+    messages = [turn.message for turn in said if turn.message != OPENING]
+    if not messages:
         return []
+    title = one_line(next(filter(None, messages), ""), TITLE_CHARS)  # A message may be an image alone.
     rows = agent.setup.store.catalog.recent(user_id, _SEARCHED, 0, False)
-    ids = [row.id for row in rows if row.title == title and row.turns >= len(said)]
+    ids = [row.id for row in rows if (row.title == title or not title) and row.turns >= len(said)]
     notices = "\n".join(reply for turn in said for reply in turn.replies if _WAITING in reply)
     return sorted(ids, key=lambda session_id: session_id not in notices)[:_COMPARED]
 
 
+def _is_same(stored: Entry, message: Message) -> bool:
+    _, text, files = message
+    return stored.text == storable(text) and stored.images == tuple(file.image for file in files)
+
+
 def _agrees(said: _Said, entries: list[Entry]) -> bool:
-    if entries[0].text.strip() != said.message:
+    if (entries[0].text.strip(), entries[0].images) != (said.message, said.images):
         return False
     seen = said.replies[-1] if said.replies else ""
     if _WAITING in seen and any(entry.calls for entry in entries):

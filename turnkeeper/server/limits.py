@@ -17,6 +17,8 @@ class Limits:
     max_body_bytes: int = 2 * 2**20
     max_load_bytes: int = 32 * 2**20
     """In place of `max_body_bytes`, for loading a session."""
+    max_image_bytes: int = 32 * 2**20
+    """For a request's images together, as base64. They do not count towards `max_body_bytes`."""
     max_nesting: int = 64
     requests_per_minute: int = 12_000
     """For each caller."""

@@ -1,27 +1,23 @@
 """The parts that all routes share, and the checks that come before each of them."""
 
-import json
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
-from typing import Annotated, Any, NoReturn
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
-from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect
 
 from turnkeeper.agent import Agent
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server.access import Access, Client, call_back
 from turnkeeper.server.bodies import ErrorBody
-from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.limits import Limits, RateLimit
 from turnkeeper.server.live_turns import RunningTurns
 from turnkeeper.server.permissions import ROUTE_ACTIONS, Action, Permissions
+from turnkeeper.server.request_body import read_json
 
 DepsOf = Callable[[Request, str], Any]
-_PARSED_IN_PLACE = 16_384
 
 
 @dataclass(frozen=True)
@@ -103,18 +99,12 @@ class _GuardedRoute(APIRoute):
 
         async def guarded(request: Request) -> Response:
             service: Service = request.app.state.service
-            limits = service.limits
             client = request.state.turnkeeper_client = await service.access.identify(request)
             service.rate.count(client.name)
             if action:
                 await service.permissions.require(request, client, action)
             read = _ReadRequest(request.scope, request.receive)
-            largest = limits.max_load_bytes if self.name == "load_session" else limits.max_body_bytes
-            read.raw = await _read_body(request, largest)
-            if len(read.raw) > _PARSED_IN_PLACE:
-                read.value = await run_in_threadpool(_parse, read.raw, limits.max_nesting)
-            elif read.raw:
-                read.value = _parse(read.raw, limits.max_nesting)
+            read.raw, read.value = await read_json(request, self.name, service.limits)
             return await handle(read)
 
         return guarded
@@ -130,41 +120,3 @@ def guarded_router(tag: str) -> APIRouter:
         responses={"4XX": failure, "5XX": failure},
         generate_unique_id_function=lambda route: route.name,
     )
-
-
-async def _read_body(request: Request, largest: int) -> bytes:
-    too_large = Refusal(413, "body_too_large", f"The body is over {largest:,} bytes. Send less.")
-    if int(request.headers.get("content-length", 0)) > largest:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > largest:
-                raise too_large
-    except ClientDisconnect:
-        raise Refusal(400, "incomplete_body", "The connection closed before the body ended.") from None
-    if body and request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-        raise Refusal(415, "unsupported_media_type", 'Send JSON, with the header "Content-Type: application/json".')
-    return bytes(body)
-
-
-def _parse(raw: bytes, deepest: int) -> Any:
-    too_deep = Refusal(422, "too_deeply_nested", f"The body is nested over {deepest} levels deep. Flatten it.")
-    try:
-        value = json.loads(raw, parse_constant=_refuse_constant)
-    except RecursionError:
-        raise too_deep from None
-    except ValueError as error:
-        raise Refusal(422, "invalid_json", f"The body is not JSON in UTF-8 ({error}). Correct it.") from None
-    level = [value]
-    for _ in range(deepest + 1):
-        nested = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
-        if not nested:
-            return value
-        level = [child for children in nested for child in children]
-    raise too_deep
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    raise ValueError(f"{name} is not a JSON number")

@@ -6,13 +6,16 @@ from typing import Annotated, Any
 
 from fastapi import Body, Query, Response
 from fastapi.responses import JSONResponse
+from starlette.convertors import StringConvertor, register_url_convertor
 
 from turnkeeper import results
 from turnkeeper.agent import Agent
 from turnkeeper.inspector import turn_stats
 from turnkeeper.server import bodies
+from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.service import Visiting, guarded_router
 from turnkeeper.sessions.finding import find_sessions
+from turnkeeper.storage.images import find_image
 from turnkeeper.storage.origins import origins
 
 TurnNumber = Annotated[int | None, Query(description="Only this turn; with `last`, the turns up to it.")]
@@ -22,6 +25,14 @@ _USERS = 50
 # An id may hold a slash, so the routes that end in the id come after those that go on.
 _ONE = "/sessions/{session_id:path}"
 
+
+class _ImageId(StringConvertor):
+    """So that a session whose id holds "/images/" can still be read."""
+
+    regex = "[0-9a-f]{32}"
+
+
+register_url_convertor("image_id", _ImageId())
 router = guarded_router("sessions")
 
 
@@ -84,6 +95,18 @@ def trace_session(session_id: str, visit: Visiting, turn: TurnNumber = None, las
 def export_session(session_id: str, visit: Visiting) -> Response:
     """The whole session, as `POST /v1/sessions` takes it back."""
     return JSONResponse(visit.agent.sessions.export(session_id, user_id=visit.user(session_id)))
+
+
+@router.get(
+    f"{_ONE}/images/{{image_id:image_id}}", response_class=Response, responses={200: {"content": {"image/*": {}}}}
+)
+def get_image(session_id: str, image_id: str, visit: Visiting) -> Response:
+    """One of a message's `images`, as it was given."""
+    store = visit.agent.setup.store
+    file = find_image(store.db, store.catalog.owned(session_id, visit.user(session_id)).n, image_id)
+    if file is None:
+        raise Refusal(404, "not_found", "The session has no image with this id. Each message lists its own.")
+    return Response(file.data, media_type=file.image.media_type, headers={"X-Content-Type-Options": "nosniff"})
 
 
 @router.get(f"{_ONE}/stats")

@@ -8,6 +8,7 @@ from fastapi import Header, Response
 from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import Agent, ResumeOptions, SendOptions, TurnOptions
+from turnkeeper.common.images import check_count, from_base64
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
 from turnkeeper.repair.arguments import check as check_arguments
 from turnkeeper.results import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn, Turn
@@ -36,15 +37,18 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
     """Send a message. It declines any call that is pending in the session."""
     user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
+    images = await run_in_threadpool(_decoded, body.images) if body.images else []
     if streamed := _wants_stream(visit, body):
         # Once a stream has begun, its status cannot change.
         row = await run_in_threadpool(visit.agent.setup.store.catalog.find, session_id)
         if row and row.user_id != user_id:
             raise SessionNotFound(session_id)
-        if not body.message.strip():
+        if not (body.message.strip() or images):
             raise InvalidInput("The message is empty. Send a string with something in it.")
     options = TurnOptions(user_id=user_id, model=model, deps=await visit.deps(user_id))
-    events = sending(visit.agent, body.message, streamed, session_id=session_id, request_id=key, **options)
+    events = sending(
+        visit.agent, body.message, streamed, session_id=session_id, request_id=key, images=images, **options
+    )
     return await _answer(start(visit, session_id, events, key is not None), session_id, streamed)
 
 
@@ -101,6 +105,12 @@ def resuming(agent: Agent, session_id: str, streamed: bool, **options: Unpack[Re
 
 def start(visit: Visit, session_id: str, events: Events, repeatable: bool) -> RunningTurn:
     return visit.service.turns.start(visit.request, visit.client.name, session_id, events, repeatable)
+
+
+def _decoded(images: Sequence[str]) -> list[bytes]:
+    """As bytes, since the agent would take a client's text for a path."""
+    check_count(len(images))
+    return [from_base64(text, f"Image {number}").data for number, text in enumerate(images, 1)]
 
 
 def _wants_stream(visit: Visit, body: bodies.TurnOptions) -> bool:
