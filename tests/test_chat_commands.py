@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from support.images import RED, encoded
 from support.model_server import Reply, calls
 from turnkeeper.cli import main
 
@@ -86,3 +87,15 @@ def test_the_start_of_a_chosen_name_changes_no_other_session(run, sessions):
     assert run("sessions", "delete", "order-1")[0] == 1
     run("ask", "-s", "order-1", "hi")
     assert (sessions.get("order-1").turns, sessions.get("order-12").turns) == (1, 1)
+
+
+def test_an_image_goes_with_the_next_message_only_however_its_path_was_typed(run, model_server, tmp_path):
+    (tmp_path / "my shot.png").write_bytes(RED)
+    typed = ["/image my shot.png", "/image 'my shot.png' my\\ shot.png", "/image absent.png"]
+    _, _, err = run("chat", "-s", "s", lines=[*typed, "one", "/image my shot.png", "/image", "two"])
+    assert [str(body["messages"][-1]).count(encoded(RED)) for body in model_server.requests] == [3, 0]
+    assert "no image file 'absent.png'" in err
+    assert run("ask", "--image", "my shot.png", "-s", "s")[0] == 0
+    assert encoded(RED) in str(model_server.requests[-1]["messages"][-1])
+    assert run("sessions", "show", "s")[1].count("[image/png, 40×30]") == 4
+    assert "[image/png, 40×30]" in run("trace", "s")[1]

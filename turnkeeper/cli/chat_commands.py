@@ -1,8 +1,11 @@
 """The commands of a chat, such as `/undo`, and the state that they change."""
 
 import argparse
+import os
+import shlex
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from turnkeeper.agent import Agent, TurnOptions
@@ -15,6 +18,7 @@ from turnkeeper.cli.sessions import listing
 from turnkeeper.cli.steps import show_trace
 from turnkeeper.cli.tools import tool_table
 from turnkeeper.cli.warm_up import WarmUp, is_embedded
+from turnkeeper.common.images import check_count, read_images
 from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.results import Pending, Session
 
@@ -36,6 +40,8 @@ class Chat:
     resume_next: bool = False
     undone: tuple[str, int] | None = None
     """The fork that `/undo` last made, and its turns then."""
+    images: list[bytes] = field(default_factory=list)
+    """Attached to the next message."""
 
     @property
     def options(self) -> TurnOptions:
@@ -99,6 +105,21 @@ def _model(chat: Chat, name: str) -> None:
     chat.screen.remark(f"The model is now {chat.model_name}.")
 
 
+def _image(chat: Chat, given: str) -> None:
+    if not given:
+        chat.images = []
+        chat.screen.remark("No image is attached. /image FILE attaches one to your next message.")
+        return
+    paths = [given]
+    if not os.path.isfile(os.path.expanduser(given)):  # noqa: PTH111, PTH113
+        with suppress(ValueError):  # A terminal quotes or escapes the files that are dragged into it.
+            paths = shlex.split(given)
+    files = read_images(paths)
+    check_count(len(chat.images) + len(files))
+    chat.images += [file.data for file in files]
+    chat.screen.remark(f"{counted(len(chat.images), 'image')} will go with your next message.")
+
+
 def _undo(chat: Chat, _: str) -> None:
     """By a fork, so that the record of what ran is not lost."""
     session, sessions, user = chat.stored(1), chat.agent.sessions, chat.args.user
@@ -151,6 +172,7 @@ COMMANDS: dict[str, tuple[str, Callable[[Chat, str], None]]] = {
     "/sessions": ("list your latest sessions", _list),
     "/open": ("go on with the session whose id, or its start, follows", _open),
     "/model": ("show the model, or change to the one whose name follows", _model),
+    "/image": ("attach the file that follows to your next message; alone, attach none", _image),
     "/undo": ("take back the last turn", _undo),
     "/resume": ("finish the last turn, or decide on a waiting call", _resume),
     "/trace": ("show the last turn's steps", _trace),

@@ -65,7 +65,8 @@ class Conversation:
             chat.pending = pending
             self._command("/quit" if word == "/exit" else word, rest.strip())
         elif text.strip():
-            self._follow(chat.agent.stream(text, session_id=chat.session_id, **chat.options))
+            images, chat.images = chat.images, []
+            self._follow(chat.agent.stream(text, session_id=chat.session_id, images=images, **chat.options))
 
     def _ask_about(self, pending: list[Pending]) -> str:
         """Returns a line that turned out not to be a decision."""

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
 from typing import Any
@@ -68,6 +68,10 @@ def columns(rows: Sequence[Sequence[str]]) -> str:
 
 def local_time(moment: datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+
+
+def image_text(image: Mapping[str, Any]) -> str:
+    return f"[{image['media_type']}, {image['width']}×{image['height']}]"
 
 
 def counted(count: int, noun: str) -> str:

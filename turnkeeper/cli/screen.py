@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from turnkeeper.cli.markdown import Reply
-from turnkeeper.cli.printing import call_text, caveat, inert, line, spelled_out
+from turnkeeper.cli.printing import call_text, caveat, image_text, inert, line, spelled_out
 from turnkeeper.cli.warm_up import WarmUp
 from turnkeeper.results import Call, CallFinished, CallStarted, Event, Message, Pending, TextDelta, TextWithdrawn, Turn
 
@@ -113,6 +113,8 @@ class Screen:
                 if whole:
                     self.show(f"Turn {message.turn} · {message.at.astimezone():%Y-%m-%d %H:%M}", "dim")
                 self.show(PROMPT + message.content.replace("\n", "\n  "), "bold")
+                for image in message.images:
+                    self.show(f"  {image_text(vars(image))}", "dim")
                 self.gap()
             elif message.role == "assistant":
                 if message.content:

@@ -9,6 +9,7 @@ from turnkeeper.errors import ConfigError
 _LIMITS = {
     "max_body_bytes": "the largest request body",
     "max_load_bytes": "the largest session to load",
+    "max_image_bytes": "the most that a request's images may take, as base64",
     "max_nesting": "the deepest JSON",
     "requests_per_minute": "for each caller",
     "max_turns": "turns in flight",

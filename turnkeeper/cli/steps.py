@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from turnkeeper.cli.printing import as_json, call_text, counted, line, local_time
+from turnkeeper.cli.printing import as_json, call_text, counted, image_text, line, local_time
 from turnkeeper.cli.screen import Screen
 from turnkeeper.results import Step, TurnTrace
 
@@ -89,6 +89,7 @@ def _parts(step: Step, offered: object) -> Iterator[_Part]:
         yield from (("before", details["before"]), ("after", step.text))
     else:
         yield "", step.text
+    yield from (("", image_text(image)) for image in details.get("images", ()))
     if step.kind == "assistant":
         yield from (("", call_text(call["name"], call["args"])) for call in details.get("calls", ()))
     if step.kind == "user":
@@ -112,7 +113,8 @@ def _request(request: dict[str, Any], offered: object) -> Iterator[_Part]:
         if "reasoning_content" in message:
             yield "→ reasoning", message["reasoning_content"]
         label = f"→ {message['role']} {message.get('tool_call_id', '')}"
-        yield label, "\n".join(filter(None, (message["content"], *calls)))
+        images = map(image_text, message.get("images", ()))
+        yield label, "\n".join(filter(None, (*images, message["content"], *calls)))
     for name, value in request.items():
         if name not in ("messages", "tools"):
             yield f"→ {name}", as_json(value, None)

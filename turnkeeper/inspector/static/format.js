@@ -42,3 +42,6 @@ export function titleOf({ title, forkedFrom }) {
 }
 
 export const preview = (text) => text.slice(0, 240);
+
+/** A trace spells the type as Python does, and a session's messages as the HTTP API does. */
+export const imageText = (image) => `[${image.media_type ?? image.mediaType}, ${image.width}×${image.height}]`;

@@ -16,6 +16,7 @@ const ICONS = {
   note: "M12 21a9 9 0 1 0 0-18 9 9 0 0 0 0 18M12 11v5M12 8h0",
   check: "M5 12l5 5 9-10",
   fork: "M12 21v-8L5 5M12 13l7-8M5 10V5h5M19 10V5h-5",
+  image: "M4 5h16v14H4zM4 16l5-5 4 4 3-3 4 4M15 9h0",
   plus: "M12 5v14M5 12h14",
   send: "M12 19V5M6 11l6-6 6 6",
   stop: "M7 7h10v10H7z",

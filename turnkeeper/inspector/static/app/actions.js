@@ -1,5 +1,6 @@
 // What the user can do to a session.
 import { ApiError, events, get, request, sessionPath } from "./api.js";
+import { attached, setAttached } from "./images.js";
 import { loadAll, loadOpen, loadSessions, pause, report } from "./loading.js";
 import { atSession, go, state, update } from "./state.js";
 
@@ -9,9 +10,12 @@ const RECENT_TURNS = 5;
 export async function send(message) {
   const { session: sessionId, model, user } = state.route;
   const number = (state.open?.session.turns ?? 0) + 1;
+  const images = attached(sessionId);
   state.drafts.delete(sessionId);
+  state.attachments.delete(sessionId);
   go({ turn: null }, { replace: true });
-  const run = await stream("turns", { sessionId, message, model }, { number, message });
+  const values = { sessionId, message, model, images: images.map(({ url }) => url) };
+  const run = await stream("turns", values, { number, message, images });
   if (run.finished || (run.accepted && (await wasStored(run, user)))) return;
   // A new session whose first message was not stored does not exist.
   if (!sessionId && state.route.session === run.sessionId) {
@@ -21,6 +25,7 @@ export async function send(message) {
   }
   const draft = [message, state.drafts.get(sessionId)].filter(Boolean).join("\n\n");
   update({ drafts: state.drafts.set(sessionId, draft) });
+  setAttached(sessionId, [...images, ...attached(sessionId)]);
 }
 
 /** Only the server knows, so this waits until it can be reached and has done with the turn. */

@@ -1,12 +1,13 @@
 // The box for the next message.
 import { html, IconButton } from "../ui.js";
 import { send } from "./actions.js";
+import { attach, AttachButton, Attached, attached } from "./images.js";
 import { go, state, update } from "./state.js";
 
 export function Composer({ run }) {
   const { session, model = "" } = state.route;
   const draft = state.drafts.get(session) ?? "";
-  const ready = !run && draft.trim() && (!session || state.open);
+  const ready = !run && (draft.trim() || attached(session).length > 0) && (!session || state.open);
   const onSubmit = (event) => {
     event.preventDefault();
     if (ready) send(draft);
@@ -15,9 +16,18 @@ export function Composer({ run }) {
   // Enter also ends a composition in a Chinese or Japanese input method, which Safari reports only as code 229.
   const onKeyDown = (event) =>
     event.key === "Enter" && !event.shiftKey && !event.isComposing && event.keyCode !== 229 ? onSubmit(event) : null;
+  const onFiles = (event) => {
+    const { files, types } = event.clipboardData ?? event.dataTransfer;
+    // Office programs copy a picture of the text along with it.
+    if (!files.length || (event.clipboardData && types.includes("text/rtf"))) return;
+    event.preventDefault();
+    attach(files);
+  };
+  const onDragOver = (event) => (event.dataTransfer.types.includes("Files") ? event.preventDefault() : null);
   const hint = state.open?.session.pending.length ? "Decide above, or decline with a new message" : "Send a message";
   // Stop stands beside Send, not in its place, so that a double click on one cannot land on the other.
-  return html`<form class="composer" onSubmit=${onSubmit}>
+  return html`<form class="composer" onSubmit=${onSubmit} onPaste=${onFiles} onDrop=${onFiles} onDragOver=${onDragOver}>
+    <${Attached} />
     <textarea
       id="message" aria-label="Message" placeholder=${hint} value=${draft} onInput=${onInput} onKeyDown=${onKeyDown}
     />
@@ -27,6 +37,7 @@ export function Composer({ run }) {
       onInput=${({ target }) => go({ model: target.value.trim() }, { replace: true })}
     />
     <div class="buttons">
+      <${AttachButton} />
       ${run?.accepted && html`<${IconButton} class="square" icon="stop" label="Stop" onClick=${run.stop} />`}
       <${IconButton} class="primary square" type="submit" icon="send" label="Send" disabled=${!ready} />
     </div>

@@ -15,6 +15,8 @@ export const state = {
   runs: [],
   /** Unsent messages, by session id. */
   drafts: new Map(),
+  /** Their images, by session id. */
+  attachments: new Map(),
   dialog: null,
   error: "",
   offline: false,

@@ -1,5 +1,5 @@
 // Exactly what a model was sent.
-import { count, plural, toJson } from "../format.js";
+import { count, imageText, plural, toJson } from "../format.js";
 import { Badge, Choice, Code, Component, Fold, html } from "../ui.js";
 import { messageChanges, TextChanges } from "./changes.js";
 
@@ -71,7 +71,7 @@ function Setting({ name, request, previous }) {
 
 function messageText(message) {
   const calls = (message.tool_calls ?? []).map((call) => `${call.function.name} ${call.function.arguments}`);
-  return [message.content, ...calls].filter(Boolean).join("\n");
+  return [...(message.images ?? []).map(imageText), message.content, ...calls].filter(Boolean).join("\n");
 }
 
 const settingText = (request, name) => (request[name] && request[name].length !== 0 ? toJson(request[name]) : "");

@@ -1,5 +1,5 @@
 // How each kind of step reads: its `title`, one `line`, `badges`, and the `body` that unfolds.
-import { argsText, callText, plural, toJson } from "../format.js";
+import { argsText, callText, imageText, plural, toJson } from "../format.js";
 import { Badge, Code, Fold, html, Part, Status } from "../ui.js";
 import { BeforeAfter } from "./changes.js";
 import { Request } from "./request.js";
@@ -130,6 +130,7 @@ export function describe(step, requests) {
   const view = { icon: step.kind, ...kind(asWritten(step), requests) };
   const change = (removed && "removed later") || (edited && "edited later") || (order && "inserted");
   view.badges = [view.badges, badge(change, "warn", change)];
+  view.body = [view.body, part("Images", step.details.images?.map(imageText).join("\n"))];
   if (!repairs.length) return view;
   const pairs = repairs.map((repair) => ({ name: repair.kind, ...sides(repair, requests.asked, calls) }));
   return {

@@ -1,0 +1,56 @@
+"""Attaching images in the inspector, and seeing them again."""
+
+import pytest
+from playwright.sync_api import expect
+
+from support.browser import button, open_every_step, say
+from support.images import BLUE, RED, encoded, seen
+from turnkeeper import tool
+from turnkeeper.testing import call
+
+pytestmark = pytest.mark.slow
+PASTE = """(box, data) => {
+  const clipboardData = new DataTransfer();
+  clipboardData.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], "pasted.png"));
+  box.dispatchEvent(new ClipboardEvent("paste", { clipboardData, bubbles: true }));
+}"""
+
+
+@tool(idempotent=True)
+def look() -> bytes:
+    """Take a picture."""
+    return BLUE
+
+
+def choose(page, name, data):
+    with page.expect_file_chooser() as chooser:
+        button(page, "Attach images").click()
+    chooser.value.set_files({"name": name, "mimeType": "image/png", "buffer": data})
+
+
+def test_chosen_and_pasted_images_are_sent_and_shown_and_a_bad_one_keeps_the_draft(page, site, make_agent):
+    agent = make_agent(call("look"), "Three squares.", tools=[look])
+    site.serve(agent, page)
+    choose(page, "red.png", RED)
+    choose(page, "notes.png", b"Not an image.")
+    expect(page.locator(".attached img")).to_have_count(2)
+    say(page, "What are these?")
+    expect(page.get_by_text("Image 2 is not a PNG")).to_be_visible()
+    expect(page.locator("#message")).to_have_value("What are these?")
+
+    button(page, "Remove notes.png").click()
+    page.locator("#message").evaluate(PASTE, encoded(RED))
+    expect(page.get_by_alt_text("pasted.png")).to_be_visible()
+    button(page, "Send").click()
+    expect(page.locator(".turn")).to_contain_text("Three squares.")
+    expect(page.locator(".attached")).to_have_count(0)
+    assert seen(agent.script.requests[-1]) == [RED, RED, BLUE]
+
+    page.reload()
+    expect(page.locator(".turn img")).to_have_count(3)
+    for image, data in zip(page.locator(".turn img").all(), (RED, RED, BLUE), strict=True):
+        expect(image).to_have_attribute("src", f"data:image/png;base64,{encoded(data)}")
+        expect(image).to_have_js_property("naturalWidth", 40)
+    expect(page.locator(".step").first).to_be_visible()
+    open_every_step(page)
+    expect(page.locator(".step").first).to_contain_text("[image/png, 40×30]")
