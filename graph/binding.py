@@ -9,11 +9,13 @@ from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 
 from turnkeeper import nodes
+from turnkeeper.errors import ConfigError, Stop
 from turnkeeper.runtime.history import catch_up, record_update, was_edited
 from turnkeeper.runtime.model_choice import with_fallback
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
-from turnkeeper.runtime.state import State, Update
+from turnkeeper.runtime.state import State, Update, awaits_reply
+from turnkeeper.runtime.stopping import stopped
 
 Step = Callable[[Run], Update | None]
 
@@ -33,7 +35,7 @@ def as_node(step: Step, setup: Setup) -> Node:
     reads_the_window = name != "begin" and getattr(nodes, name, None) is step
 
     def take(run: Run) -> Update:
-        update = with_fallback(run, lambda run: step(run) or {})
+        update = _or_stopped(run, step)
         if "messages" not in update or "recorded" in update:
             return update
         if "turn" in run.state:
@@ -53,6 +55,22 @@ def as_node(step: Step, setup: Setup) -> Node:
 
     node.__name__ = name
     return node
+
+
+def _or_stopped(run: Run, step: Step) -> Update:
+    """The step's update or, if it or the run's input met a `Stop`, the one that ends the turn."""
+    if run.stop and awaits_reply(run.state) and step in (nodes.approve, nodes.tools):
+        return stopped(run, run.stop)
+    try:
+        update = with_fallback(run, lambda run: step(run) or {})
+        if "on_reply" in run.setup.hooks and update.get("progress", {}).get("reply"):
+            # A step's update is streamed and stored, so a raw reply may not wait in it for the next.
+            update |= nodes.validate(run.after(update, "validate"))
+        return update
+    except Stop as stop:
+        if not run.window or not run.turn:
+            raise ConfigError("Stop was raised before the turn began. Raise it in a later step.") from stop
+        return stopped(run, stop.reply)
 
 
 def _then(run: Run, first: Update, step: Callable[[Run], Update]) -> Update:

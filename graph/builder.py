@@ -1,19 +1,19 @@
 """The wiring. Each conditional edge is labelled with the reason for taking it, which Studio draws."""
 
-from langgraph.graph import END, START, MessagesState, StateGraph
+from langgraph.graph import END, START, MessagesState
 
 from turnkeeper import nodes
 from turnkeeper.graph.binding import as_node
 from turnkeeper.graph.routing import Routes
+from turnkeeper.graph.screened import Builder
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context, State
-
-Builder = StateGraph[State, Context, MessagesState, MessagesState]
 
 
 def build_graph(setup: Setup) -> Builder:
     """The graph of `agent.setup`, not yet compiled. To a larger graph it shows only `messages`."""
     graph = Builder(State, Context, input_schema=MessagesState, output_schema=MessagesState)
+    graph.setup = setup
     for name in ("begin", "model", "guide", "validate", "tools", "approve", "conclude", "extract", "summarize"):
         graph.add_node(name, as_node(getattr(nodes, name), setup), input_schema=State)
 

@@ -28,7 +28,8 @@ class Routes:
         progress = progress_of(state)
         if _has_open_calls(state):
             return "needs the user" if progress.asking else "more calls"
-        return _round(state) if awaits_reply(state) and progress.round < self.max_rounds else "no more rounds"
+        limit = progress.max_rounds or self.max_rounds
+        return _round(state) if awaits_reply(state) and progress.round < limit else "no more rounds"
 
 
 def _round(state: State) -> Round:

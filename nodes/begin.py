@@ -2,10 +2,15 @@
 
 from turnkeeper.runtime.history import catch_up
 from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
+from turnkeeper.runtime.state import Update, awaits_reply
+from turnkeeper.runtime.stopping import stopped
 
 
 def begin(run: Run) -> Update:
     if run.token is None:  # Taking the lease has opened the session.
         run.setup.store.catalog.open(run.session_id, run.user_id)
-    return catch_up(run)
+    update = catch_up(run)
+    if not run.stop or not awaits_reply((begun := run.after(update)).state):
+        return update
+    ending = stopped(begun, run.stop)
+    return update | ending | {"messages": update["messages"] + ending["messages"]}

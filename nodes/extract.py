@@ -1,6 +1,6 @@
 """Get the answer as the object that the caller asked for, with feedback until it is valid."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from pydantic import BaseModel, ValidationError
 
@@ -23,7 +23,7 @@ _ASK = "Now give that answer as one JSON object that follows this schema, and no
 
 def extract(run: Run) -> Update:
     wanted = run.caller.output
-    if wanted is not None and run.window and run.window[-1].finish_reason != "refusal":
+    if wanted is not None and run.window and _is_the_models_answer(run.window[-1]):
         spec = ToolSpec(wanted.__name__, "", json_schema(wanted))
         fault = _keep_if_valid(run, RawReply(run.window[-1].text), spec, wanted)
         feedback = ""
@@ -40,6 +40,10 @@ def extract(run: Run) -> Update:
     return run.update(extracting=False)
 
 
+def _is_the_models_answer(reply: Entry) -> bool:
+    return reply.finish_reason != "refusal" and reply.data.get("status") != "stopped"
+
+
 def _ask(run: Run, spec: ToolSpec, feedback: str) -> RawReply:
     def request(budget: int) -> Request:
         prompt = build_prompt(run, budget, _ASK + to_json(spec.parameters) + feedback)
@@ -47,8 +51,9 @@ def _ask(run: Run, spec: ToolSpec, feedback: str) -> RawReply:
 
     reply = ask(run, request, "output")
     if reply.finish_reason == "refusal":
-        raise OutputError(f"The model declined to give the {spec.name}: {refusal_text(run, reply)} Its reply is saved.")
-    return reply
+        said = run.hooks.reply(refusal_text(run, reply))
+        raise OutputError(f"The model declined to give the {spec.name}: {said} Its reply is saved.")
+    return replace(reply, text=run.hooks.reply(reply.text))
 
 
 def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseModel]) -> str:

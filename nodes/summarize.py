@@ -3,7 +3,7 @@
 from langchain_core.messages import RemoveMessage
 
 from turnkeeper.common.environment import redact
-from turnkeeper.errors import Cancelled, ModelError, SessionBusy
+from turnkeeper.errors import Cancelled, HookError, ModelError, SessionBusy
 from turnkeeper.exchange import Request
 from turnkeeper.memory.summary import as_transcript, folding_prompt, summary_tokens
 from turnkeeper.memory.tokens import known_rate
@@ -29,7 +29,7 @@ def summarize(run: Run) -> Update:
         if not text:
             text, count = _fold(run, due, alone=True)
         cause = "the model's reply was empty or a call."
-    except (Cancelled, SessionBusy, AssertionError):  # The last is a scripted model that has run out.
+    except (Cancelled, HookError, SessionBusy, AssertionError):  # The last is a scripted model that has run out.
         raise
     except Exception as error:
         text, cause = "", redact(str(error), run.settings.environment)

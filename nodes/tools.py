@@ -8,13 +8,16 @@ from langgraph.errors import GraphInterrupt
 from pydantic_core import to_jsonable_python
 
 from turnkeeper.common.text import to_json
+from turnkeeper.errors import Stop
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Call, CallStarted, Pending
+from turnkeeper.runtime.call_screening import screen_calls
 from turnkeeper.runtime.delegation import SubAgentWaits, runnable, still_waits
 from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
 from turnkeeper.runtime.replies import answer
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
+from turnkeeper.runtime.stopping import stopped
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Progress
 from turnkeeper.tooling.executor import Attempt, Executor
@@ -24,13 +27,17 @@ from turnkeeper.tooling.planning import plan
 def tools(run: Run) -> Update:
     if not awaits_reply(run.state):
         return {}
+    if screened := screen_calls(run, open_calls(run.open_turn)):
+        return screened  # The graph comes back here, with the calls as the hooks left them.
     calls = open_calls(run.open_turn)
     progress = progress_of_calls(run, calls)
     batch = plan(calls, progress, run.toolset.tools).batch
     if batch and not still_waits(run, batch):
         attempts = _start(run, batch, progress)
         try:
-            Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state)).run(attempts)
+            Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state), run.hooks).run(
+                attempts
+            )
         except SubAgentWaits:
             pass  # `collect` puts its calls to the user.
         except GraphInterrupt as pause:
@@ -38,15 +45,23 @@ def tools(run: Run) -> Update:
             raise
     results, asking = collect(run, calls, run.turn)
     update = run.update(results, asking=asking, response=None)
-    if len(results) == len(calls) and (text := _direct_reply(run, [*run.open_turn, *results])):
-        ending = answer(run.after(update), text, node="tools")
-        return ending | {"messages": update.get("messages", []) + ending["messages"]}
-    return update
+    ending = _ending(run, update, [*run.open_turn, *results]) if len(results) == len(calls) else None
+    return ending | {"messages": update.get("messages", []) + ending["messages"]} if ending else update
 
 
-def _direct_reply(run: Run, turn: Sequence[Entry]) -> str:
-    """As in LangChain, the results are the reply if every call of the round was to a `return_direct` tool."""
+def _ending(run: Run, update: Update, turn: Sequence[Entry]) -> Update | None:
+    """The turn's reply, if the round's results give it."""
     results = list(takewhile(lambda entry: entry.kind == "tool", reversed(turn)))
+    if stop := next((result.data["stop"] for result in reversed(results) if result.data.get("stop")), ""):
+        return stopped(run.after(update), stop)
+    try:
+        return answer(run.after(update), text, node="tools") if (text := _direct_reply(run, results)) else None
+    except Stop as stop_of_reply:
+        return stopped(run.after(update), stop_of_reply.reply)
+
+
+def _direct_reply(run: Run, results: Sequence[Entry]) -> str:
+    """As in LangChain, the results are the reply if every call of the round was to a `return_direct` tool."""
     direct = {name for name, tool in run.toolset.tools.items() if tool.return_direct}
     if not all(result.data["status"] == "ok" and result.data["name"] in direct for result in results):
         return ""

@@ -8,7 +8,7 @@ from turnkeeper.memory.rendering import model_data
 from turnkeeper.repair import ReadCall, Reading, call_shape, read_reply
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.open_calls import collect
-from turnkeeper.runtime.replies import answer, assistant_entry, refusal_text, repairs_of, waiting_reply
+from turnkeeper.runtime.replies import answer, assistant_entry, passed, refusal_text, repairs_of, waiting_reply
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
 from turnkeeper.storage.entries import Entry, call_data, result_key
@@ -27,7 +27,7 @@ def validate(run: Run) -> Update:
         return _accept_calls(run, reply, reading)
     if reading.feedback:
         run.draft.withdraw()
-        run.note(reading.feedback, repairs=repairs_of(reading))
+        run.note(reading.feedback, repairs=[] if "on_reply" in run.hooks else repairs_of(reading))
         # The count makes each retry differ from the last, which at temperature 0 would fail alike.
         feedback = f"{reading.feedback} (Attempt {run.progress.round + 1}.)"
         return run.update(reply=None, feedback=feedback, guided=needs_guidance(run))
@@ -49,7 +49,7 @@ def _accept_calls(run: Run, reply: RawReply, reading: Reading) -> Update:
     stopped = {call.id: outcome for call in reading.calls if (outcome := _reason_not_to_run(run, call))}
     calls = call_data([ToolCall(call.id, call.name, call.args) for call in reading.calls])
     data = {"calls": calls, "repairs": repairs_of(reading)} | model_data(reply, run.model)
-    entry = assistant_entry(run, reading.text, data)
+    entry = assistant_entry(run, *passed(run, reading.text, data))
 
     def write() -> Entry:
         if stopped and not run.journal.find(entry.key or ""):  # Else the step is being replayed.

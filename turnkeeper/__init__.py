@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from turnkeeper.errors import (
     ConfigError,
+    HookError,
     InvalidDecision,
     InvalidInput,
     MessageTooLong,
@@ -12,10 +13,12 @@ from turnkeeper.errors import (
     OutcomeUnknown,
     SessionBusy,
     SessionNotFound,
+    Stop,
     StorageError,
     TurnkeeperError,
 )
-from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
+from turnkeeper.hooks import Hooks
+from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn, Usage
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent
@@ -28,6 +31,8 @@ __all__ = [
     "CallFinished",
     "CallStarted",
     "ConfigError",
+    "HookError",
+    "Hooks",
     "InvalidDecision",
     "InvalidInput",
     "MessageTooLong",
@@ -36,12 +41,14 @@ __all__ = [
     "Pending",
     "SessionBusy",
     "SessionNotFound",
+    "Stop",
     "StorageError",
     "TextDelta",
     "TextWithdrawn",
     "ToolContext",
     "Turn",
     "TurnkeeperError",
+    "Usage",
     "tool",
 ]
 

@@ -16,9 +16,11 @@ from turnkeeper.common.images import ImageSource
 from turnkeeper.errors import InvalidInput
 from turnkeeper.graph import Context, build_graph
 from turnkeeper.guidance import warm_up
+from turnkeeper.hooks import Hooks
 from turnkeeper.models.base import Model
 from turnkeeper.results import Event, Hit, Turn
 from turnkeeper.runtime import streaming
+from turnkeeper.runtime.budget import checked_rounds
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.history import record_update
 from turnkeeper.runtime.setup import Setup, SystemPrompt
@@ -35,7 +37,8 @@ class TurnOptions(TypedDict, total=False):
     deps: Any
     model: str | None
     system_prompt: str | None
-    """These three replace the agent's own for this call."""
+    max_rounds: int | None
+    """These four replace the agent's own for this call."""
     output: type[BaseModel] | None
     """A class for `turn.output`."""
     callbacks: Callbacks
@@ -68,6 +71,7 @@ class Agent:
         system_prompt: Text, or a function of the `ToolContext`.
         deps: Your own objects, for tools. Never stored.
         approval: By tool name: True, False, or a rule on the arguments.
+        hooks: Your own checks on messages, requests, calls, results and replies. They run in this order.
         clock: Replaces the time, for tests.
         settings: Any other setting in docs/settings.md.
     """
@@ -81,12 +85,15 @@ class Agent:
         system_prompt: SystemPrompt | None = None,
         deps: Any = None,
         approval: Mapping[str, Approval] | None = None,
+        hooks: Iterable[Hooks] | None = None,
         clock: Callable[[], datetime] | None = None,
         **settings: Any,
     ) -> None:
         given = settings | {"model": model, "db": db, "system_prompt": system_prompt}
-        self.setup = Setup(given, tools, approval or {}, deps, clock)
-        self.sessions = Sessions(self.setup.store, self.setup.toolbox.tools)
+        self.setup = Setup(given, tools, approval or {}, deps, clock, hooks or ())
+        self.sessions = Sessions(
+            self.setup.store, self.setup.toolbox.tools, self.setup.hooks_for if self.setup.hooks else None
+        )
         self.profiles = self.setup.store.profiles
         self.setup.checkpointer.on_update = partial(record_update, self.setup)
         compiled = _compile(self.setup)
@@ -161,6 +168,7 @@ class Agent:
             options.get("model") or "",
             options.get("system_prompt") or "",
             options.get("deps"),
+            checked_rounds(options.get("max_rounds")),
         )
         caller = Caller(output=options.get("output"))
         return Job(self.setup, self.graph, session_id, context, caller, options.get("callbacks"))

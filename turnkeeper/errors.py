@@ -74,6 +74,18 @@ class OutcomeUnknown(TurnkeeperError):
     """Raised by a tool that cannot tell whether its effect took place."""
 
 
+class HookError(TurnkeeperError):
+    """A hook raised, or returned something unusable. Its own exception is the `__cause__`."""
+
+
+class Stop(Exception):
+    """Raise it in a hook or a tool: the turn ends with the status "stopped", and with this reply."""
+
+    def __init__(self, reply: str = "") -> None:
+        self.reply = str(reply) if str(reply).strip() else "The application stopped this turn."
+        super().__init__(self.reply)
+
+
 class Cancelled(TurnkeeperError):
     """The caller stopped waiting for the turn."""
 

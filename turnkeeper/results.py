@@ -16,6 +16,7 @@ class Status(StrEnum):
     ANSWERED = "answered"
     NEEDS_APPROVAL = "needs_approval"
     MAX_ROUNDS = "max_rounds"
+    STOPPED = "stopped"
 
     def __repr__(self) -> str:
         return repr(self.value)
@@ -128,7 +129,7 @@ class SessionInfo:
     created_at: datetime
     used_at: datetime
     turns: int
-    status: Literal["answered", "needs_approval", "max_rounds", "unfinished"]
+    status: Literal["answered", "needs_approval", "max_rounds", "stopped", "unfinished"]
     pending: list[Pending]
 
 

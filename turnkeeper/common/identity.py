@@ -6,6 +6,8 @@ from typing import Any
 DEFAULT_USER = "default"
 # LangGraph copies other configurable values into checkpoint metadata, but none that start with "__".
 LEASE_KEY = "__turnkeeper_lease"
+# Who a run acts for must be known before its input is stored, and `get_runtime` works only inside a node.
+RUNTIME_KEY = "__pregel_runtime"
 _STUDIO_USER = "langgraph-studio-user"
 
 

@@ -10,6 +10,7 @@ from langgraph.runtime import Runtime
 
 from turnkeeper.common.text import storable
 from turnkeeper.memory.rendering import stamp
+from turnkeeper.runtime.budget import checked_rounds, own_rounds
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.open_calls import close_unanswered, collect, open_calls
 from turnkeeper.runtime.run import Run
@@ -44,6 +45,7 @@ def catch_up(run: Run) -> Update:
     progress = run.progress
     if changes.arrived or run.node == "begin":
         progress = TurnProgress() if _opens_turn(changes) else _progress_so_far(run, turn)
+        progress = replace(progress, max_rounds=own_rounds(run, window))
     results, asking = collect(run, open_calls(window), turn)
     window = window + results
     extracting, guided = bool(run.caller.output), needs_guidance(run)
@@ -94,6 +96,8 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
     first = window[0].turn if window else turns + 1
     recalled = run.setup.recall.for_message(last.text, run.journal, first) if last.kind == "user" else []
 
+    rounds = checked_rounds(run.max_rounds or None)
+
     def write() -> list[Entry]:
         history, newest, turn = list(window), turns, window[-1].turn if window else turns
         for entry in arrived:
@@ -105,7 +109,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
                 history += close_unanswered(run, waiting)
             if entry.kind == "user":
                 turn = newest = newest + 1
-                data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
+                data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled, "max_rounds": rounds}
                 entry = replace(entry, data=entry.data | drop_empty(data))
             elif not turn:
                 continue

@@ -16,12 +16,14 @@ from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, too
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.failures import timed_out
 from turnkeeper.repair import StreamFilter
+from turnkeeper.runtime.budget import admit_request
 from turnkeeper.runtime.caller import Caller
-from turnkeeper.runtime.model_callbacks import complete_with_callbacks
+from turnkeeper.runtime.model_callbacks import complete_with_callbacks, without_words
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.vision import asks_about_an_image, with_image_data
 from turnkeeper.settings import Settings
 from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.usage import count_request
 
 T = TypeVar("T")
 _FIRST_PAUSE = 0.5
@@ -47,6 +49,7 @@ def ask(
     sent = build(traits.prompt_tokens)
 
     def attempt(sees: bool = traits.takes_images) -> RawReply:
+        admit_request(run, purpose)
         try:
             return _Attempt(run, asked, with_image_data(run, asked, sent, sees), purpose, show).make()
         except ImagesRefused:
@@ -92,7 +95,9 @@ def retrying(work: Callable[[], T], settings: Settings, caller: Caller) -> T:
 class _Attempt:
     def __init__(self, run: Run, model: Model, request: Request, purpose: str, show: bool) -> None:
         self._run, self._model, self._request, self._purpose = run, model, request, purpose
-        self._filter = StreamFilter(run.toolset.specs) if show and run.draft.watched else None
+        self._held = "on_reply" in run.setup.hooks and purpose != "summary"
+        """Its words may become the reply, so nobody sees them before the hooks have."""
+        self._filter = StreamFilter(run.toolset.specs) if show and run.draft.watched and not self._held else None
         self._received: list[str] = []
         self._started = time.monotonic()
         self._deadline = None if model.timed_from_first_token else self._started + run.settings.request_timeout
@@ -101,15 +106,15 @@ class _Attempt:
         run, model, request = self._run, self._model, self._request
         if self._filter:
             run.draft.withdraw()
-        attributes = model_attributes(model.name, run.session_id)
+        attributes, stream = model_attributes(model.name, run.session_id), bool(self._filter)
         try:
             with (
                 span("chat", attributes["request.model"], attributes, run.settings) as current,
                 run.caller.if_cancelled(lambda: self._record(RawReply("".join(self._received), (), "stopped"))),
             ):
-                reply = complete_with_callbacks(model, request, run.settings, self._on_text, bool(self._filter))
+                reply = complete_with_callbacks(model, request, run.settings, self._on_text, stream, self._held)
                 reply = _storable(reply)
-                describe_exchange(current, request, reply)
+                describe_exchange(current, request, without_words(reply) if self._held else reply)
         except ModelError as error:
             self._record(RawReply("".join(self._received)), redact(str(error), run.settings.environment))
             raise
@@ -131,6 +136,7 @@ class _Attempt:
 
     def _record(self, reply: RawReply, error: str = "") -> None:
         run, sampling = self._run, self._model.sampling(self._request, self._run.settings)
+        reply = without_words(reply) if self._held else reply
         data: dict[str, Any] = {
             "node": run.node,
             "purpose": self._purpose,
@@ -157,7 +163,8 @@ class _Attempt:
 
         def write() -> None:
             packed = pack_request(request, run.journal, run.turn, known)
-            run.journal.append(Entry("model", run.turn, reply.text, drop_empty(data | {"request": packed})))
+            entry = run.journal.append(Entry("model", run.turn, reply.text, drop_empty(data | {"request": packed})))
+            count_request(run.journal.db, run.user_id, entry.at, reply.input_tokens, reply.output_tokens)
 
         run.journal.write(write)
 

@@ -1,12 +1,13 @@
 """Moving a round's calls from the ledger into the history, in call order."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.results import Call, CallFinished
+from turnkeeper.runtime.call_screening import unscreened
 from turnkeeper.runtime.prompting import prompt_room
 from turnkeeper.runtime.relay import waiting_below
 from turnkeeper.runtime.run import Run
@@ -15,6 +16,7 @@ from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.entries import Entry, drop_empty, image_refs, result_key, unanswered
 from turnkeeper.storage.ledger import Outcome, Progress
 from turnkeeper.tooling.planning import plan, superseded
+from turnkeeper.tooling.result_screening import left_by_stop
 
 _SHARE_OF_ROOM = 3
 _SHORTEST_CAP = 200
@@ -30,12 +32,15 @@ def progress_of_calls(run: Run, calls: Sequence[ToolCall]) -> dict[str, Progress
     for call in calls:
         if call.id not in progress and (result := run.journal.find(result_key(call.id))):
             progress[call.id] = Progress(outcome=Outcome(result.data["status"], result.text, images=result.images))
+    known = {call.id: progress.get(call.id, Progress()) for call in calls}
+    if any(each.outcome and each.outcome.stop for each in known.values()):  # Then none of the others may run.
+        progress |= {call_id: replace(each, outcome=left_by_stop(each)) for call_id, each in known.items()}
     return progress
 
 
 def collect(run: Run, calls: Sequence[ToolCall], turn: int) -> tuple[list[Entry], list[dict[str, Any]]]:
     """Record the results that are ready, up to the first call that has none. Returns them, and what must be asked."""
-    if not calls:
+    if not calls or unscreened(run, calls):  # Hooks come before approval, and `tools` runs them.
         return [], []
     progress = progress_of_calls(run, calls)
     step = plan(calls, progress, run.toolset.tools)
@@ -62,6 +67,13 @@ def close_unanswered(run: Run, waiting: Sequence[tuple[int, ToolCall]]) -> list[
     return _close(run, [superseded_result(run, call, turn) for turn, call in waiting], any_turn=True)
 
 
+def close_stopped(run: Run, calls: Sequence[ToolCall]) -> list[Entry]:
+    """Call inside `journal.write`."""
+    progress = progress_of_calls(run, calls)
+    outcomes = [left_by_stop(progress.get(call.id, Progress())) for call in calls]
+    return _close(run, [_result(run, *pair, progress, run.turn) for pair in zip(calls, outcomes, strict=True)])
+
+
 def superseded_result(run: Run, call: ToolCall, turn: int) -> Entry:
     progress = progress_of_calls(run, [call])
     known = progress.get(call.id, Progress())
@@ -86,6 +98,7 @@ def _result(run: Run, call: ToolCall, outcome: Outcome, progress: Mapping[str, P
         "name": call.name,
         "status": outcome.status,
         "seconds": outcome.seconds,
+        "stop": outcome.stop,
         "attempts": attempts > 1 and not run.journal.find(delegation_key(call.id)) and attempts,
         "images": image_refs(outcome.images),
         "cap": cap < len(outcome.text) and cap,

@@ -41,6 +41,13 @@ def refusal_text(run: Run, reply: RawReply) -> str:
     return reply.refusal or read_reply(reply, run.toolset.specs).text or _REFUSED
 
 
+def passed(run: Run, text: str, data: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The model's words as `on_reply` leaves them, and the message's data without what would quote the old ones."""
+    shown = run.hooks.reply(text)
+    stale = ("repairs",) if data.get("calls") else ("repairs", "reasoning", "echo")  # Calls need their signatures.
+    return shown, data if shown == text else {name: value for name, value in data.items() if name not in stale}
+
+
 def assistant_entry(run: Run, text: str, data: dict[str, Any]) -> Entry:
     tokens = any(run.draft.tokens) and run.draft.tokens
     return Entry("assistant", run.turn, text, drop_empty(data | {"tokens": tokens}), run.draft.key_for(text))
@@ -49,7 +56,7 @@ def assistant_entry(run: Run, text: str, data: dict[str, Any]) -> Entry:
 def answer(run: Run, text: str, finish_reason: str = "stop", **data: Any) -> Update:
     """Record the turn's final reply, and work out what is still to do after it."""
     data["finish_reason"] = finish_reason in ("length", "refusal") and finish_reason
-    entry = run.journal.record(assistant_entry(run, text, data))
+    entry = run.journal.record(assistant_entry(run, *passed(run, text, data)))
     run.draft.finish(entry)
     extracting = bool(run.caller.output) and finish_reason != "refusal"
     folding = _turns_to_fold(run, [*run.window, entry])

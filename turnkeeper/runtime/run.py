@@ -13,6 +13,7 @@ from turnkeeper.errors import InvalidInput, ModelError
 from turnkeeper.models.base import Model, Traits, reply_room
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.draft import Draft
+from turnkeeper.runtime.input_screening import STOP_KEY
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update, progress_of
 from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
@@ -22,8 +23,10 @@ from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_message
 from turnkeeper.tooling.context import Services, ToolContext
+from turnkeeper.tooling.hook_chain import HookChain
 from turnkeeper.tooling.selection import loader
 
+_NO_HOOKS = HookChain()
 _FEW_TOOLS = 5
 _CONTEXT_IF_UNKNOWN = 32_768
 
@@ -44,6 +47,8 @@ class Run:
         self.caller: Caller = configurable.get(CALLER_KEY) or Caller()
         self.token: str | None = configurable.get(LEASE_KEY)
         self.cache: StepCache = configurable.get(CACHE_KEY) or StepCache()
+        self.stop: str = configurable.get(STOP_KEY, "")
+        """The reply of a `Stop` that the run's input met."""
         self._configurable = configurable
         self._runtime = runtime
 
@@ -108,6 +113,17 @@ class Run:
     def draft(self) -> Draft:
         return Draft(self.caller, self.progress.reply or {})
 
+    @lazy
+    def hooks(self) -> HookChain:
+        if not self.setup.hooks:
+            return _NO_HOOKS
+        return HookChain(self.setup.hooks, self.tool_context(), self.caller.loop, self.caller.check)
+
+    @property
+    def max_rounds(self) -> object:
+        """As the caller gave it, if they did."""
+        return context_value(self._runtime.context, "max_rounds")
+
     def tool_context(self, idempotency_key: str = "") -> ToolContext:
         deps = context_value(self._runtime.context, "deps")
         services = Services(
@@ -130,8 +146,8 @@ class Run:
             update["recorded"] = list(dict.fromkeys(ids))
         return update
 
-    def after(self, update: Update) -> "Run":
-        """This step as it would be with `update` applied."""
+    def after(self, update: Update, node: str = "") -> "Run":
+        """This step, or the named one, as it would be with `update` applied."""
         messages = add_messages(cast(Any, self.state["messages"]), update.get("messages", []))
         state = cast(State, {**self.state, **update, "messages": messages})
-        return Run(self.setup, state, self._configurable, self._runtime, self.node)
+        return Run(self.setup, state, self._configurable, self._runtime, node or self.node)

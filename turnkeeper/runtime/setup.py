@@ -12,6 +12,7 @@ from tzlocal import get_localzone
 
 from turnkeeper.common.forks import after_fork
 from turnkeeper.errors import ConfigError
+from turnkeeper.hooks import Hooks
 from turnkeeper.memory.recall import Recall
 from turnkeeper.models.base import Model
 from turnkeeper.models.providers import load_model, split_name
@@ -22,6 +23,7 @@ from turnkeeper.storage.sqlite import SqliteDatabase
 from turnkeeper.storage.sqlite_checkpointer import SqliteCheckpointer
 from turnkeeper.storage.store import Store
 from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.hook_chain import HookChain, overrides
 from turnkeeper.tooling.tool import Approval, ToolSource
 
 SystemPrompt = str | Callable[[ToolContext], str]
@@ -36,6 +38,7 @@ class Setup:
         approval: Mapping[str, Approval],
         deps: object,
         clock: Callable[[], datetime] | None,
+        hooks: Iterable[Hooks] = (),
     ) -> None:
         """`given` holds the settings, where models and the system prompt may also be objects."""
         objects = {name: value for name, value in given.items() if _is_object(name, value)}
@@ -46,6 +49,7 @@ class Setup:
         self.summary_model: object = values["summary_model"]
         self.answer_model: object = values["answer_model"]
         self.deps = deps
+        self.hooks = overrides(hooks)
         self._clock = clock
         self._zone = _zone(self.settings.timezone)
         self._forget_models()
@@ -86,8 +90,15 @@ class Setup:
             parent.checkpointer,
             parent.recall,
         )
+        # Delegating must not get round the parent's guards. Its other two are for what the user says and reads.
+        inherited = parent.hooks.keys() & {"on_request", "on_call", "on_result"}
+        hosted.hooks = {**self.hooks, **{at: [*self.hooks.get(at, ()), *parent.hooks[at]] for at in inherited}}
         hosted.model = self.model  # type: ignore[method-assign]  # One cache, which a forked process resets.
         return hosted
+
+    def hooks_for(self, user_id: str, session_id: str = "", deps: object = None) -> HookChain:
+        """For text that belongs to no run."""
+        return HookChain(self.hooks, ToolContext(user_id, session_id, self.deps if deps is None else deps))
 
     def close(self) -> None:
         self._parts.close()

@@ -28,6 +28,8 @@ class State(MessagesState):
 class TurnProgress:
     round: int = 0
     """Attempts to act so far."""
+    max_rounds: int = 0
+    """The turn's own limit on them. 0: the agent's."""
     guided: bool = False
     """The next round is taken in small steps."""
     reply: dict[str, Any] | None = None
@@ -75,3 +77,4 @@ class Context:
         },
     )
     deps: Any = field(default=None, metadata={"description": "The caller's own objects, for tools."})
+    max_rounds: int = field(default=0, metadata={"description": "Attempts to act in this turn. 0: the setting."})

@@ -21,6 +21,7 @@ from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
 from turnkeeper.results import Pending, Turn
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
+from turnkeeper.runtime.input_screening import STOP_KEY, InputScreen
 from turnkeeper.runtime.prompting import check_fits
 from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.run import Run
@@ -46,6 +47,7 @@ class Job:
     caller: Caller
     callbacks: Callbacks = None
     _token: str | None = None
+    _stop: str = ""
 
     def send(self, message: str, request_id: str | None, images: Sequence[ImageSource] | None = None) -> Turn:
         files = read_images(images)
@@ -97,8 +99,14 @@ class Job:
         return turn
 
     def _send(self, said: Entry) -> int:
-        run, text = self._run(), said.text
+        run = self._run()
         earlier = run.journal.find(said.key or "")
+        if run.setup.hooks and (earlier is None or earlier.text != said.text):
+            screen = InputScreen(run.hooks)
+            said = replace(said, text=screen.words(said.text))
+            if screen.stop:
+                said, self._stop = Entry("user", 0, said.text, key=said.key), screen.stop
+        text = said.text
         if earlier is None:
             # Here and not only in `begin`, so that a refused message reaches no checkpoint either.
             last = run.journal.session.turns
@@ -139,14 +147,20 @@ class Job:
         asked = self._session().waiting
         if interrupts and all(call in waiting for call in asked):  # A late result may have settled some.
             given = [decisions[call.id].model_dump(exclude_none=True) for call in asked]
-            self._invoke(Command(resume={interrupts[0].id: {"decisions": given}}))
+            self._respond(interrupts[0], {"decisions": given})
 
     def _answer(self, value: object) -> None:
         """Only the checkpoint holds a tool's earlier answers. A loaded session first has to get back there."""
         state = self.graph.get_state(self._config())
         interrupts = state.interrupts if state.next == ("tools",) and state.interrupts else self._invoke(_CONTINUE)
         if interrupts:
-            self._invoke(Command(resume={interrupts[0].id: value}))
+            self._respond(interrupts[0], value)
+
+    def _respond(self, interrupt: Interrupt, value: object) -> None:
+        screen = InputScreen(self._run().hooks)
+        value = screen.resume(value) if "on_message" in screen.hooks else value
+        self._stop = screen.stop
+        self._invoke(Command(resume={interrupt.id: value}))
 
     def _invoke(self, given: Any) -> tuple[Interrupt, ...]:
         # Each step is in the journal as it happens, so one checkpoint at the end is enough.
@@ -155,7 +169,7 @@ class Job:
 
     def _config(self) -> RunnableConfig:
         configurable: dict[str, Any] = {"thread_id": self.session_id, LEASE_KEY: self._token, CALLER_KEY: self.caller}
-        configurable[CACHE_KEY] = StepCache()
+        configurable |= {CACHE_KEY: StepCache(), STOP_KEY: self._stop}
         return {"configurable": configurable, "callbacks": self.callbacks}
 
     def _run(self) -> Run:

@@ -1,13 +1,16 @@
 """`agent.sessions`: reading, copying and removing sessions. It loads neither LangGraph nor a model."""
 
 import builtins
+import math
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
-from turnkeeper.results import Session, SessionInfo, TurnTrace
+from turnkeeper.results import Session, SessionInfo, TurnTrace, Usage
 from turnkeeper.sessions.grants import as_loaded
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info
@@ -17,8 +20,10 @@ from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.origins import mark_loaded
 from turnkeeper.storage.store import Store
+from turnkeeper.storage.usage import forget_usage, usage_between
 
 if TYPE_CHECKING:
+    from turnkeeper.tooling.hook_chain import HookChain
     from turnkeeper.tooling.tool import Tool
 
 _BATCH = 200
@@ -28,9 +33,15 @@ _DAY = 86_400
 class Sessions:
     """A session belongs to the user who opened it. For any other user, each call raises SessionNotFound."""
 
-    def __init__(self, store: Store, tools: Mapping[str, "Tool"] | None = None) -> None:
+    def __init__(
+        self,
+        store: Store,
+        tools: Mapping[str, "Tool"] | None = None,
+        hooks_for: Callable[[str, str, Any], "HookChain"] | None = None,
+    ) -> None:
         self._store = store
         self._tools = tools or {}
+        self._hooks_for = hooks_for
 
     def list(
         self, *, user_id: str = DEFAULT_USER, waiting: bool = False, limit: int | None = None, offset: int = 0
@@ -74,6 +85,18 @@ class Sessions:
             raise InvalidInput("The session has no image with this id. Each message lists its own under images.")
         return file.data
 
+    def usage(
+        self,
+        *,
+        user_id: str = DEFAULT_USER,
+        since: datetime | timedelta | None = None,
+        until: datetime | timedelta | None = None,
+    ) -> Usage:
+        """What the user's requests took, those of deleted sessions too. A timedelta counts back from now."""
+        now = self._store.now()
+        period = _seconds("since", since, now, -math.inf), _seconds("until", until, now, math.inf)
+        return usage_between(self._store.db, checked_id(user_id, "user_id"), *period)
+
     def export(self, session_id: str, *, user_id: str = DEFAULT_USER) -> dict[str, Any]:
         """The whole session as JSON values, which `load` takes back."""
         from turnkeeper.sessions.export import to_export
@@ -81,16 +104,20 @@ class Sessions:
         return to_export(read_copy(self._store, session_id, user_id), session_id)
 
     def load(
-        self, data: Mapping[str, Any], *, user_id: str = DEFAULT_USER, session_id: str | None = None
+        self, data: Mapping[str, Any], *, user_id: str = DEFAULT_USER, session_id: str | None = None, deps: Any = None
     ) -> SessionInfo:
         """Add a session from an export or the plain form. Its id is the one given, else the export's, else new.
 
         A file grants nothing: an open call that has side effects waits for a decision.
+        Its messages pass the agent's hooks, which get `deps`.
         """
         from turnkeeper.sessions.import_forms import read_session
+        from turnkeeper.sessions.load_screening import screened_copy
 
         copy, own_id = read_session(data, self._store.now())
         session_id = _or_new(own_id if session_id is None else session_id)
+        if self._hooks_for:
+            copy = screened_copy(copy, self._hooks_for(user_id, session_id, deps))
         copy = as_loaded(copy, self._tools)
         self._store.db.atomic(lambda: mark_loaded(self._store.db, write_copy(self._store, copy, session_id, user_id)))
         return session_info(self._store.catalog.owned(session_id, user_id))
@@ -117,12 +144,13 @@ class Sessions:
         self._store.catalog.scrub()
 
     def forget_user(self, user_id: str) -> int:
-        """Delete all of a user's sessions, their profile and their API keys. Returns the number of sessions."""
+        """Delete all of a user's sessions, profile, usage and API keys. Returns the number of sessions."""
         rows = self._store.catalog.all_of(user_id)
         for start in range(0, len(rows), _BATCH):
             self._store.catalog.remove(rows[start : start + _BATCH])
         Keys(self._store.db, self._store.now).revoke_all(user_id)
         self._store.profiles.set([], user_id=user_id)
+        forget_usage(self._store.db, user_id)
         self._store.catalog.scrub()
         return len(rows)
 
@@ -152,6 +180,16 @@ class Sessions:
 
 def _or_new(session_id: str | None) -> str:
     return str(uuid.uuid4()) if session_id is None else session_id
+
+
+def _seconds(name: str, moment: object, now: float, otherwise: float) -> float:
+    if isinstance(moment, timedelta):
+        return now - moment.total_seconds()
+    if isinstance(moment, datetime):
+        return moment.timestamp()
+    if moment is not None:
+        raise InvalidInput(f"{name} is {moment!r}. Give a datetime, or a timedelta for that long ago.")
+    return otherwise
 
 
 def _span(turns: int, turn: int | None, last: int | None) -> tuple[int, int]:

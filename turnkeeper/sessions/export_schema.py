@@ -48,6 +48,7 @@ class OutcomeShape(Closed):
     text: str
     seconds: Seconds = 0
     artifact: Any = None
+    stop: str = ""
     images: list[ImageShape] = Field(default_factory=list)
 
 
@@ -119,7 +120,7 @@ class UserData(MessageData):
 
 class AssistantData(MessageData):
     calls: list[CallShape] = Field(default_factory=list)
-    status: Literal["answered", "max_rounds"] = "answered"
+    status: Literal["answered", "max_rounds", "stopped"] = "answered"
     model: str = ""
     reasoning: str = ""
     finish_reason: Literal["stop", "length", "refusal"] = "stop"
@@ -131,6 +132,7 @@ class AssistantData(MessageData):
 class ToolData(MessageData):
     name: str = Field()
     status: ResultStatus
+    stop: str = ""
     attempts: Count = 0
     cap: Count = 0
 

@@ -16,7 +16,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from turnkeeper.common.identity import LEASE_KEY, user_of
+from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, user_of
 from turnkeeper.common.images import ImageFile
 from turnkeeper.storage.checkpoint_images import without_image_data
 from turnkeeper.storage.copies import fork_session
@@ -26,8 +26,6 @@ from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.messages import newest_place
 from turnkeeper.storage.store import Store
 
-# A saver must know a run's user before it stores the input, and `get_runtime` works only inside a node.
-_RUNTIME_KEY = "__pregel_runtime"
 _EDITS = ("fork", "update")
 
 
@@ -55,7 +53,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
-        if _RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
+        if RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
             self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
         stock = super().get_tuple
         try:
@@ -181,7 +179,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
     def _builds_on_nothing(self, config: RunnableConfig) -> bool:
         """True for a run without a lease whose session has been deleted, which its write would bring back."""
         configurable = config["configurable"]
-        if LEASE_KEY in configurable or _RUNTIME_KEY not in configurable or not configurable.get("checkpoint_id"):
+        if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or not configurable.get("checkpoint_id"):
             return False
         db, thread_id = self.store.db, str(configurable["thread_id"])
         return not (
@@ -194,8 +192,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
         configurable = config["configurable"]
         thread_id, token = str(configurable["thread_id"]), configurable.get(LEASE_KEY)
         if token is None:
-            if _RUNTIME_KEY in configurable:
-                self.store.catalog.open(thread_id, user_of(configurable[_RUNTIME_KEY], configurable))
+            if RUNTIME_KEY in configurable:
+                self.store.catalog.open(thread_id, user_of(configurable[RUNTIME_KEY], configurable))
             elif self.store.catalog.find(thread_id) is None:
                 return False
         fence(self.store.db, thread_id, token)
@@ -205,7 +203,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
         """A run without a lease may only extend the newest checkpoint, or one it was told to start from."""
         configurable = config["configurable"]
         parent, thread_id = configurable.get("checkpoint_id"), str(configurable["thread_id"])
-        if LEASE_KEY in configurable or _RUNTIME_KEY not in configurable or parent in self._addressed:
+        if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or parent in self._addressed:
             return
         sql = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
         if self.store.db.query(sql, [thread_id])[0][0] not in (None, parent, checkpoint["id"]):

@@ -24,14 +24,16 @@ class Outcome:
     seconds: float = 0
     artifact: Any = None
     """JSON values that a LangChain tool returned for the program, and that the model never sees."""
+    stop: str = ""
+    """The reply with which this call ends the turn."""
     images: tuple[Image, ...] = ()
     files: tuple[ImageFile, ...] = ()
     """The bytes of its images, until the ledger has stored them."""
 
     def to_dict(self) -> dict[str, Any]:
         values = asdict(replace(self, files=()))
-        del values["files"], values["images"]
-        return values | drop_empty({"images": image_refs(self.images)})
+        del values["files"], values["images"], values["stop"]
+        return values | drop_empty({"images": image_refs(self.images), "stop": self.stop})
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Outcome":

@@ -8,6 +8,7 @@ from turnkeeper.storage.database import Database
 from turnkeeper.storage.images import create_image_tables
 from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.search import create_search_tables
+from turnkeeper.storage.usage import add_usage
 
 
 def create_tables(db: Database) -> None:
@@ -68,7 +69,7 @@ def create_tables(db: Database) -> None:
     )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins, add_parents, create_image_tables]
+MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins, add_parents, create_image_tables, add_usage]
 
 
 def migrate(db: Database) -> None:

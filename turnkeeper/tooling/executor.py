@@ -18,18 +18,23 @@ from turnkeeper.common.environment import redact
 from turnkeeper.common.spans import span
 from turnkeeper.common.text import one_line
 from turnkeeper.common.threads import background_loop, spawn
-from turnkeeper.errors import Cancelled, OutcomeUnknown
+from turnkeeper.common.unobserved import unobserved
+from turnkeeper.errors import Cancelled, OutcomeUnknown, Stop
 from turnkeeper.exchange import ToolCall
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
 from turnkeeper.tooling.callbacks import reported
 from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.hook_chain import HookChain
 from turnkeeper.tooling.langchain_tool import unpacked
 from turnkeeper.tooling.result_images import ResultImages
+from turnkeeper.tooling.result_screening import screened, stopped_by_tool
 from turnkeeper.tooling.result_text import MAX_ITEMS, as_artifact, as_data, as_text
 from turnkeeper.tooling.tool import Tool
 
 _CANCEL_CHECK_SECONDS = 0.1
+_NO_OUTCOME = (OutcomeUnknown, Cancelled, CancelledError, asyncio.CancelledError)
+_ERROR_CHARS = 2000
 _ERROR_CHARS_READ = 100_000
 """Far more than is shown, so that no secret is cut before it is hidden."""
 
@@ -51,6 +56,7 @@ class Executor:
     check_cancelled: Callable[[], None]
     state: Mapping[str, Any] = field(default_factory=dict)
     """The graph's, for tools that ask for it."""
+    hooks: HookChain = field(default_factory=HookChain)
 
     def run(self, attempts: Sequence[Attempt]) -> None:
         """Run attempts that the ledger shows as started, side by side.
@@ -88,26 +94,46 @@ class Executor:
         attributes = {"tool.name": tool.name, "tool.call.id": call.id, "tool.type": "function"}
         with span("execute_tool", tool.name, attributes, self.settings) as current:
             current.content("tool.call.arguments", lambda: call.args)
-            outcome = self._outcome(attempt, limit, tasks)
+            failures: list[Exception] = []
+            outcome = self._outcome(attempt, partial(self._call, attempt, limit, tasks), failures)
             if outcome is None or outcome.status != "ok":
                 current.fail("tool_error" if outcome else "unknown_outcome")
             if outcome is not None:
                 current.content("tool.call.result", lambda: outcome.text)
                 self.ledger.finish(call.id, attempt.number, outcome, synced=tool.side_effects)
+            if failures:
+                raise failures[0]
 
-    def _outcome(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]]) -> Outcome | None:
+    def _outcome(self, attempt: Attempt, run: Callable[[], Outcome], failures: list[Exception]) -> Outcome | None:
         tool, call, started = attempt.tool, attempt.call, time.perf_counter()
-        run, environment = partial(self._call, attempt, limit, tasks), self.settings.environment
+        report = partial(reported, tool.spec, call, environment=self.settings.environment)
+
+        def passed(run: Callable[[], Outcome]) -> Outcome:
+            return screened(self.hooks, tool.name, self._caught(tool, run), failures.append)
+
         try:
-            outcome = run() if isinstance(tool.source, BaseTool) else reported(tool.spec, call, run, environment)
+            if "on_result" in self.hooks:  # The callbacks hear of the result only as the hooks leave it.
+                outcome = report(lambda: passed(partial(unobserved, run)))
+            else:
+                outcome = passed(run if isinstance(tool.source, BaseTool) else partial(report, run))
         except GraphBubbleUp:
             self.ledger.pause(call.id, attempt.number)
             raise
-        except (OutcomeUnknown, Cancelled, CancelledError, asyncio.CancelledError):
+        except _NO_OUTCOME:
             return None
-        except (Exception, SystemExit) as error:
-            outcome = _explained(tool, error, environment)
         return replace(outcome, seconds=round(time.perf_counter() - started, 3))
+
+    def _caught(self, tool: Tool, run: Callable[[], Outcome]) -> Outcome:
+        try:
+            return run()
+        except (GraphBubbleUp, *_NO_OUTCOME):
+            raise
+        except Stop as stop:
+            return stopped_by_tool(redact(stop.reply, self.settings.environment))
+        except (Exception, SystemExit) as error:
+            # A hook would not know half of a secret, so it gets the error uncut.
+            chars = _ERROR_CHARS_READ if "on_result" in self.hooks else _ERROR_CHARS
+            return _explained(tool, error, self.settings.environment, chars)
 
     def _call(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]]) -> Outcome:
         deadline = time.monotonic() + (limit or float("inf"))
@@ -173,8 +199,8 @@ def _type_fault(tool: Tool, value: Any) -> str:
     return ""
 
 
-def _explained(tool: Tool, error: BaseException, environment: Mapping[str, str]) -> Outcome:
-    cause = one_line(redact(f"{type(error).__name__}: {error}"[:_ERROR_CHARS_READ], environment), 2000)
+def _explained(tool: Tool, error: BaseException, environment: Mapping[str, str], chars: int) -> Outcome:
+    cause = one_line(redact(f"{type(error).__name__}: {error}"[:_ERROR_CHARS_READ], environment), chars)
     if tool.side_effects and "Timeout" in type(error).__name__:
         return Outcome(
             "unknown",

@@ -1,0 +1,50 @@
+"""Putting a session from a file or a client to the hooks, before any of it is stored."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from turnkeeper.common.text import one_line
+from turnkeeper.storage.copies import SessionCopy, history
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
+from turnkeeper.storage.journal import TITLE_CHARS
+from turnkeeper.storage.ledger import Progress
+
+if TYPE_CHECKING:
+    from turnkeeper.tooling.hook_chain import HookChain
+
+_KEPT = (*MESSAGE_KINDS, "summary", "approval")
+_OTHER_FORMS = ("original", "artifact", "cap", "reasoning", "echo", "repairs")
+
+
+def screened_copy(copy: SessionCopy, hooks: "HookChain") -> SessionCopy:
+    """If the hooks change anything, the file's trace is left out: it quotes the messages as they were."""
+    names = {call.id: call.name for entry in copy.entries if entry.kind == "assistant" for call in entry.calls}
+    entries = [_entry(entry, hooks) for entry in copy.entries]
+    ledger = {key: _progress(progress, names.get(key, ""), hooks) for key, progress in copy.ledger.items()}
+    if entries == copy.entries and ledger == copy.ledger:
+        return copy
+    title = next((one_line(entry.text, TITLE_CHARS) for entry in history(entries) if entry.kind == "user"), "")
+    return replace(copy, title=title, entries=[entry for entry in entries if entry.kind in _KEPT], ledger=ledger)
+
+
+def _entry(entry: Entry, hooks: "HookChain") -> Entry:
+    if entry.kind == "approval":
+        decision = entry.data["decision"]
+        if not isinstance(decision.get("message"), str):
+            return entry
+        said = {"message": hooks.past("user", decision["message"])}
+        return replace(entry, data=entry.data | {"decision": decision | said})
+    if entry.kind not in _KEPT:
+        return entry
+    tool, first = entry.data.get("name", ""), entry.as_first_written().text
+    text = hooks.past(entry.kind, entry.text, tool)
+    if text == entry.text and (first == text or hooks.past(entry.kind, first, tool) == first):
+        return entry
+    return replace(entry, text=text, data={name: v for name, v in entry.data.items() if name not in _OTHER_FORMS})
+
+
+def _progress(progress: Progress, tool: str, hooks: "HookChain") -> Progress:
+    outcome = progress.outcome
+    if outcome is None or (text := hooks.past("tool", outcome.text, tool)) == outcome.text:
+        return progress
+    return replace(progress, outcome=replace(outcome, text=text, artifact=None))
