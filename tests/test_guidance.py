@@ -57,7 +57,7 @@ def test_each_turn_starts_with_the_last_reply_request(guided):
     assert following[0] == reply[0]
     assert reply[1].startswith(following[1])
     assert "Be terse." in reply[0]
-    assert "Tomorrow is Wednesday 2026-03-11" in reply[0]
+    assert "Tomorrow, Wednesday, is 2026-03-11" in reply[0]
 
 
 def test_only_the_reply_is_streamed(guided):
@@ -104,6 +104,37 @@ def test_an_unsure_side_effect_waits_for_the_users_word(guided):
     agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), with_odds(sending), plan(), "Sent.")
     assert ran(agent.send("I might pay Ana 50.", session_id="s")) == []
     assert ran(agent.send("Do.", session_id="s")) == [("wire", {"to": "Ana", "amount": 50})]
+
+
+def test_a_side_effect_on_what_the_model_calls_a_remark_waits_too(guided):
+    turn = guided(with_odds(plan(step("wire", to="Ana", amount=50), kind="remark")), question("Shall I?")).send(
+        "Ana: 50"
+    )
+    assert (ran(turn), turn.reply) == ([], "Shall I?")
+
+
+@pytest.mark.parametrize(
+    "proposed",
+    [
+        plan(step("wire", to="Ana", amount=50), kind="no"),
+        with_odds(plan(step("wire", to=None, amount=50), kind="question"), wire=0.3),
+    ],
+)
+def test_a_call_that_was_declined_or_has_nothing_to_go_on_is_not_asked_about(guided, proposed):
+    turn = guided(proposed, "Very well.").send("Not the 50 for Ana.")
+    assert (ran(turn), turn.reply) == ([], "Very well.")
+
+
+def test_the_reply_is_asked_for_in_the_language_that_the_model_named(guided):
+    agent = guided(plan(language="Welsh"), "Helo.")
+    agent.send("Shwmae")
+    assert agent.script.requests[-1].messages[-1].content.endswith("in Welsh.")
+
+
+def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
+    agent = guided(plan({"name": "clock"}), plan({"name": "clock"}), "Nine.")
+    assert agent.send("What time is it?").reply == "Nine."
+    assert ["09:00" in str(request.messages) for request in agent.script.requests] == [False, True, True]
 
 
 def test_an_unsure_call_that_only_reads_runs(guided):
@@ -181,7 +212,7 @@ def test_a_tool_may_be_named_reply(guided):
         """Answer a ticket."""
         return "ok"
 
-    agent = guided(plan(step("reply", text="hi")), plan({"name": "reply_to_user"}), "Sent.", tools=[reply])
+    agent = guided(plan(step("reply", text="hi")), plan({"name": "reply_now"}), "Sent.", tools=[reply])
     assert ran(agent.send("Answer the ticket with hi")) == [("reply", {"text": "hi"})]
 
 

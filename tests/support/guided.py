@@ -46,8 +46,9 @@ def step(tool_name, **args):
     return {"name": tool_name, "arguments": args}
 
 
-def plan(*steps):
-    return json.dumps({"user": "speaks", "steps": [*steps] or [{"name": "reply"}]}, ensure_ascii=False)
+def plan(*steps, kind="request", language="English"):
+    steps = steps or [{"name": "reply"}]
+    return json.dumps({"language": language, "user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
 
 
 def with_odds(text, **odds):
@@ -62,7 +63,7 @@ def with_odds(text, **odds):
 
 
 def question(text):
-    return json.dumps({"your_question": text})
+    return json.dumps({"question": text})
 
 
 def ran(turn):

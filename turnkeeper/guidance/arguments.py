@@ -6,7 +6,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
-from turnkeeper.guidance.plan import first_object, given
+from turnkeeper.guidance.plan import UNREADABLE, first_object, given
 from turnkeeper.runtime.model_request import ask
 from turnkeeper.runtime.prompting import build_prompt
 from turnkeeper.runtime.run import Run
@@ -42,6 +42,6 @@ def _read(reply: RawReply, tool: ToolSpec) -> ToolCall | None:
     """None unless it has every required value."""
     try:
         args = given(tool, first_object(reply.text))
-    except (ValueError, AttributeError, RecursionError):
+    except UNREADABLE:
         return None
     return ToolCall("", tool.name, args) if args.keys() >= set(schemas.required(tool)) else None

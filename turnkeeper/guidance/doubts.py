@@ -16,6 +16,7 @@ from turnkeeper.runtime.run import Run
 from turnkeeper.storage.entries import Entry
 
 _LIKELY_VALUE = 0.5
+_LIKELY_TOOL = 0.5
 _LIKELY_SIDE_EFFECT = 0.6
 _LIKELY_REPEAT = 0.95
 _COMPOSED_WORDS = 12
@@ -35,11 +36,19 @@ def guessed_values(run: Run, proposal: Proposal) -> list[str]:
     return [name for name in _unsaid(run, proposal.call) if proposal.values.get(name, 1) < _LIKELY_VALUE]
 
 
-def is_wanted(run: Run, proposal: Proposal) -> bool:
+def is_idle(proposal: Proposal, kind: str, side_effects: bool, lacks_values: bool) -> bool:
+    """A call that is not worth a question: the user declined it, or the model reached for it with nothing to go on."""
+    if not lacks_values:
+        return side_effects and kind == "no"
+    unlikely = proposal.chance is not None and proposal.chance < _LIKELY_TOOL
+    return kind == "no" or (unlikely and kind not in ("request", "yes"))
+
+
+def is_wanted(run: Run, proposal: Proposal, kind: str) -> bool:
     """A side effect needs more than to be the likeliest step, and doing it a second time needs more still."""
     call = proposal.call
-    if not run.toolset.tools[call.name].side_effects:
-        return True
+    if kind == "remark":
+        return False
     repeat = not {"ok", "unknown"}.isdisjoint(_outcomes(run, call, run.window))
     if proposal.certainty is not None:
         return proposal.certainty >= (_LIKELY_REPEAT if repeat else _LIKELY_SIDE_EFFECT)

@@ -9,34 +9,50 @@ from itertools import accumulate, takewhile
 from typing import Any
 
 from turnkeeper.exchange import RawReply, Token, ToolCall, ToolSpec
-from turnkeeper.guidance import prompts, schemas
+from turnkeeper.guidance import schemas
 
 Span = tuple[int, int]
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 _BETWEEN = re.compile(r"[\s,:]*+")
 
 
 @dataclass(frozen=True)
 class Proposal:
     call: ToolCall
+    chance: float | None = None
+    """The probability of the tool's name. None, like `certainty`, where the server gives no probabilities."""
     certainty: float | None = None
-    """The probability of this tool against that of calling nothing. None where the server gives no probabilities."""
+    """That probability against the probability of replying instead."""
     values: dict[str, float] = field(default_factory=dict)
     """The probability of each argument's value."""
 
 
-def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> list[Proposal] | None:
-    """The calls before the first way out. None if the reply is no plan, as from a server that ignores schemas."""
-    way_out, specs = prompts.way_out(tools), {tool.name: tool for tool in tools}
+@dataclass(frozen=True)
+class Plan:
+    proposals: list[Proposal]
+    """The calls before the first way out."""
+    kind: str = ""
+    """What the model took the user's message for: one of `schemas.KINDS`."""
+    language: str = ""
+    wants_time: bool = False
+
+
+def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
+    """None if the reply is no plan: it was cut off, or the server ignores schemas."""
+    (way_out, clock), specs = schemas.ways_out(tools), {tool.name: tool for tool in tools}
     try:
-        steps = takewhile(lambda step: step["name"] != way_out, first_object(reply.text)["steps"])
+        written = first_object(reply.text)
+        steps = list(takewhile(lambda step: step["name"] not in (way_out, clock), written["steps"]))
         calls = [ToolCall("", step["name"], given(specs[step["name"]], step["arguments"])) for step in steps]
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        wants_time = any(step["name"] == clock for step in written["steps"])
+    except UNREADABLE:
         return None
     try:
         odds = _Odds(reply.tokens)
-        return [odds.of(call, step, way_out) for call, step in zip(calls, odds.steps(), strict=False)]
-    except (ValueError, LookupError):
-        return [Proposal(call) for call in calls]
+        proposals = [odds.of(call, step, way_out) for call, step in zip(calls, odds.steps()[: len(calls)], strict=True)]
+    except UNREADABLE:
+        proposals = [Proposal(call) for call in calls]
+    return Plan(proposals, str(written.get("kind")), str(written.get("language", "")), wants_time)
 
 
 def first_object(text: str) -> Any:
@@ -66,7 +82,7 @@ class _Odds:
         tool, nothing = math.exp(first.logprob), _rival(first, way_out)
         spans = self._members(members["arguments"][0])
         values = {name: self._probability(*span) for name, span in spans.items()}
-        return Proposal(call, tool / (tool + nothing) if nothing else 1.0, values)
+        return Proposal(call, tool, tool / (tool + nothing) if nothing else 1.0, values)
 
     def _probability(self, start: int, end: int) -> float:
         """Only of the value's own text: a quote or a space that the schema forced says nothing about it."""

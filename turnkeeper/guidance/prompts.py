@@ -5,57 +5,67 @@ the start, and the requests of a session differ only in a short ending.
 """
 
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 
 from turnkeeper.common.text import clip, to_json
 from turnkeeper.exchange import ToolCall, ToolSpec
-from turnkeeper.guidance.schemas import signature
+from turnkeeper.guidance.schemas import signature, ways_out
 
-_RULES = """Talk with the user in their language. Say that a thing is done only if a tool's result shows it.
-When a message ends with (JSON), write instead what the user is doing in it, and your next steps. A step is a tool \
-that the user wants used now, or else "{reply}". Use every value that the user has given so far, and write null for \
-any other. Examples, with made-up tools:"""
-_EXAMPLES: list[tuple[str, str, list[tuple[str, dict[str, object]]]]] = [
-    ("Are gates 4 and 9 open?", "asks about two gates", [("gate", {"id": 4}), ("gate", {"id": 9})]),
-    ("I ordered one yesterday.", "only makes a remark", []),
-    ("帮我订披萨", "asks me to order, but not how many", [("order", {"item": "披萨", "count": None})]),
-    ('(to my "Zwei Tee?") Ja. Was kostet das?', "agrees, and asks more", [("order", {"item": "Tee", "count": 2})]),
-    ("Which was cheaper?", "asks about what I already know", []),
-    ("先别订", "tells me not to", []),
-    ("Perfect, that's all.", "ends the conversation", []),
+_RULES = """Only when a message ends with <plan/>, write its language, what the user is doing in it, its kind, and \
+your next steps. Copy every value that the user has given so far, and write null for any other. Examples, with made-up \
+tools:"""
+_OTHERWISE = """In all other cases you are simply talking with the user. Write no plan, no steps and no JSON. Say that \
+a thing is done only if a tool's result shows it."""
+_GATES = [("gate", {"id": 4}), ("gate", {"id": 9})]
+_MEAL = [("order", {"for": "老王", "item": None})]
+_TEA = [("order", {"item": "Tee", "count": 2})]
+_EXAMPLES: list[tuple[str, str, str, str, Sequence[tuple[str, Mapping[str, object]]]]] = [
+    ("Are gates 4 and 9 open?", "English", "asks about two gates", "question", _GATES),
+    ("Mum ordered two last week.", "English", "tells me some news", "remark", []),
+    ("帮老王订餐", "Chinese", "asks me to order for 老王", "request", _MEAL),
+    ('(to my "Zwei Tee?") Ja. Was kostet das?', "German", "agrees, and asks more", "yes", _TEA),
+    ("¿Cuál era más barato?", "Spanish", "asks what I already know", "question", []),
+    ("先别订", "Chinese", "tells me not to order", "no", []),
+    ("Perfect, that's all.", "English", "ends the conversation", "remark", []),
 ]
 _DAYS_AHEAD = 7
 _ARGUMENT_CHARS = 200
 
-PLAN = "\n(JSON)"
-PLAN_AGAIN = "\n\nIs any step left for my message?\n(JSON)"
-ANSWER_FROM_RESULTS = "\n\nNow answer my message from this, in its language."
-NOTHING_DONE = "\n\n(Your last call failed and did not run. Say so, in my language.)"
-YES = "Yes"
+PLAN = " <plan/>"
+PLAN_AGAIN = "\n\nIs any step left for my message?" + PLAN
+NOTHING_DONE = "\n\nYour last call failed and did not run. Say so."
 PLAIN_REPLY = '\n\nWrite your reply to me, in my language, as JSON: {"reply": "..."}'
-
-
-def way_out(tools: Sequence[ToolSpec]) -> str:
-    """The step that calls nothing. A small model takes it more readily than an empty list."""
-    name = "reply"
-    while any(tool.name == name for tool in tools):
-        name += "_to_user"
-    return name
+YES = "Yes"
 
 
 def rules(tools: Sequence[ToolSpec]) -> str:
-    lines = [_RULES.format(reply=way_out(tools))]
-    for message, intent, calls in _EXAMPLES:
-        steps = [{"name": name, "arguments": args} for name, args in calls] or [{"name": way_out(tools)}]
-        lines.append(f"{message} {json.dumps({'user': intent, 'steps': steps}, ensure_ascii=False)}")
-    return "\n".join([*lines, "", "Your tools:", *(f"- {signature(tool)}" for tool in tools)]) if tools else ""
+    reply, clock = ways_out(tools)
+    lines = [_RULES]
+    for message, language, intent, kind, calls in _EXAMPLES:
+        steps = [{"name": name, "arguments": args} for name, args in calls] or [{"name": reply}]
+        plan = {"language": language, "user": intent, "kind": kind, "steps": steps}
+        lines.append(f"{message}{PLAN}\n{json.dumps(plan, ensure_ascii=False)}")
+    lines += ["", "Your tools:", *(f"- {signature(tool)}" for tool in tools), f"- {clock}: Read the time of day."]
+    lines.append(f"- {reply}: Chat, answer from what you know, or ask. Use it whenever no tool above is wanted now.")
+    return "\n".join([*lines, "", _OTHERWISE]) if tools else ""
 
 
 def calendar(today: date, zone: str) -> str:
     """A small model can look a day up, but not count to it."""
-    days = [f"{today + timedelta(ahead):%A %Y-%m-%d}" for ahead in range(_DAYS_AHEAD + 1)]
-    return f"Today is {days[0]} ({zone}). Tomorrow is {days[1]}. Then come {', '.join(days[2:])}."
+    tomorrow, *later = (today + timedelta(ahead) for ahead in range(1, _DAYS_AHEAD + 1))
+    week = " ".join(f"Next {day:%A} is {day}." for day in later)
+    return f"{week} Tomorrow, {tomorrow:%A}, is {tomorrow}. Today, {today:%A}, is {today} ({zone})."
+
+
+def time_is(time: str) -> str:
+    return f"\n\nThe clock says {time}."
+
+
+def answer_now(has_results: bool, language: str) -> str:
+    if has_results:
+        return f"\n\nNow answer my message from this, in {language or 'its language'}."
+    return f"\n\nPlease answer in {language}." if language else ""
 
 
 def result_heading(call: ToolCall) -> str:
@@ -83,9 +93,11 @@ def not_done(names: Sequence[str]) -> str:
     return f"\n\nYou have not called {' or '.join(dict.fromkeys(names))}, so that is not done."
 
 
-def ask_for(call: ToolCall, names: Sequence[str]) -> str:
-    wanted = f"the {' and the '.join(names)}".replace("_", " ") if names else f"my consent to {shown(call)}"
-    return f'\n\nFirst you need {wanted}. Ask me for it, in the language of my message: {{"your_question": "..."}}'
+def ask_for(call: ToolCall, names: Sequence[str], language: str) -> str:
+    wanted = f"for the {' and the '.join(names)}".replace("_", " ") if names else f"whether I want {shown(call)}"
+    return (
+        f"\n\nBefore you use {call.name}, ask me {wanted}. Write your question in {language or 'my language'}, as JSON."
+    )
 
 
 def write_again(call: ToolCall, names: Collection[str]) -> str:

@@ -7,6 +7,9 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.schema import Node, Schema, schema_of
 
+KINDS = ("request", "yes", "question", "remark", "no")
+QUESTION = r'^[^"\\\n!！。]+[?？؟]$'
+_LANGUAGE_CHARS = 20
 _DEEPEST = 5
 _INTENT_CHARS = 70
 # Servers refuse or mishandle most other keywords. Validation still applies them.
@@ -51,19 +54,34 @@ def arguments_schema(tool: ToolSpec, without: Collection[str] = ()) -> Node:
     return _object(values, required(tool), bool(schema.root.get("additionalProperties")))
 
 
-def plan_schema(tools: Sequence[ToolSpec], way_out: str) -> Node:
+def ways_out(tools: Sequence[ToolSpec]) -> tuple[str, str]:
+    """The steps that reply and that read the clock. A small model takes a named step, but never an empty list."""
+    names, suffix = {tool.name for tool in tools}, ""
+    while names & {f"reply{suffix}", f"clock{suffix}"}:
+        suffix += "_now"
+    return f"reply{suffix}", f"clock{suffix}"
+
+
+def plan_schema(tools: Sequence[ToolSpec]) -> Node:
     """The model says what the user is doing before it names a step: asked for calls outright, it always makes one."""
     steps = [_object({"name": {"const": tool.name}, "arguments": arguments_schema(tool)}) for tool in tools]
+    steps += [_object({"name": {"const": name}}) for name in ways_out(tools)]
     return _object(
         {
+            "language": {"type": "string", "maxLength": _LANGUAGE_CHARS},
             "user": {"type": "string", "maxLength": _INTENT_CHARS},
-            "steps": {"type": "array", "items": {"anyOf": [*steps, _object({"name": {"const": way_out}})]}},
+            "kind": {"type": "string", "enum": list(KINDS)},
+            "steps": {"type": "array", "items": {"anyOf": steps}},
         }
     )
 
 
-def text_schema(key: str) -> Node:
-    return _object({key: {"type": "string"}})
+def reply_schema() -> Node:
+    return _object({"reply": {"type": "string"}})
+
+
+def question_schema() -> Node:
+    return _object({"question": {"type": "string", "pattern": QUESTION}})
 
 
 def _object(properties: dict[str, Any], needed: Sequence[str] | None = None, open_ended: bool = False) -> Node:
