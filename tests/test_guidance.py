@@ -42,7 +42,7 @@ def test_calls_are_asked_for_under_a_schema_and_never_as_tagged_text(guided):
     agent = guided(plan(step("add", a=1, b=2)), plan(), "3.")
     agent.send("1 + 2")
     first, _, last = agent.script.requests
-    assert first.schema and not last.schema
+    assert first.schema and last.schema
     for request in agent.script.requests:
         assert not request.tools
         assert [message.role for message in request.messages] == ["system", "user"]
@@ -61,8 +61,15 @@ def test_each_turn_starts_with_the_last_reply_request(guided):
 
 
 def test_only_the_reply_is_streamed(guided):
-    events = guided(plan(step("add", a=1, b=2)), plan(), "It is 3.").stream("1 + 2")
-    assert "".join(event.text for event in events if isinstance(event, TextDelta)) == "It is 3."
+    events = guided(plan(step("add", a=1, b=2)), plan(), json.dumps({"reply": 'It is "3".\n三 😀'})).stream("1 + 2")
+    pieces = [event.text for event in events if isinstance(event, TextDelta)]
+    assert len(pieces) > 3
+    assert "".join(pieces) == 'It is "3".\n三 😀'
+
+
+def test_a_reply_that_was_cut_off_is_kept_as_far_as_it_got(guided):
+    turn = guided(plan(), RawReply('{"reply": "Once upon', finish_reason="length")).send("Tell a story")
+    assert (turn.reply, turn.finish_reason) == ("Once upon", "length")
 
 
 def test_a_missing_value_is_asked_for(guided):
@@ -128,7 +135,7 @@ def test_a_call_that_was_declined_or_has_nothing_to_go_on_is_not_asked_about(gui
 def test_the_reply_is_asked_for_in_the_language_that_the_model_named(guided):
     agent = guided(plan(language="Welsh"), "Helo.")
     agent.send("Shwmae")
-    assert agent.script.requests[-1].messages[-1].content.endswith("in Welsh.")
+    assert agent.script.requests[-1].messages[-1].content.endswith("in Welsh, as JSON.")
 
 
 def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
@@ -182,7 +189,7 @@ def test_a_call_after_the_way_out_does_not_run(guided):
 
 @pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), plan(), ""])
 def test_a_call_or_a_plan_in_place_of_the_reply_neither_runs_nor_shows(guided, reply):
-    turn = guided(plan(), reply, json.dumps({"reply": "Noted."})).send("I owe Jo 5.")
+    turn = guided(plan(), reply, plan(), json.dumps({"reply": "Noted."})).send("I owe Jo 5.")
     assert (ran(turn), turn.reply) == ([], "Noted.")
 
 

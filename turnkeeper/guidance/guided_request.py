@@ -5,13 +5,12 @@ from dataclasses import replace
 from datetime import date
 from typing import Any, NamedTuple
 
-from turnkeeper.exchange import PromptMessage, RawReply, Request
+from turnkeeper.exchange import PromptMessage, RawReply, Request, ToolSpec
 from turnkeeper.guidance import prompts
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.runtime.model_request import ask
 from turnkeeper.runtime.prompting import build_prompt, offered_tools
 from turnkeeper.runtime.run import Run
-from turnkeeper.storage.entries import Entry
 
 
 class Stamp(NamedTuple):
@@ -20,8 +19,12 @@ class Stamp(NamedTuple):
     zone: str
 
 
-def read_stamp(message: Entry) -> Stamp | None:
-    parts = str(message.data.get("stamp", "")).split(" ", 3)
+def stamp_of(run: Run) -> Stamp | None:
+    return read_stamp(run.open_turn[0].data.get("stamp", ""))
+
+
+def read_stamp(stamp: str) -> Stamp | None:
+    parts = stamp.split(" ", 3)
     return Stamp(date.fromisoformat(parts[1]), parts[2], parts[3]) if len(parts) == 4 else None
 
 
@@ -44,13 +47,17 @@ def ask_guided(run: Run, purpose: str, ending: str, *, show: bool = False, **opt
     return reply
 
 
+def fixed_start(tools: Sequence[ToolSpec], now: Stamp | None) -> tuple[str, ...]:
+    """What every request starts with, the part that changes least first."""
+    parts = prompts.rules(tools), prompts.calendar(now.day, now.zone) if now else ""
+    return tuple(piece for part in parts if part for piece in (part, "\n\n"))
+
+
 def _messages(run: Run, budget: int, ending: str) -> tuple[PromptMessage, ...]:
-    rules, stamp = prompts.rules(offered_tools(run).specs), read_stamp(run.open_turn[0])
-    calendar = prompts.calendar(stamp.day, stamp.zone) if stamp else ""
-    usual = list(build_prompt(run, budget - count_tokens(rules + calendar + ending)))
+    stamp = stamp_of(run)
+    start = fixed_start(offered_tools(run).specs, stamp)
+    usual = list(build_prompt(run, budget - count_tokens("".join((*start, ending)))))
     own = usual.pop(0).pieces if usual[0].role == "system" else ()
-    # What changes least comes first.
-    start = tuple(piece for part in (rules, calendar) if part for piece in (part, "\n\n"))
     messages = [PromptMessage("system", (*start, *own))] if start or own else []
     *earlier, current = _turns(usual)
     for turn in earlier:

@@ -15,19 +15,17 @@ from turnkeeper.guidance.schemas import signature, ways_out
 _RULES = """Only when a message ends with <plan/>, write its language, what the user is doing in it, its kind, and \
 your next steps. Copy every value that the user has given so far, and write null for any other. Examples, with made-up \
 tools:"""
-_OTHERWISE = """In all other cases you are simply talking with the user. Write no plan, no steps and no JSON. Say that \
-a thing is done only if a tool's result shows it."""
+_HONESTY = "Never say that you do or did a thing unless a tool's result shows it."
 _GATES = [("gate", {"id": 4}), ("gate", {"id": 9})]
 _MEAL = [("order", {"for": "老王", "item": None})]
 _TEA = [("order", {"item": "Tee", "count": 2})]
 _EXAMPLES: list[tuple[str, str, str, str, Sequence[tuple[str, Mapping[str, object]]]]] = [
     ("Are gates 4 and 9 open?", "English", "asks about two gates", "question", _GATES),
-    ("Mum ordered two last week.", "English", "tells me some news", "remark", []),
-    ("帮老王订餐", "Chinese", "asks me to order for 老王", "request", _MEAL),
+    ("Mum ordered two last week. Bye!", "English", "tells me some news", "remark", []),
+    ("帮老王订餐", "Chinese", "asks me to order", "request", _MEAL),
     ('(to my "Zwei Tee?") Ja. Was kostet das?', "German", "agrees, and asks more", "yes", _TEA),
     ("¿Cuál era más barato?", "Spanish", "asks what I already know", "question", []),
     ("先别订", "Chinese", "tells me not to order", "no", []),
-    ("Perfect, that's all.", "English", "ends the conversation", "remark", []),
 ]
 _DAYS_AHEAD = 7
 _ARGUMENT_CHARS = 200
@@ -35,7 +33,6 @@ _ARGUMENT_CHARS = 200
 PLAN = " <plan/>"
 PLAN_AGAIN = "\n\nIs any step left for my message?" + PLAN
 NOTHING_DONE = "\n\nYour last call failed and did not run. Say so."
-PLAIN_REPLY = '\n\nWrite your reply to me, in my language, as JSON: {"reply": "..."}'
 YES = "Yes"
 
 
@@ -48,7 +45,7 @@ def rules(tools: Sequence[ToolSpec]) -> str:
         lines.append(f"{message}{PLAN}\n{json.dumps(plan, ensure_ascii=False)}")
     lines += ["", "Your tools:", *(f"- {signature(tool)}" for tool in tools), f"- {clock}: Read the time of day."]
     lines.append(f"- {reply}: Chat, answer from what you know, or ask. Use it whenever no tool above is wanted now.")
-    return "\n".join([*lines, "", _OTHERWISE]) if tools else ""
+    return "\n".join([*lines, "", _HONESTY]) if tools else ""
 
 
 def calendar(today: date, zone: str) -> str:
@@ -63,9 +60,8 @@ def time_is(time: str) -> str:
 
 
 def answer_now(has_results: bool, language: str) -> str:
-    if has_results:
-        return f"\n\nNow answer my message from this, in {language or 'its language'}."
-    return f"\n\nPlease answer in {language}." if language else ""
+    source = " from these results" if has_results else ""
+    return f"\n\nWrite your reply to me{source} in {language or 'my language'}, as JSON."
 
 
 def result_heading(call: ToolCall) -> str:

@@ -7,10 +7,10 @@ from typing import Any
 from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
-from turnkeeper.guidance.plan import UNREADABLE, first_object
-from turnkeeper.repair import read_reply
+from turnkeeper.repair import read_reply, wrapped_text
 from turnkeeper.runtime.run import Run
 
+_QUESTION = r'^[^"\\\n!！。]+[?？؟]$'
 _QUESTION_TOKENS = 100
 
 
@@ -24,22 +24,21 @@ class Held:
 
 
 def write_answer(run: Run, told: str = "", language: str = "") -> RawReply:
-    """Never a call: none may reach `validate` unless it was judged. `told` is a last word to the model."""
+    """Under a schema, since a model that has been shown plans goes on writing them. `told` is a last word to it."""
     ending = told + prompts.answer_now(run.open_turn[-1].kind == "tool", language)
-    reply = ask_guided(run, "reply", ending, show=run.setup.answer_model is None)
-    if is_prose(run, reply):
-        return reply
-    run.note("The reply was no answer, so it is written again under a schema.")
-    again = _write(run, "reply", told + prompts.PLAIN_REPLY, schema=schemas.reply_schema())
-    return again if is_prose(run, again) else RawReply()
+    reply = _write(run, "reply", ending, schema=schemas.text_schema("reply"), show=run.setup.answer_model is None)
+    # No call may reach `validate` unless it was judged.
+    return reply if is_prose(run, reply) else RawReply()
 
 
 def write_question(run: Run, held: Held, language: str) -> RawReply:
     """Only a question passes, so that the reply does not report the call as done. Failing that, the call is shown."""
     call, lacking = held.call, held.lacking
     ending = prompts.ask_for(call, lacking, language)
-    reply = _write(run, "question", ending, schema=schemas.question_schema(), max_tokens=_QUESTION_TOKENS)
-    if re.match(schemas.QUESTION, reply.text) and is_prose(run, reply):
+    reply = _write(
+        run, "question", ending, schema=schemas.text_schema("question", pattern=_QUESTION), max_tokens=_QUESTION_TOKENS
+    )
+    if re.match(_QUESTION, reply.text) and is_prose(run, reply):
         return reply
     run.note("The reply asked nothing, so the call is shown in its place.")
     return RawReply(f"{call.name}: {', '.join(lacking)}?" if lacking else f"{prompts.shown(call)}?")
@@ -47,13 +46,10 @@ def write_question(run: Run, held: Held, language: str) -> RawReply:
 
 def _write(run: Run, key: str, ending: str, **options: Any) -> RawReply:
     reply = ask_guided(run, key, ending, **options)
-    try:
-        return replace(reply, text=first_object(reply.text)[key].strip())
-    except UNREADABLE:
-        return reply
+    return replace(reply, text=wrapped_text(reply.text, key).strip())
 
 
 def is_prose(run: Run, reply: RawReply) -> bool:
     reading = read_reply(reply, run.toolset.specs)
-    is_ours = re.match(r'\W*(json\s*)?\{\s*"(language|question|reply)":', reading.text)
+    is_ours = re.match(r'\W*(json\s*)?\{\s*"(language|steps)":', reading.text)
     return bool(reading.text) and not (reading.calls or reading.feedback or is_ours)

@@ -5,7 +5,7 @@ from functools import partial
 from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.guidance import doubts, prompts, schemas
 from turnkeeper.guidance.arguments import as_reply, rewrite_without
-from turnkeeper.guidance.guided_request import Refused, ask_guided, read_stamp
+from turnkeeper.guidance.guided_request import Refused, ask_guided, stamp_of
 from turnkeeper.guidance.plan import Plan, Proposal, read_plan
 from turnkeeper.guidance.replies import Held, is_prose, write_answer, write_question
 from turnkeeper.repair import read_reply
@@ -24,7 +24,8 @@ def guided_round(run: Run) -> RawReply:
 def _round(run: Run, told: str = "") -> RawReply:
     tools, has_results = offered_tools(run).specs, run.open_turn[-1].kind == "tool"
     if not tools:
-        return write_answer(run)
+        reply = ask_guided(run, "reply", "", show=run.setup.answer_model is None)
+        return reply if is_prose(run, reply) else RawReply()
     ending = told + (prompts.PLAN_AGAIN if has_results else prompts.PLAN)
     reply = ask_guided(run, "plan", ending, schema=schemas.plan_schema(tools), logprobs=True)
     plan = read_plan(reply, tools)
@@ -39,7 +40,7 @@ def _round(run: Run, told: str = "") -> RawReply:
     calls, held = _judge(run, plan)
     if calls:
         return as_reply(calls)
-    if plan.wants_time and not told and (stamp := read_stamp(run.open_turn[0])):
+    if plan.wants_time and not told and (stamp := stamp_of(run)):
         return _round(run, prompts.time_is(stamp.time))
     if held and not has_results:
         return write_question(run, held[0], plan.language)

@@ -8,7 +8,6 @@ from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.schema import Node, Schema, schema_of
 
 KINDS = ("request", "yes", "question", "remark", "no")
-QUESTION = r'^[^"\\\n!！。]+[?？؟]$'
 _LANGUAGE_CHARS = 20
 _DEEPEST = 5
 _INTENT_CHARS = 70
@@ -76,12 +75,8 @@ def plan_schema(tools: Sequence[ToolSpec]) -> Node:
     )
 
 
-def reply_schema() -> Node:
-    return _object({"reply": {"type": "string"}})
-
-
-def question_schema() -> Node:
-    return _object({"question": {"type": "string", "pattern": QUESTION}})
+def text_schema(key: str, **limits: str) -> Node:
+    return _object({key: {"type": "string", **limits}})
 
 
 def _object(properties: dict[str, Any], needed: Sequence[str] | None = None, open_ended: bool = False) -> Node:

@@ -1,7 +1,8 @@
 """Having a small model read the fixed start of its prompt before the first message comes."""
 
 from turnkeeper.exchange import PromptMessage, Request
-from turnkeeper.guidance import prompts
+from turnkeeper.guidance.guided_request import fixed_start, read_stamp
+from turnkeeper.memory.rendering import stamp
 from turnkeeper.models.base import Model
 from turnkeeper.models.local import LocalModel, OnStage
 from turnkeeper.runtime.setup import Setup
@@ -11,13 +12,11 @@ def warm_up(setup: Setup, model: Model, on_stage: OnStage | None) -> None:
     if isinstance(model, LocalModel):
         model.load(on_stage)
     traits, tools = model.traits(setup.settings), setup.toolbox.current()
-    if (
-        traits.guidance != "always"
-        or setup.settings.guidance == "off"
-        or not 0 < tools.tokens <= traits.prompt_tokens // 2
-    ):
+    guided = traits.guidance == "always" and setup.settings.guidance != "off"
+    if not guided or not 0 < tools.tokens <= traits.prompt_tokens // 2:
         return
     if on_stage:
         on_stage("Reading the tools")
-    start = PromptMessage("system", (prompts.rules(tools.specs),)), PromptMessage("user", ("…",))
+    now = read_stamp(stamp(setup.now()))
+    start = PromptMessage("system", fixed_start(tools.specs, now)), PromptMessage("user", ("…",))
     model.complete(Request(start, max_tokens=1), setup.settings, lambda _: None, False)

@@ -2,7 +2,7 @@
 
 from turnkeeper.repair.arguments import mend_arguments
 from turnkeeper.repair.feedback import call_shape
-from turnkeeper.repair.objects import read_object
+from turnkeeper.repair.objects import read_object, wrapped_text
 from turnkeeper.repair.reading import ReadCall, Reading, Repair
 from turnkeeper.repair.reply import read_reply
 from turnkeeper.repair.stream import StreamFilter
@@ -16,4 +16,5 @@ __all__ = [
     "mend_arguments",
     "read_object",
     "read_reply",
+    "wrapped_text",
 ]

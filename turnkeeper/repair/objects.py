@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from pydantic_core import from_json
+
 from turnkeeper.exchange import RawReply, ToolSpec
 from turnkeeper.repair.arguments import check
 from turnkeeper.repair.feedback import outline
@@ -55,3 +57,14 @@ def _candidates(reply: RawReply, spec: ToolSpec) -> list[Any]:
 def _fault(problem: str, spec: ToolSpec) -> str:
     shape = outline(spec)
     return f"Your reply could not be used: {problem}. Reply with only one JSON object of the form {shape}."
+
+
+def wrapped_text(text: str, key: str) -> str:
+    """The string in `{"key": "..."}`, as far as it has been written. Text that is no such object is itself."""
+    try:
+        written = from_json(text, allow_partial="trailing-strings") if text.lstrip().startswith("{") else None
+    except ValueError:
+        return text
+    if written is None or written.keys() - {key}:
+        return text if text.strip() else ""
+    return str(written.get(key, ""))

@@ -15,7 +15,7 @@ from turnkeeper.memory.requests import pack_request
 from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.failures import timed_out
-from turnkeeper.repair import StreamFilter
+from turnkeeper.repair import StreamFilter, wrapped_text
 from turnkeeper.runtime.budget import admit_request
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.model_callbacks import complete_with_callbacks, without_words
@@ -99,6 +99,7 @@ class _Attempt:
         """Its words may become the reply, so nobody sees them before the hooks have."""
         self._filter = StreamFilter(run.toolset.specs) if show and run.draft.watched and not self._held else None
         self._received: list[str] = []
+        self._unwrapped = 0
         self._started = time.monotonic()
         self._deadline = None if model.timed_from_first_token else self._started + run.settings.request_timeout
 
@@ -132,7 +133,14 @@ class _Attempt:
             raise timed_out(self._model.name, timeout)
         self._received.append(text)
         if self._filter and text:
-            self._run.draft.show(self._filter.feed(storable(text)))
+            self._run.draft.show(self._filter.feed(storable(self._unwrap() if self._request.schema else text)))
+
+    def _unwrap(self) -> str:
+        """What is new in a reply that is written as the one string of a JSON object."""
+        [key] = (self._request.schema or {})["properties"]
+        text = wrapped_text("".join(self._received), key)
+        new, self._unwrapped = text[self._unwrapped :], max(len(text), self._unwrapped)
+        return new
 
     def _record(self, reply: RawReply, error: str = "") -> None:
         run, sampling = self._run, self._model.sampling(self._request, self._run.settings)
