@@ -11,6 +11,7 @@ class Exit(IntEnum):
     USAGE = 2
     NEEDS_APPROVAL = 3
     MAX_ROUNDS = 4
+    STOPPED = 5
     INTERRUPTED = 130
     CLOSED_PIPE = 141
 
@@ -20,4 +21,4 @@ class UsageError(Exception):
 
 
 def exit_for(status: Status) -> Exit:
-    return {Status.NEEDS_APPROVAL: Exit.NEEDS_APPROVAL, Status.MAX_ROUNDS: Exit.MAX_ROUNDS}.get(status, Exit.OK)
+    return Exit.OK if status is Status.ANSWERED else Exit[status.name]

@@ -17,6 +17,7 @@ _CAVEATS = {
     "length": "The reply was cut off at the token limit. Ask for the rest, or raise AGENT_MAX_TOKENS.",
     "refusal": "The model or its provider refused to answer.",
     "max_rounds": "The round limit was reached, so this answer may be incomplete.",
+    "stopped": "The turn was stopped by a hook, a tool or its budget of tokens.",
 }
 
 

@@ -19,6 +19,9 @@ class Given(BaseModel):
 
 class TurnOptions(Given):
     model: str | None = Field(None, description="Another model for this turn. Not for a user's own key.")
+    max_rounds: int | None = Field(
+        None, strict=True, gt=0, description="For this turn. Only a back end's key may go above the setting."
+    )
     stream: bool = False
 
 
@@ -94,7 +97,7 @@ class SessionInfo(Answer):
     created_at: datetime
     used_at: datetime
     turns: int
-    status: Literal["answered", "needs_approval", "max_rounds", "unfinished"]
+    status: Literal["answered", "needs_approval", "max_rounds", "stopped", "unfinished"]
     pending: list[Pending]
 
 

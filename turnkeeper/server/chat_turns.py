@@ -27,10 +27,10 @@ async def begin_chat(
     if plain or any(instructions):
         await visit.require("instruct")
     visit.service.turns.check_room(visit.client.name)
+    deps = await visit.deps(user_id)
     if plain:
         said = await run_in_threadpool(_said, body)
-        return "", start(visit, "", plain_model.plain_reply(agent, instructions, said), repeatable=False)
-    deps = await visit.deps(user_id)
+        return "", start(visit, "", plain_model.plain_reply(agent, user_id, deps, instructions, said), repeatable=False)
 
     async def options(session_id: str) -> TurnOptions:
         prompt = await run_in_threadpool(_system_prompt, agent, user_id, session_id, deps, instructions)
@@ -48,14 +48,14 @@ async def begin_chat(
     if named:
         place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
     else:
-        place = await run_in_threadpool(histories.recognised_place, agent, user_id, history, last, key)
+        place = await run_in_threadpool(histories.recognised_place, agent, user_id, deps, history, last, key)
     chosen = await options(place.session_id)
     # Nothing is awaited between this look and the start, or two rivals could both find the session free.
     if place.after_turn is not None and key is None and visit.service.turns.busy(place.session_id):
         place = histories.forked(place)
     if place.fork_of or place.history:
         await visit.require("fork" if place.fork_of else "load")
-        await run_in_threadpool(histories.make_session, agent, user_id, place)
+        await run_in_threadpool(histories.make_session, agent, user_id, deps, place)
     events = sending(
         agent,
         message,

@@ -28,6 +28,7 @@ _KINDS: list[tuple[type[errors.TurnkeeperError], int, str]] = [
     (errors.ModelUnavailable, 503, "model_unavailable"),
     (errors.ModelError, 502, "model_error"),
     (errors.StorageError, 503, "storage_error"),
+    (errors.HookError, 500, "hook_error"),
     (errors.Cancelled, 503, "cancelled"),
     (errors.TurnkeeperError, 500, "internal_error"),
 ]

@@ -73,9 +73,17 @@ def named_place(agent: Agent, user_id: str, session_id: str, history: History, k
     return Place(session_id, key, history=() if row else history)
 
 
-def recognised_place(agent: Agent, user_id: str, history: History, message: Message, key: str | None) -> Place:
+def recognised_place(
+    agent: Agent, user_id: str, deps: object, history: History, message: Message, key: str | None
+) -> Place:
     """The session that holds exactly this history, else a fork of one that began with it, else a new one."""
-    said, fresh = _turns_said(history), new_session_id(user_id, key)
+    hooks = agent.setup.hooks_for(user_id, "", deps)
+
+    def as_stored(role: str, text: str, files: tuple[ImageFile, ...]) -> Message:
+        """The client remembers what its user typed, and the session what the hooks made of it."""
+        return role, hooks.past(role, text) if role == "user" else text, files
+
+    said, fresh = _turns_said([as_stored(*each) for each in history]), new_session_id(user_id, key)
     # Without the client's key, the turn's number makes a retry find its turn, and two rivals for it clash.
     request_id = key or f"chat-turn-{len(said) + 1}"
     if key and agent.setup.store.catalog.find(fresh):
@@ -91,7 +99,7 @@ def recognised_place(agent: Agent, user_id: str, history: History, message: Mess
             continue
         if earlier := journal.find(request_key(request_id)):
             cut_off = journal.session.status == "unfinished" and earlier.turn == journal.session.turns
-            if key or (cut_off and _is_same(earlier, message)):
+            if key or (cut_off and _is_same(earlier, as_stored(*message))):
                 return Place(session_id, request_id)
         if journal.session.turns == len(said):
             ended = ended or session_id
@@ -109,12 +117,12 @@ def forked(place: Place) -> Place:
     return replace(place, session_id=str(uuid.uuid4()), fork_of=place.session_id)
 
 
-def make_session(agent: Agent, user_id: str, place: Place) -> None:
+def make_session(agent: Agent, user_id: str, deps: object, place: Place) -> None:
     if place.fork_of:
         agent.sessions.fork(place.fork_of, user_id=user_id, turn=place.after_turn, new_id=place.session_id)
     else:
         data = {"history": [{"role": role, "content": to_content(text, files)} for role, text, files in place.history]}
-        agent.sessions.load(data, user_id=user_id, session_id=place.session_id)
+        agent.sessions.load(data, user_id=user_id, session_id=place.session_id, deps=deps)
 
 
 def _turns_said(history: History) -> list[_Said]:

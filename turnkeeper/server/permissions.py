@@ -32,6 +32,7 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "check_edit": "edit",
     "list_sessions": "read",
     "get_session": "read",
+    "get_usage": "read",
     "get_image": "read",
     "fork_session": "fork",
     "delete_session": "delete",

@@ -1,35 +1,61 @@
-"""The agent's model alone, for a chat client's own prompts, such as for a title. No tools, and nothing stored."""
+"""The agent's model alone, for a chat client's own prompts, such as for a title. No tools, and no text stored."""
 
+from asyncio import get_running_loop
 from collections.abc import AsyncGenerator, Sequence
+from dataclasses import replace
 from typing import cast
 
 from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import Agent
 from turnkeeper.common.text import storable
-from turnkeeper.errors import InvalidInput
-from turnkeeper.exchange import PromptMessage, Request, Role
+from turnkeeper.errors import InvalidInput, Stop
+from turnkeeper.exchange import PromptMessage, RawReply, Request, Role
 from turnkeeper.memory.prompt_images import with_newest_images
 from turnkeeper.repair import read_reply
 from turnkeeper.results import Event, FinishReason, Status, TextDelta, Turn, Usage
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.model_request import retrying
 from turnkeeper.server.histories import History
+from turnkeeper.storage.usage import count_request
+from turnkeeper.tooling.hook_chain import HookChain
 
 MODEL_ID = "turnkeeper-plain"
 _UNUSUAL: dict[str, FinishReason] = {"length": "length", "refusal": "refusal"}
 
 
-async def plain_reply(agent: Agent, instructions: Sequence[str], said: History) -> AsyncGenerator[Event | Turn, None]:
-    """The reply as the events of a turn that belongs to no session."""
-    image_data = {file.image.id: file.data for _, _, files in said for file in files}
-    request, caller = Request(with_newest_images(_prompt(instructions, said)), image_data=image_data), Caller()
+async def plain_reply(
+    agent: Agent, user_id: str, deps: object, instructions: Sequence[str], said: History
+) -> AsyncGenerator[Event | Turn, None]:
+    """The reply as the events of a turn that belongs to no session. Hooks guard it as they do any other."""
+    caller = Caller()
+    hooks = replace(agent.setup.hooks_for(user_id, "", deps), loop=get_running_loop(), check_cancelled=caller.check)
     try:
-        turn = await run_in_threadpool(_ask, agent, request, caller)
+        turn = await run_in_threadpool(_take, agent, instructions, said, hooks, caller)
     finally:
         caller.cancelled.set()
     yield TextDelta(turn.reply)
     yield turn
+
+
+def _take(agent: Agent, instructions: Sequence[str], said: History, hooks: HookChain, caller: Caller) -> Turn:
+    *history, (role, text, files) = said
+    usage = Usage()
+    try:
+        said = [
+            *((who, hooks.past(who, words), own) for who, words, own in history),
+            (role, hooks.message(text), files),
+        ]
+        image_data = {file.image.id: file.data for _, _, own in said for file in own}
+        reply = _ask(
+            agent, Request(with_newest_images(_prompt(instructions, said)), image_data=image_data), hooks, caller
+        )
+        usage, store = Usage(reply.input_tokens, reply.output_tokens, 1), agent.setup.store
+        count_request(store.db, hooks.context.user_id, store.now(), usage.input_tokens, usage.output_tokens)
+        text = hooks.reply(storable(reply.refusal or read_reply(reply, ()).text))
+    except Stop as stop:
+        return Turn("", 0, Status.STOPPED, stop.reply, [], [], usage)
+    return Turn("", 0, Status.ANSWERED, text, [], [], usage, finish_reason=_UNUSUAL.get(reply.finish_reason, "stop"))
 
 
 def _prompt(instructions: Sequence[str], said: History) -> tuple[PromptMessage, ...]:
@@ -43,13 +69,9 @@ def _prompt(instructions: Sequence[str], said: History) -> tuple[PromptMessage, 
     return (*system, *messages)
 
 
-def _ask(agent: Agent, request: Request, caller: Caller) -> Turn:
+def _ask(agent: Agent, request: Request, hooks: HookChain, caller: Caller) -> RawReply:
     settings, model = agent.setup.settings, agent.setup.model(agent.setup.models[0])
     if request.images and not model.traits(settings).takes_images:
         request = Request(with_newest_images(request.messages, 0))
-    reply = retrying(lambda: model.complete(request, settings, lambda _: caller.check(), False), settings, caller)
-    text, usage = (
-        storable(reply.refusal or read_reply(reply, ()).text),
-        Usage(reply.input_tokens, reply.output_tokens, 1),
-    )
-    return Turn("", 0, Status.ANSWERED, text, [], [], usage, finish_reason=_UNUSUAL.get(reply.finish_reason, "stop"))
+    hooks.request(Usage())
+    return retrying(lambda: model.complete(request, settings, lambda _: caller.check(), False), settings, caller)

@@ -6,6 +6,8 @@ from typing import Annotated, Any
 
 from fastapi import Body, Query, Response
 from fastapi.responses import JSONResponse
+from pydantic import AwareDatetime
+from starlette.concurrency import run_in_threadpool
 from starlette.convertors import StringConvertor, register_url_convertor
 
 from turnkeeper import results
@@ -74,14 +76,21 @@ def list_sessions(
 
 
 @router.post("/sessions", response_model=bodies.SessionInfo, status_code=201)
-def load_session(
+async def load_session(
     data: Annotated[dict[str, Any], Body(description="An export, or the plain form with a `history` list.")],
     visit: Visiting,
     session_id: Annotated[str | None, Query(alias="sessionId", description="Left out: the export's own.")] = None,
 ) -> results.SessionInfo:
     session_id = _text(data.get("sessionId")) if session_id is None else session_id
     user_id = visit.user(session_id, None if visit.queried_user else _text(data.get("userId")))
-    return visit.agent.sessions.load(data, user_id=user_id, session_id=session_id)
+    deps = await visit.deps(user_id) if visit.agent.setup.hooks else None
+    return await run_in_threadpool(visit.agent.sessions.load, data, user_id=user_id, session_id=session_id, deps=deps)
+
+
+@router.get("/usage")
+def get_usage(visit: Visiting, since: AwareDatetime | None = None, until: AwareDatetime | None = None) -> bodies.Usage:
+    """What the user's model requests took in the period, those of deleted sessions too."""
+    return bodies.Usage.model_validate(visit.agent.sessions.usage(user_id=visit.user(), since=since, until=until))
 
 
 @router.get(f"{_ONE}/trace")

@@ -45,7 +45,7 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
             raise SessionNotFound(session_id)
         if not (body.message.strip() or images):
             raise InvalidInput("The message is empty. Send a string with something in it.")
-    options = TurnOptions(user_id=user_id, model=model, deps=await visit.deps(user_id))
+    options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
     events = sending(
         visit.agent, body.message, streamed, session_id=session_id, request_id=key, images=images, **options
     )
@@ -60,7 +60,7 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
     if streamed := _wants_stream(visit, body):
         await run_in_threadpool(visit.agent.setup.store.catalog.owned, session_id, user_id)
     decisions = None if body.decisions is None else await allowed_decisions(visit, body.decisions)
-    options = TurnOptions(user_id=user_id, model=model, deps=await visit.deps(user_id))
+    options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
     events = resuming(visit.agent, session_id, streamed, decisions=decisions, answer=body.answer, **options)
     return await _answer(
         start(visit, session_id, events, "idempotency-key" in visit.request.headers), session_id, streamed
@@ -111,6 +111,13 @@ def _decoded(images: Sequence[str]) -> list[bytes]:
     """As bytes, since the agent would take a client's text for a path."""
     check_count(len(images))
     return [from_base64(text, f"Image {number}").data for number, text in enumerate(images, 1)]
+
+
+def _rounds(visit: Visit, body: bodies.TurnOptions) -> int | None:
+    most = visit.agent.setup.settings.max_rounds
+    if (body.max_rounds or 0) > most and visit.client.own_user is not None:
+        raise Refusal(403, "forbidden", f"Only a back end's key may allow more than {most} rounds. Lower maxRounds.")
+    return body.max_rounds
 
 
 def _wants_stream(visit: Visit, body: bodies.TurnOptions) -> bool:

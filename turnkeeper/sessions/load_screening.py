@@ -21,10 +21,12 @@ def screened_copy(copy: SessionCopy, hooks: "HookChain") -> SessionCopy:
     names = {call.id: call.name for entry in copy.entries if entry.kind == "assistant" for call in entry.calls}
     entries = [_entry(entry, hooks) for entry in copy.entries]
     ledger = {key: _progress(progress, names.get(key, ""), hooks) for key, progress in copy.ledger.items()}
+    copy = replace(copy, children={call_id: screened_copy(child, hooks) for call_id, child in copy.children.items()})
     if entries == copy.entries and ledger == copy.ledger:
         return copy
+    kept = [entry for entry in entries if entry.kind in _KEPT or "delegated" in entry.data]
     title = next((one_line(entry.text, TITLE_CHARS) for entry in history(entries) if entry.kind == "user"), "")
-    return replace(copy, title=title, entries=[entry for entry in entries if entry.kind in _KEPT], ledger=ledger)
+    return replace(copy, title=title, entries=kept, ledger=ledger)
 
 
 def _entry(entry: Entry, hooks: "HookChain") -> Entry:
