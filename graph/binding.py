@@ -10,6 +10,7 @@ from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 
 from turnkeeper import nodes
 from turnkeeper.errors import ConfigError, Stop
+from turnkeeper.runtime.approvers import is_held
 from turnkeeper.runtime.history import catch_up, record_update, was_edited
 from turnkeeper.runtime.model_choice import with_fallback
 from turnkeeper.runtime.run import Run
@@ -49,8 +50,11 @@ def as_node(step: Step, setup: Setup) -> Node:
         run = Run(setup, state, config.get("configurable", {}), runtime, name)
         run.caller.check()
         # Under `Agent`'s lease nothing can come between two steps.
-        if reads_the_window and run.token is None and was_edited(state, run.session_id):
-            return _then(run, catch_up(run), take)
+        if reads_the_window and run.token is None:
+            if step not in (nodes.approve, nodes.tools) and is_held(run):  # An edit or a replay led past the call.
+                return catch_up(run)
+            if was_edited(state, run.session_id):
+                return _then(run, catch_up(run), take)
         return take(run)
 
     node.__name__ = name
@@ -59,7 +63,7 @@ def as_node(step: Step, setup: Setup) -> Node:
 
 def _or_stopped(run: Run, step: Step) -> Update:
     """The step's update or, if it or the run's input met a `Stop`, the one that ends the turn."""
-    if run.stop and awaits_reply(run.state) and step in (nodes.approve, nodes.tools):
+    if run.stop and awaits_reply(run.state) and step in (nodes.approve, nodes.tools) and not is_held(run):
         return stopped(run, run.stop)
     try:
         update = with_fallback(run, lambda run: step(run) or {})

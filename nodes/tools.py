@@ -13,7 +13,8 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Call, CallStarted, Pending
 from turnkeeper.runtime.call_screening import screen_calls
 from turnkeeper.runtime.delegation import SubAgentWaits, runnable, still_waits
-from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls
+from turnkeeper.runtime.open_calls import collect, next_step, open_calls, progress_of_calls
+from turnkeeper.runtime.policies import check_deps
 from turnkeeper.runtime.replies import answer
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
@@ -21,7 +22,6 @@ from turnkeeper.runtime.stopping import stopped
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Progress
 from turnkeeper.tooling.executor import Attempt, Executor
-from turnkeeper.tooling.planning import plan
 
 
 def tools(run: Run) -> Update:
@@ -29,9 +29,10 @@ def tools(run: Run) -> Update:
         return {}
     if screened := screen_calls(run, open_calls(run.open_turn)):
         return screened  # The graph comes back here, with the calls as the hooks left them.
+    check_deps(run)
     calls = open_calls(run.open_turn)
     progress = progress_of_calls(run, calls)
-    batch = plan(calls, progress, run.toolset.tools).batch
+    batch = next_step(run, calls, progress).batch
     if batch and not still_waits(run, batch):
         attempts = _start(run, batch, progress)
         try:

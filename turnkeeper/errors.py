@@ -24,6 +24,10 @@ class InvalidDecision(InvalidInput):
     """The decisions do not answer what is pending, which stays pending."""
 
 
+class NotYoursToDecide(InvalidDecision):
+    """The call is an approver's to decide, and stays pending."""
+
+
 class SessionNotFound(TurnkeeperError, LookupError):
     """There is no such session, or it belongs to another user."""
 

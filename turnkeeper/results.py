@@ -37,7 +37,7 @@ class Call:
 
 @dataclass(frozen=True)
 class Pending:
-    """A call that waits for the user."""
+    """A call that waits for a decision or an answer."""
 
     id: str
     name: str
@@ -48,6 +48,8 @@ class Pending:
     """How often the call was started before."""
     question: Any = None
     """What the tool passed to `interrupt()`."""
+    approver: str | None = None
+    """The role that decides. None: the session's user does."""
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,6 @@ def test_only_configured_tools_are_offered(make_agent, settings, names):
     ],
 )
 def test_an_unconfigured_tool_names_its_setting(run_tool, web, tool, args, setting):
-    result = run_tool(tool, args, wikipedia_url=web.url)
+    result = run_tool(turnkeeper.tool(tool, offered=bool), args, wikipedia_url=web.url)
     assert result.status == "error" and setting in result.result
     assert not web.seen

@@ -1,7 +1,10 @@
 """Who a LangGraph run acts for. The nodes and the checkpointer must agree on it."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
+
+from turnkeeper.errors import ConfigError
 
 DEFAULT_USER = "default"
 # LangGraph copies other configurable values into checkpoint metadata, but none that start with "__".
@@ -18,6 +21,12 @@ def user_of(runtime: object, configurable: Mapping[str, Any]) -> str:
         return str(account.identity)
     named = context_value(getattr(runtime, "context", None), "user_id")
     return str(named if named not in (None, "", DEFAULT_USER) else configurable.get("user_id") or DEFAULT_USER)
+
+
+def checked_role(role: object) -> str:
+    if not isinstance(role, str) or not re.fullmatch(r"\w([\w.:/ -]{0,62}\w)?", role):
+        raise ConfigError(f'{role!r} is not a role. Give one name of up to 64 characters, such as "supervisor".')
+    return role
 
 
 def context_value(context: object, name: str) -> Any:

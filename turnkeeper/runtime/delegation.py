@@ -92,7 +92,9 @@ def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcom
 def _take_turn(run: Run, call: ToolCall, job: Job) -> Turn:
     waiting = job.setup.store.catalog.owned(job.session_id, run.user_id).waiting
     if (response := run.progress.response) and answers(response, relayed(call, waiting)):
-        return job.resume(response.get("decisions"), response.get("answer"))
+        own_ids = {shown.id: own.id for shown, own in zip(relayed(call, waiting), waiting, strict=True)}
+        decisions = [each | {"call_id": own_ids[each["call_id"]]} for each in response.get("decisions", ())]
+        return job.resume(decisions or None, response.get("answer"))
     message = call.args["message"]
     # Sent again under the same request id, a message picks up its turn wherever that stopped.
     return job.send(message, hashlib.blake2s(storable(message).encode()).hexdigest())

@@ -10,6 +10,7 @@ from langgraph.runtime import Runtime
 
 from turnkeeper.common.text import storable
 from turnkeeper.memory.rendering import stamp
+from turnkeeper.runtime.approvers import is_held, turn_away
 from turnkeeper.runtime.budget import checked_rounds, own_rounds
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.open_calls import close_unanswered, collect, open_calls
@@ -17,7 +18,7 @@ from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, TurnProgress, Update
 from turnkeeper.runtime.state_changes import Changes, find_changes
-from turnkeeper.runtime.state_edits import apply_edits
+from turnkeeper.runtime.state_edits import apply_edits, changes_anything
 from turnkeeper.storage.entries import Entry, drop_empty, new_key, unanswered
 from turnkeeper.storage.messages import is_intact, newest_place, to_message
 
@@ -33,10 +34,14 @@ def was_edited(state: State, session_id: str) -> bool:
 
 def catch_up(run: Run) -> Update:
     """The update after which the state's messages are the journal's window, edits and new messages included."""
-    restoring = _lags(run)
+    held = is_held(run)
+    restoring = held or _lags(run)
     summary = run.journal.summary() if restoring else None
     first = _first_turn(run, summary) if restoring else min((e.turn for e in run.window if e.turn), default=1)
     changes = find_changes(run, first, restoring)
+    if held and changes_anything(run, changes):
+        turn_away(run, "A new message or an edit of the state")
+        changes = Changes()
     window = _window(run, changes, first, restoring)
     if changes.arrived:
         window = _record(run, window, changes.arrived)
@@ -110,7 +115,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
             if entry.kind == "user":
                 turn = newest = newest + 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled, "max_rounds": rounds}
-                entry = replace(entry, data=entry.data | drop_empty(data))
+                entry = replace(entry, data=entry.data | drop_empty(data | {"deps": run.own_deps is not None}))
             elif not turn:
                 continue
             history.append(run.journal.append(replace(entry, turn=turn, key=entry.key or new_key()), any_turn=True))

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
+from turnkeeper.common.text import one_line, to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.results import Call, CallFinished
 from turnkeeper.runtime.call_screening import unscreened
+from turnkeeper.runtime.policies import needs_approval
 from turnkeeper.runtime.prompting import prompt_room
 from turnkeeper.runtime.relay import waiting_below
 from turnkeeper.runtime.run import Run
@@ -15,11 +18,12 @@ from turnkeeper.sessions.delegations import abandoned
 from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.entries import Entry, drop_empty, image_refs, result_key, unanswered
 from turnkeeper.storage.ledger import Outcome, Progress
-from turnkeeper.tooling.planning import plan, superseded
+from turnkeeper.tooling.planning import Plan, decider, plan, superseded
 from turnkeeper.tooling.result_screening import left_by_stop
 
 _SHARE_OF_ROOM = 3
 _SHORTEST_CAP = 200
+_NOTICE_CHARS = 300
 
 
 def open_calls(messages: Sequence[Entry]) -> list[ToolCall]:
@@ -38,12 +42,26 @@ def progress_of_calls(run: Run, calls: Sequence[ToolCall]) -> dict[str, Progress
     return progress
 
 
+def next_step(run: Run, calls: Sequence[ToolCall], progress: Mapping[str, Progress]) -> Plan:
+    if any(each.granted for each in progress.values()):
+        # An approval is for the call in the journal. A replayed state may hold it as it was before an edit.
+        recorded = recorded_calls(run)
+        calls = [recorded.get(call.id, call) for call in calls]
+    return plan(calls, progress, run.toolset.tools, run.toolset.withheld, partial(needs_approval, run))
+
+
+def recorded_calls(run: Run) -> dict[str, ToolCall]:
+    """The last turn's calls as the journal has them, by id."""
+    last = run.setup.store.catalog.owned(run.session_id, run.user_id).turns
+    return {call.id: call for entry in run.journal.turns(last, last, messages_only=True) for call in entry.calls}
+
+
 def collect(run: Run, calls: Sequence[ToolCall], turn: int) -> tuple[list[Entry], list[dict[str, Any]]]:
     """Record the results that are ready, up to the first call that has none. Returns them, and what must be asked."""
     if not calls or unscreened(run, calls):  # Hooks come before approval, and `tools` runs them.
         return [], []
     progress = progress_of_calls(run, calls)
-    step = plan(calls, progress, run.toolset.tools)
+    step = next_step(run, calls, progress)
     ready = next((index for index, call in enumerate(calls) if call.id not in step.settled), len(calls))
     results = [_result(run, call, step.settled[call.id], progress, turn) for call in calls[:ready]]
     asking = step.asking or waiting_below(run.journal, step.batch, run.toolset.tools)
@@ -102,6 +120,19 @@ def _result(run: Run, call: ToolCall, outcome: Outcome, progress: Mapping[str, P
         "attempts": attempts > 1 and not run.journal.find(delegation_key(call.id)) and attempts,
         "images": image_refs(outcome.images),
         "cap": cap < len(outcome.text) and cap,
+        "notice": progress.get(call.id, Progress()).asked and _edit_notice(run, call, turn),
     }
     artifact = {} if outcome.artifact is None else {"artifact": outcome.artifact}
     return Entry("tool", turn, outcome.text, drop_empty(data) | artifact, result_key(call.id))
+
+
+def _edit_notice(run: Run, call: ToolCall, turn: int) -> str:
+    """The history holds an edited call as it ran. Untold, the model takes it for its own slip, and calls again."""
+    for decided in (entry.data for entry in run.journal.turns(turn, turn) if entry.kind == "approval"):
+        if (first := decided["call"])["id"] == call.id and decided["decision"]["type"] == "edit":
+            asked = one_line(f"{first['name']} {to_json(first['args'])}", _NOTICE_CHARS)
+            return (
+                f"[You asked for {asked}, and {decider(first.get('approver'))} changed the call on purpose. "
+                "This is the result of the changed call. Do not make the first one again.]"
+            )
+    return ""

@@ -14,6 +14,7 @@ from turnkeeper.models.base import Model, Traits, reply_room
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.draft import Draft
 from turnkeeper.runtime.input_screening import STOP_KEY
+from turnkeeper.runtime.policies import for_this_user
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update, progress_of
 from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
@@ -104,10 +105,10 @@ class Run:
     @lazy
     def toolset(self) -> Toolset:
         """All that may run. Where they are too many to offer at once, one more lets the model ask for the others."""
-        own = self.setup.toolbox.current()
+        own = for_this_user(self, self.setup.toolbox.current())
         if len(own.specs) <= _FEW_TOOLS or own.tokens <= self.traits.prompt_tokens // 2:
             return own
-        return Toolset.of([loader(own.specs), *own.tools.values()])
+        return Toolset.of([loader(own.specs), *own.tools.values()], own.withheld)
 
     @lazy
     def draft(self) -> Draft:
@@ -124,12 +125,16 @@ class Run:
         """As the caller gave it, if they did."""
         return context_value(self._runtime.context, "max_rounds")
 
+    @property
+    def own_deps(self) -> Any:
+        """Those given for this run, in place of the agent's."""
+        return context_value(self._runtime.context, "deps")
+
     def tool_context(self, idempotency_key: str = "") -> ToolContext:
-        deps = context_value(self._runtime.context, "deps")
         services = Services(
             self.settings, self.setup.store.profiles, lambda query, k: self.setup.recall.search(query, self.user_id, k)
         )
-        deps = self.setup.deps if deps is None else deps
+        deps = self.setup.deps if self.own_deps is None else self.own_deps
         return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services)
 
     def note(self, text: str, **details: Any) -> None:

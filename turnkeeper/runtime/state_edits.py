@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from turnkeeper.common.text import storable
 from turnkeeper.exchange import ToolCall
+from turnkeeper.runtime.approvers import approver_of
 from turnkeeper.runtime.open_calls import superseded_result
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state_changes import Changes
@@ -25,6 +26,9 @@ def apply_edits(run: Run, changes: Changes) -> list[Entry]:
     def write() -> list[Entry]:
         for stored, given in replaced:
             dropped = [call for call in stored.calls if call.id not in {kept.id for kept in given.calls}]
+            for call in given.calls:
+                if call not in stored.calls and approver_of(run, call.name):
+                    run.ledger.revoke(call.id)
             # The trace still needs a dropped call. Removing its result is what hides it.
             _drop_calls(run, editor, editor.replace(stored, given.text, [*given.calls, *dropped]), dropped)
         for entry in removed:
@@ -37,6 +41,11 @@ def apply_edits(run: Run, changes: Changes) -> list[Entry]:
         return added
 
     return run.journal.write(write)
+
+
+def changes_anything(run: Run, changes: Changes) -> bool:
+    replaced = any(_differs(run, stored, given) for stored, given in changes.held)
+    return bool(replaced or changes.arrived or changes.inserted or changes.removed)
 
 
 def _differs(run: Run, stored: Entry, given: Entry) -> bool:

@@ -1,8 +1,9 @@
 """The tools that an agent offers."""
 
+import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
@@ -11,6 +12,8 @@ from turnkeeper.settings import Settings
 from turnkeeper.tooling.discovery import folder_tools, package_tools
 from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
 
+log = logging.getLogger("turnkeeper")
+
 
 @dataclass(frozen=True)
 class Toolset:
@@ -18,19 +21,29 @@ class Toolset:
     specs: tuple[ToolSpec, ...]
     tokens: int
     """What the specs take of a prompt."""
+    withheld: Mapping[str, Tool] = field(default_factory=dict)
+    """Tools whose `when` is false for this run."""
 
     @classmethod
-    def of(cls, tools: Iterable[Tool]) -> "Toolset":
+    def of(cls, tools: Iterable[Tool], withheld: Mapping[str, Tool] | None = None) -> "Toolset":
         named = {each.name: each for each in tools}
         specs = tuple(each.spec for each in named.values())
-        return cls(named, specs, tool_tokens(specs))
+        return cls(named, specs, tool_tokens(specs), withheld or {})
+
+    @property
+    def decidable(self) -> Mapping[str, Tool]:
+        """A waiting call to a withheld tool can still be decided on, though it will not run."""
+        return {**self.withheld, **self.tools}
 
 
 class Toolbox:
     def __init__(
         self, given: Iterable[ToolSource] | None, approval: Mapping[str, Approval], settings: Settings
     ) -> None:
-        self._own = _default_tools(settings) if given is None else _by_name(map(tool, given))
+        found = _default_tools(settings) if given is None else _by_name(map(tool, given))
+        self._own = {name: each for name, each in found.items() if each.policy.get("offered", bool)(settings)}
+        if given is not None and (left_out := found.keys() - self._own.keys()):
+            log.warning("Not offered with these settings: %s.", ", ".join(sorted(left_out)))
         self._rules: dict[str, Approval] = dict.fromkeys(settings.approve_tools, True) | dict(approval)
         self._remote: Callable[[], tuple[Tool, ...]] = tuple
         self._built: tuple[tuple[Tool, ...], Toolset] | None = None
@@ -41,11 +54,13 @@ class Toolbox:
                 servers = held.enter_context(closing(McpTools(settings.mcp_config, settings)))
                 servers.start(self._own)
                 self._remote = servers.current
-            if unknown := self._rules.keys() - self.tools.keys():
+            if unknown := self._rules.keys() - self.tools.keys() - found.keys():
                 raise ConfigError(
                     f'Approval is set for "{min(unknown)}", which is not a tool here. '
                     f"The tools are: {', '.join(self.tools) or 'none'}."
                 )
+            for each in self.tools.values():
+                each.check_policy()
             self._held = held.pop_all()
 
     def current(self) -> Toolset:
@@ -79,7 +94,7 @@ def _default_tools(settings: Settings) -> dict[str, Tool]:
     found = _by_name(package_tools("turnkeeper.tools"))
     if settings.tools_dir:
         found |= _by_name(folder_tools(settings.tools_dir))
-    return {name: each for name, each in found.items() if each.policy.get("offered", bool)(settings)}
+    return found
 
 
 def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:

@@ -20,6 +20,7 @@ from turnkeeper.common.spans import model_attributes, span, usage_attributes
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
 from turnkeeper.results import Pending, Turn
+from turnkeeper.runtime.approvers import is_held, still_waiting, turn_away
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.input_screening import STOP_KEY, InputScreen
 from turnkeeper.runtime.prompting import check_fits
@@ -29,10 +30,11 @@ from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import Context
 from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
 from turnkeeper.runtime.vision import check_vision
+from turnkeeper.sessions.queue import with_approvers
 from turnkeeper.sessions.views import turn_of
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.entries import Entry, new_key, request_key
-from turnkeeper.tooling.decisions import Decision, match_decisions
+from turnkeeper.tooling.decisions import Decision, match_decisions, not_yours
 
 MAX_MESSAGE_CHARS = 4_000_000
 _CONTINUE: dict[str, Any] = {"messages": []}
@@ -47,6 +49,7 @@ class Job:
     caller: Caller
     callbacks: Callbacks = None
     _token: str | None = None
+    _turned_away: bool = False
     _stop: str = ""
 
     def send(self, message: str, request_id: str | None, images: Sequence[ImageSource] | None = None) -> Turn:
@@ -101,6 +104,13 @@ class Job:
     def _send(self, said: Entry) -> int:
         run = self._run()
         earlier = run.journal.find(said.key or "")
+        if earlier is None and is_held(run):
+            if not run.journal.session.pending:  # After a crash or a load, the call is still to be run or asked about.
+                self._invoke(_CONTINUE)
+            if is_held(run := self._run()):
+                turn_away(run, "A new message")
+                self._turned_away = True
+                return run.journal.session.turns
         if run.setup.hooks and (earlier is None or earlier.text != said.text):
             screen = InputScreen(run.hooks)
             said = replace(said, text=screen.words(said.text))
@@ -129,14 +139,17 @@ class Job:
         waiting, questioned = session.waiting, any(call.reason == "question" for call in session.waiting)
         if (decisions is not None or answer is not None) and waiting != seen:
             raise InvalidDecision("What was waiting has been decided meanwhile. Read the session, then decide again.")
+        waiting = with_approvers(run.journal, waiting, self.setup.toolbox.tools)
+        if answer is not None and (theirs := next((call for call in waiting if call.approver), None)):
+            raise not_yours(theirs)
         if questioned:
             if answer is not None or decisions is not None:
                 self._answer({"decisions": decisions} if answer is None else answer)
         elif answer is not None:
             raise InvalidDecision("No tool is waiting for an answer. For an approval, pass decisions.")
         elif decisions is not None:
-            tools = sub_agent_tools(run.journal, waiting, run.toolset.tools) or run.toolset.tools
-            self._decide(waiting, match_decisions(decisions, waiting, tools))
+            tools = sub_agent_tools(run.journal, waiting, run.toolset.decidable) or run.toolset.decidable
+            self._decide(waiting, match_decisions(decisions, waiting, tools, run.user_id))
         elif session.status == "unfinished" or (self.caller.output and self._turn(session.turns).output is None):
             self._invoke(_CONTINUE)
         return session.turns
@@ -145,8 +158,10 @@ class Job:
         """The checkpoint may be missing or stale, so the graph first gets to its `interrupt` from the journal."""
         interrupts = self._invoke(_CONTINUE)
         asked = self._session().waiting
-        if interrupts and all(call in waiting for call in asked):  # A late result may have settled some.
-            given = [decisions[call.id].model_dump(exclude_none=True) for call in asked]
+        shown = [replace(call, description="") for call in waiting]
+        # A late result may have settled some.
+        given = [decisions[c.id].model_dump(exclude_none=True) | {"call_id": c.id} for c in asked if c.id in decisions]
+        if interrupts and given and all(replace(call, description="") in shown for call in asked):
             self._respond(interrupts[0], {"decisions": given})
 
     def _answer(self, value: object) -> None:
@@ -182,6 +197,8 @@ class Job:
         journal = self.setup.store.journal(self.session_id, self.context.user_id)
         entries = journal.turns(number, number)
         turn = turn_of(journal.session, number, entries)
+        if self._turned_away:
+            return replace(turn, reply=still_waiting(turn.pending))
         saved = [entry.text for entry in entries if entry.kind == "output"]
         if self.caller.output is None or not saved:
             return turn

@@ -12,6 +12,7 @@ from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, TurnTrace, Usage
 from turnkeeper.sessions.grants import as_loaded
+from turnkeeper.sessions.queue import waiting_for
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
@@ -49,6 +50,10 @@ class Sessions:
         """Most recently used first. `waiting` keeps only those with a call that waits for the user."""
         _check_counts(limit=limit, offset=offset)
         return [session_info(row) for row in self._store.catalog.recent(user_id, limit, offset, waiting)]
+
+    def waiting(self, *, approver: str | None = None) -> builtins.list[SessionInfo]:
+        """Every user's sessions with a call that waits for this approver, or for any. `pending` holds only those."""
+        return waiting_for(self._store, self._tools, approver)
 
     def get(
         self,

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import Any
 
 from turnkeeper.common.images import to_base64
+from turnkeeper.results import Pending
 from turnkeeper.sessions.views import moment
 from turnkeeper.storage.copies import SessionCopy, own_pending
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty
@@ -28,7 +29,7 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
-        "pending": [asdict(call) for call in own_pending(copy)],
+        "pending": [_pending(call) for call in own_pending(copy)],
         "ledger": {call_id: _progress(progress) for call_id, progress in sorted(copy.ledger.items())},
         "journal": [_entry(entry) for entry in copy.entries],
     } | drop_empty({"children": children, "images": images})
@@ -36,6 +37,11 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
 
 def _progress(progress: Progress) -> dict[str, Any]:
     return vars(progress) | {"outcome": progress.outcome and progress.outcome.to_dict()}
+
+
+def _pending(call: Pending) -> dict[str, Any]:
+    """Who decides is for the loading agent's tool to say."""
+    return {name: value for name, value in asdict(call).items() if name != "approver"}
 
 
 def _entry(entry: Entry) -> dict[str, Any]:

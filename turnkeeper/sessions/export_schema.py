@@ -34,6 +34,7 @@ class PendingShape(CallShape):
     description: str
     attempts: Count = 0
     question: Any = None
+    approver: str | None = None
 
 
 class ImageShape(Closed):
@@ -135,6 +136,7 @@ class ToolData(MessageData):
     stop: str = ""
     attempts: Count = 0
     cap: Count = 0
+    notice: str = ""
 
 
 class RequestShape(Shape):
@@ -165,6 +167,7 @@ class ModelData(Data):
 
 class DecisionShape(Shape):
     type: Literal["approve", "edit", "reject"]
+    by: str = ""
 
 
 class ApprovalData(Data):

@@ -27,7 +27,7 @@ def as_loaded(copy: SessionCopy, tools: Mapping[str, "Tool"]) -> SessionCopy:
             ledger[call.id] = _doubted(claimed or Progress(), call.id in waiting)
         elif claimed:
             ledger[call.id] = claimed
-    pending = [_reworded(call, ledger.get(call.id, Progress())) for call in copy.pending]
+    pending = [_reworded(call, ledger.get(call.id, Progress()), tools.get(call.name)) for call in copy.pending]
     return _with_children(replace(copy, pending=pending, ledger=ledger), tools)
 
 
@@ -55,10 +55,10 @@ def _doubted(claimed: Progress, waiting: bool) -> Progress:
     return Progress(claimed.attempts or int(claimed.outcome is not None), asked=True)
 
 
-def _reworded(call: Pending, progress: Progress) -> Pending:
+def _reworded(call: Pending, progress: Progress, tool: "Tool | None") -> Pending:
     """Whoever decides reads our words about the call, not the file's."""
     from turnkeeper.tooling.planning import pending_call  # It loads LangChain.
 
     if call.reason == "question" and progress.paused:
-        return call
-    return pending_call(ToolCall(call.id, call.name, call.args), progress.attempts)
+        return replace(call, approver=None)
+    return pending_call(ToolCall(call.id, call.name, call.args), progress.attempts, tool.approver if tool else None)

@@ -89,6 +89,10 @@ class Catalog:
             [checked_id(user_id, "user_id"), 2**31 if limit is None else limit, offset],
         )
 
+    def waiting(self) -> list[SessionRow]:
+        """Every user's sessions that have a pending call, longest unused first."""
+        return self._select("pending IS NOT NULL ORDER BY used_at, n", [])
+
     def starting_with(self, prefix: str, user_id: str) -> list[SessionRow]:
         """The user's sessions whose id begins so, most recently used first."""
         values = [checked_id(user_id, "user_id"), len(prefix), prefix]

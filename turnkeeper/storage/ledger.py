@@ -80,6 +80,11 @@ class Ledger:
     def grant(self, call_id: str, attempt: int) -> None:
         self._upsert(call_id, "granted", attempt, "excluded.granted")
 
+    def revoke(self, call_id: str) -> None:
+        """The call has changed since it was approved, so it is asked about again."""
+        sql = "UPDATE ledger SET granted = 0, asked = 1 WHERE session = ? AND call_id = ? AND granted > 0"
+        self._db.query(sql, [self._session, call_id])
+
     def settle(self, call_id: str, outcome: Outcome) -> None:
         """Decide a call without running it. A real outcome that has arrived meanwhile stands."""
         self._upsert(call_id, "outcome", _encoded(outcome), "coalesce(ledger.outcome, excluded.outcome)")

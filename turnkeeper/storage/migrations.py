@@ -69,7 +69,18 @@ def create_tables(db: Database) -> None:
     )""")
 
 
-MIGRATIONS: list[Callable[[Database], None]] = [create_tables, add_origins, add_parents, create_image_tables, add_usage]
+def index_waiting(db: Database) -> None:
+    db.query("CREATE INDEX sessions_waiting ON sessions (used_at) WHERE pending IS NOT NULL")
+
+
+MIGRATIONS: list[Callable[[Database], None]] = [
+    create_tables,
+    add_origins,
+    add_parents,
+    create_image_tables,
+    add_usage,
+    index_waiting,
+]
 
 
 def migrate(db: Database) -> None:

@@ -10,15 +10,17 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
 
+from turnkeeper.common.identity import checked_role
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.settings import Settings
 from turnkeeper.tooling.langchain_tool import of_langchain_tool
+from turnkeeper.tooling.rules import Condition, Rule, check_condition, check_rule
 from turnkeeper.tooling.signature import Arguments, Signature, of_function
 from turnkeeper.tooling.sub_agent import SubAgent
 
-Approval = bool | Literal["always"] | Callable[..., bool]
+Approval = bool | Literal["always"] | Rule
 ToolSource = Callable[..., Any] | BaseTool | Signature
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -27,7 +29,11 @@ class Policy(TypedDict, total=False):
     name: str
     description: str
     approval: Approval
-    """A rule takes the arguments as one dict, or those that it names. Nothing can lift `"always"`."""
+    """A rule takes the arguments that it names, or all as one dict, and `ctx`. Nothing can lift `"always"`."""
+    approver: str
+    """The role that decides, in place of the session's user. Without `approval`, it decides on every call."""
+    when: Condition
+    """The tool is offered, and can run, only while this is true of the `ToolContext`."""
     idempotent: bool
     """Safe to run again when the outcome is unknown."""
     side_effects: bool
@@ -35,7 +41,7 @@ class Policy(TypedDict, total=False):
     timeout: float | None
     """Seconds, in place of the setting. None: no limit, and a sync tool runs on the turn's own thread."""
     offered: Callable[[Settings], object]
-    """Whether the tool is offered by default, where it is built in or comes from a folder."""
+    """Whether the tool is offered at all, given the settings."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +68,10 @@ class Tool:
     @property
     def name(self) -> str:
         return self.spec.name
+
+    @property
+    def approver(self) -> str | None:
+        return self.policy.get("approver")
 
     @property
     def idempotent(self) -> bool:
@@ -95,14 +105,11 @@ class Tool:
         """Spelling out a default makes no new call."""
         return one == other or (not self.fault(one) and self.signature.parse(one) == self.signature.parse(other))
 
-    def needs_approval(self, args: Arguments) -> bool:
-        rule = self.policy.get("approval", False)
-        if not callable(rule):
-            return bool(rule)
-        try:
-            return bool(_apply_rule(rule, self.signature.parse(args), self.spec))
-        except (Exception, SystemExit):  # A rule that cannot decide must not let the call through.
-            return True
+    def check_policy(self) -> None:
+        if callable(rule := self.policy.get("approval")):
+            check_rule(rule, self.spec)
+        if (condition := self.policy.get("when")) is not None:
+            check_condition(condition, self.spec)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not callable(self.source):
@@ -127,16 +134,22 @@ def tool(source: ToolSource | None = None, /, **policy: Unpack[Policy]) -> Tool 
     """
     if unknown := policy.keys() - Policy.__optional_keys__:
         raise ConfigError(f"@tool has no option {min(unknown)}. It takes: {', '.join(Policy.__annotations__)}.")
+    if (approver := policy.get("approver")) is not None:
+        checked_role(approver)
     if source is None:
         return lambda function: tool(function, **policy)
     if isinstance(source, Tool):
         merged = source.policy | policy
         if source.policy.get("approval") == "always":
             merged["approval"] = "always"
-        return Tool(source.source, merged)
+        return Tool(source.source, _with_implied_approval(merged))
     if not callable(source) and not isinstance(source, BaseTool | Signature):
         raise ConfigError(f"{one_line(repr(source), 60)} is not a tool. Pass a function or a LangChain tool.")
-    return Tool(source, policy)
+    return Tool(source, _with_implied_approval(policy))
+
+
+def _with_implied_approval(policy: Policy) -> Policy:
+    return {"approval": True, **policy} if policy.get("approver") else policy
 
 
 def problems(error: ValidationError) -> str:
@@ -144,12 +157,3 @@ def problems(error: ValidationError) -> str:
     return "; ".join(
         ": ".join(filter(None, (".".join(map(str, problem["loc"])), problem["msg"]))) for problem in error.errors()[:5]
     )
-
-
-def _apply_rule(rule: Callable[..., bool], args: Arguments, spec: ToolSpec) -> bool:
-    wanted = inspect.signature(rule).parameters
-    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in wanted.values()):
-        return rule(**args)
-    if len(wanted) == 1 and not wanted.keys() & spec.parameters.get("properties", {}).keys():
-        return rule(args)
-    return rule(**{name: args[name] for name in wanted if name in args})
