@@ -13,7 +13,8 @@ from langgraph.graph.state import CompiledStateGraph
 from langgraph.runtime import DEFAULT_RUNTIME
 from langgraph.types import StateUpdate
 
-from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY
+from turnkeeper.common.identity import RUNTIME_KEY
+from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.input_screening import STOP_KEY, InputScreen
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
@@ -58,7 +59,8 @@ class _ScreenedGraph(CompiledStateGraph[Any, Any, Any, Any]):
     def _screened(
         self, given: Any, config: RunnableConfig | None, context: Any, loop: asyncio.AbstractEventLoop | None = None
     ) -> tuple[Any, RunnableConfig | None]:
-        if given is None or LEASE_KEY in (config or {}).get("configurable", {}):  # `Agent` has screened its own.
+        # `Agent` has screened its own. No client of a LangGraph server can put a `Caller` in a config.
+        if given is None or isinstance((config or {}).get("configurable", {}).get(CALLER_KEY), Caller):
             return given, config
         screen = self._screen(config, context, loop)
         given = screen.input(given)

@@ -121,6 +121,8 @@ class Message:
     finish_reason: FinishReason = "stop"
     images: list[Image] = field(default_factory=list)
     """`sessions.image` gives the bytes of each."""
+    stopped: bool = False
+    """This is the reply of a `Stop`, not the model's."""
 
 
 @dataclass(frozen=True)

@@ -119,7 +119,7 @@ class Screen:
             elif message.role == "assistant":
                 if message.content:
                     self.reply(message.content)
-                if warning := caveat(message.finish_reason):
+                if warning := caveat(message.finish_reason, "stopped" if message.stopped else ""):
                     self.show(warning, "yellow")
                 for call in message.calls:
                     self._print(self.console, _finished(call, None if whole else self.console.width))

@@ -16,6 +16,7 @@ from turnkeeper.tooling.tool import Tool
 SETTINGS = (
     "guidance",
     "max_rounds",
+    "max_turn_tokens",
     "temperature",
     "max_tokens",
     "context_tokens",

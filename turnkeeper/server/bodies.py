@@ -138,6 +138,7 @@ class Message(Answer):
     name: str
     finish_reason: FinishReason
     images: list[Image]
+    stopped: bool
 
 
 class Session(ShownSession):

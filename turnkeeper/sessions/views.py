@@ -54,6 +54,7 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
             entry.data.get("name", ""),
             entry.data.get("finish_reason", "stop"),
             images=list(entry.images),
+            stopped=entry.data.get("status") == "stopped",
         )
         for entry in entries
         if entry.kind in MESSAGE_KINDS

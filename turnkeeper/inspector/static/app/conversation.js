@@ -11,13 +11,13 @@ export function turnsOf(session, run) {
     if (!turns.has(number)) turns.set(number, { number, session: session?.id, message, images, items: [] });
     return turns.get(number);
   };
-  for (const { role, content, calls, callId, images, finishReason, turn: number } of session?.messages ?? []) {
+  for (const { role, content, calls, callId, images, finishReason, stopped, turn: number } of session?.messages ?? []) {
     if (role === "user") turn(number).message = [turn(number).message, content].filter(Boolean).join("\n\n");
     if (role === "user") turn(number).images.push(...images);
     if (role === "tool") Object.assign(turn(number).items.find(({ call }) => call?.id === callId) ?? {}, { images });
     if (role !== "assistant") continue;
     turn(number).items.push(...(content ? [{ text: content }] : []), ...calls.map((call) => ({ call })));
-    Object.assign(turn(number), { answered: calls.length === 0, finishReason });
+    Object.assign(turn(number), { answered: calls.length === 0, finishReason: stopped ? "stopped" : finishReason });
   }
   if (session?.running && !run && turns.has(session.turns)) markRunning(turns.get(session.turns));
   if (run) overlay(turn(run.number, run.message, run.images), run);
