@@ -182,6 +182,12 @@ def test_a_chain_takes_its_second_call_from_the_first_result(guided):
     assert [name for name, _ in ran(turn)] == ["add", "wire"]
 
 
+def test_a_request_that_gets_no_call_is_answered_with_a_caution(guided):
+    agent = guided(plan().partition('[{"name": "reply"')[0], "Shall I?")
+    assert agent.send("Wire Jo 5.").reply == "Shall I?"
+    assert "No tool ran" in agent.script.requests[-1].messages[-1].content
+
+
 def test_a_call_after_the_way_out_does_not_run(guided):
     turn = guided(plan({"name": "reply"}, step("wire", to="Jo", amount=5)), "Shall I?").send("I owe Jo 5.")
     assert ran(turn) == []

@@ -48,7 +48,7 @@ def step(tool_name, **args):
 
 def plan(*steps, kind="request", language="English"):
     steps = steps or [{"name": "reply"}]
-    return json.dumps({"language": language, "user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
+    return json.dumps({"written_in": language, "user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
 
 
 def with_odds(text, **odds):

@@ -9,7 +9,7 @@ from turnkeeper.common.words import words
 from turnkeeper.exchange import ToolCall
 from turnkeeper.guidance import prompts
 from turnkeeper.guidance.guided_request import ask_guided
-from turnkeeper.guidance.plan import Proposal
+from turnkeeper.guidance.plan import Plan, Proposal
 from turnkeeper.repair import read_reply
 from turnkeeper.runtime.prompting import renderer
 from turnkeeper.runtime.run import Run
@@ -36,12 +36,12 @@ def guessed_values(run: Run, proposal: Proposal) -> list[str]:
     return [name for name in _unsaid(run, proposal.call) if proposal.values.get(name, 1) < _LIKELY_VALUE]
 
 
-def is_idle(proposal: Proposal, kind: str, side_effects: bool, lacks_values: bool) -> bool:
+def is_idle(proposal: Proposal, plan: Plan, side_effects: bool, lacks_values: bool) -> bool:
     """A call that is not worth a question: the user declined it, or the model reached for it with nothing to go on."""
     if not lacks_values:
-        return side_effects and kind == "no"
+        return side_effects and plan.kind == "no"
     unlikely = proposal.chance is not None and proposal.chance < _LIKELY_TOOL
-    return kind == "no" or (unlikely and kind not in ("request", "yes"))
+    return plan.kind == "no" or (unlikely and not plan.asks_to_act)
 
 
 def is_wanted(run: Run, proposal: Proposal, kind: str) -> bool:

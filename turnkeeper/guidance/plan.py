@@ -36,12 +36,22 @@ class Plan:
     language: str = ""
     wants_time: bool = False
 
+    @property
+    def asks_to_act(self) -> bool:
+        return self.kind in ("request", "yes")
+
+
+def first_reply(tools: Sequence[ToolSpec]) -> str:
+    """Once a plan's steps begin so, the rest is not worth waiting for."""
+    return f'[{{"name": "{schemas.ways_out(tools)[0]}"'
+
 
 def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
     """None if the reply is no plan: it was cut off, or the server ignores schemas."""
     (way_out, clock), specs = schemas.ways_out(tools), {tool.name: tool for tool in tools}
     try:
-        written = first_object(reply.text)
+        stopped = reply.finish_reason != "length" and reply.text.rstrip().endswith('"steps":')
+        written = first_object(reply.text + "[]}" * stopped)
         steps = list(takewhile(lambda step: step["name"] not in (way_out, clock), written["steps"]))
         calls = [ToolCall("", step["name"], given(specs[step["name"]], step["arguments"])) for step in steps]
         wants_time = any(step["name"] == clock for step in written["steps"])
@@ -52,7 +62,7 @@ def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
         proposals = [odds.of(call, step, way_out) for call, step in zip(calls, odds.steps()[: len(calls)], strict=True)]
     except UNREADABLE:
         proposals = [Proposal(call) for call in calls]
-    return Plan(proposals, str(written.get("kind")), str(written.get("language", "")), wants_time)
+    return Plan(proposals, str(written.get("kind")), str(written.get("written_in", "")), wants_time)
 
 
 def first_object(text: str) -> Any:

@@ -12,7 +12,7 @@ from turnkeeper.common.text import clip, to_json
 from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.guidance.schemas import signature, ways_out
 
-_RULES = """Only when a message ends with <plan/>, write its language, what the user is doing in it, its kind, and \
+_RULES = """Only when a message ends with <plan/>, write the language that it is in, what the user is doing in it, its kind, and \
 your next steps. Copy every value that the user has given so far, and write null for any other. Examples, with made-up \
 tools:"""
 _HONESTY = "Never say that you do or did a thing unless a tool's result shows it."
@@ -32,7 +32,8 @@ _ARGUMENT_CHARS = 200
 
 PLAN = " <plan/>"
 PLAN_AGAIN = "\n\nIs any step left for my message?" + PLAN
-NOTHING_DONE = "\n\nYour last call failed and did not run. Say so."
+CALL_FAILED = "\n\nYour last call failed and did not run. Say so."
+NOTHING_RAN = "\n\nNo tool ran for this message, so do not say that you are doing anything."
 YES = "Yes"
 
 
@@ -41,7 +42,7 @@ def rules(tools: Sequence[ToolSpec]) -> str:
     lines = [_RULES]
     for message, language, intent, kind, calls in _EXAMPLES:
         steps = [{"name": name, "arguments": args} for name, args in calls] or [{"name": reply}]
-        plan = {"language": language, "user": intent, "kind": kind, "steps": steps}
+        plan = {"written_in": language, "user": intent, "kind": kind, "steps": steps}
         lines.append(f"{message}{PLAN}\n{json.dumps(plan, ensure_ascii=False)}")
     lines += ["", "Your tools:", *(f"- {signature(tool)}" for tool in tools), f"- {clock}: Read the time of day."]
     lines.append(f"- {reply}: Chat, answer from what you know, or ask. Use it whenever no tool above is wanted now.")

@@ -51,5 +51,5 @@ def _write(run: Run, key: str, ending: str, **options: Any) -> RawReply:
 
 def is_prose(run: Run, reply: RawReply) -> bool:
     reading = read_reply(reply, run.toolset.specs)
-    is_ours = re.match(r'\W*(json\s*)?\{\s*"(language|steps)":', reading.text)
+    is_ours = re.match(r'\W*(json\s*)?\{\s*"(written_in|steps)":', reading.text)
     return bool(reading.text) and not (reading.calls or reading.feedback or is_ours)

@@ -6,7 +6,7 @@ from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.guidance import doubts, prompts, schemas
 from turnkeeper.guidance.arguments import as_reply, rewrite_without
 from turnkeeper.guidance.guided_request import Refused, ask_guided, stamp_of
-from turnkeeper.guidance.plan import Plan, Proposal, read_plan
+from turnkeeper.guidance.plan import Plan, Proposal, first_reply, read_plan
 from turnkeeper.guidance.replies import Held, is_prose, write_answer, write_question
 from turnkeeper.repair import read_reply
 from turnkeeper.runtime.prompting import offered_tools
@@ -22,12 +22,15 @@ def guided_round(run: Run) -> RawReply:
 
 
 def _round(run: Run, told: str = "") -> RawReply:
-    tools, has_results = offered_tools(run).specs, run.open_turn[-1].kind == "tool"
+    offered = offered_tools(run)
+    tools, has_results = offered.specs, run.open_turn[-1].kind == "tool"
     if not tools:
         reply = ask_guided(run, "reply", "", show=run.setup.answer_model is None)
         return reply if is_prose(run, reply) else RawReply()
     ending = told + (prompts.PLAN_AGAIN if has_results else prompts.PLAN)
-    reply = ask_guided(run, "plan", ending, schema=schemas.plan_schema(tools), logprobs=True)
+    reply = ask_guided(
+        run, "plan", ending, schema=schemas.plan_schema(tools), stop=(first_reply(tools),), logprobs=True
+    )
     plan = read_plan(reply, tools)
     if plan is None:
         if "{" not in reply.text and is_prose(run, reply):
@@ -35,7 +38,7 @@ def _round(run: Run, told: str = "") -> RawReply:
         written = [call for call in read_reply(reply, tools).calls if call.name in run.toolset.tools]
         if not written or reply.finish_reason == "length":
             run.note("The plan could not be read, so nothing runs.")
-            return write_answer(run, prompts.NOTHING_DONE)
+            return write_answer(run, prompts.CALL_FAILED)
         plan = Plan([Proposal(ToolCall("", call.name, call.args)) for call in written])
     calls, held = _judge(run, plan)
     if calls:
@@ -46,6 +49,8 @@ def _round(run: Run, told: str = "") -> RawReply:
         return write_question(run, held[0], plan.language)
     if held:
         told += prompts.not_done([each.call.name for each in held])
+    elif not has_results and plan.asks_to_act and any(tool.side_effects for tool in offered.tools.values()):
+        told += prompts.NOTHING_RAN
     return write_answer(run, told, plan.language)
 
 
@@ -59,7 +64,7 @@ def _judge(run: Run, plan: Plan) -> tuple[list[ToolCall], list[Held]]:
         lacking = [name for name in schemas.required(tool.spec) if name not in call.args or name in guessed]
         if doubts.is_stutter(run, call, calls):
             note(f"Left out {call.name}: this turn has made that very call.")
-        elif doubts.is_idle(proposal, plan.kind, tool.side_effects, bool(lacking)):
+        elif doubts.is_idle(proposal, plan, tool.side_effects, bool(lacking)):
             note(f"Left out {call.name}: by the model's own account, the message does not ask for it.")
         elif lacking:
             note(f"Held back {call.name}: the conversation does not give {', '.join(lacking)}.")

@@ -67,7 +67,7 @@ def plan_schema(tools: Sequence[ToolSpec]) -> Node:
     steps += [_object({"name": {"const": name}}) for name in ways_out(tools)]
     return _object(
         {
-            "language": {"type": "string", "maxLength": _LANGUAGE_CHARS},
+            "written_in": {"type": "string", "maxLength": _LANGUAGE_CHARS},
             "user": {"type": "string", "maxLength": _INTENT_CHARS},
             "kind": {"type": "string", "enum": list(KINDS)},
             "steps": {"type": "array", "items": {"anyOf": steps}},
