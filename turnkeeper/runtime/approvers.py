@@ -1,24 +1,34 @@
 """While a call is an approver's to decide, nothing that the session's user sends may close or change it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from turnkeeper.results import Pending
 from turnkeeper.runtime.run import Run
+from turnkeeper.sessions.delegations import open_children
 from turnkeeper.storage.entries import Entry, unanswered
+from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.ledger import Ledger
+from turnkeeper.tooling.tool import Tool
 
 NOT_TAKEN = "Your message was not passed on"
 
 
 def is_held(run: Run) -> bool:
     """From when an approver is asked until the call has its outcome."""
-    session = run.journal.session
+    return _holds(run.journal, run.setup.toolbox.tools)
+
+
+def _holds(journal: Journal, tools: Mapping[str, Tool]) -> bool:
+    session = journal.session
     if session.status != "unfinished":
         return False
     if any(call.approver for call in session.waiting):
         return True
-    asked = {call_id for call_id, progress in run.ledger.read().items() if progress.asked and not progress.outcome}
-    turn = run.journal.turns(session.turns, session.turns, messages_only=True) if asked else []
-    return any(call.id in asked and approver_of(run, call.name) for _, call in unanswered(turn))
+    asked = {call_id for call_id, progress in Ledger(journal).read().items() if progress.asked and not progress.outcome}
+    turn = journal.turns(session.turns, session.turns, messages_only=True) if asked else []
+    if any(call.id in asked and call.name in tools and tools[call.name].approver for _, call in unanswered(turn)):
+        return True
+    return any(_holds(child, own) for _, child, own in open_children(journal, tools))
 
 
 def approver_of(run: Run, name: str) -> str | None:

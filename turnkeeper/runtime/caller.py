@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from pydantic import BaseModel
 
 from turnkeeper.errors import Cancelled, TurnkeeperError
-from turnkeeper.results import Event, TextDelta, TextWithdrawn
+from turnkeeper.hooks import Hooks
+from turnkeeper.results import Event, TextDelta, TextWithdrawn, Usage
 
 CALLER_KEY = "__turnkeeper_caller"
 
@@ -20,6 +21,11 @@ class Caller:
     loop: asyncio.AbstractEventLoop | None = None
     """The caller's event loop, on which async tools run."""
     output: type[BaseModel] | None = None
+    spent: Usage = field(default_factory=Usage)
+    """For a sub-agent: what the rest of the user's turn has used."""
+    tokens_left: int | None = None
+    """For a sub-agent: what the budgets of the agents above it still allow."""
+    stopped_by: list[Hooks] = field(default_factory=list)
     cancelled: threading.Event = field(default_factory=threading.Event)
     _shown: list[str] = field(default_factory=list)
     _last_write: Callable[[], None] | None = None

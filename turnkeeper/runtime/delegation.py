@@ -16,10 +16,10 @@ from langgraph.errors import GraphBubbleUp
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import one_line, storable
 from turnkeeper.common.threads import spawn
-from turnkeeper.errors import Cancelled
+from turnkeeper.errors import Cancelled, HookError, InvalidDecision, Stop
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Turn
-from turnkeeper.runtime.caller import Caller
+from turnkeeper.results import Status, Turn
+from turnkeeper.runtime.budget import sub_agent_caller
 from turnkeeper.runtime.relay import answers, waiting_below
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Context
@@ -66,7 +66,7 @@ def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job
 
     setup, session_id = agent.setup.hosted_by(run.setup), run.journal.write(write)
     given = Context(run.user_id, deps=context.deps)
-    return Job(setup, agent.graph_of(setup), session_id, given, Caller(loop=run.caller.loop), _callbacks())
+    return Job(setup, agent.graph_of(setup), session_id, given, sub_agent_caller(run, call.id), _callbacks())
 
 
 def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcome:
@@ -75,8 +75,10 @@ def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcom
         with run.caller.if_cancelled(job.cancel), set_config_context({}) as isolated:
             run.caller.check()
             turn = isolated.run(_within, limit, job, lambda: _take_turn(run, call, job))
-    except Cancelled:
+    except (Cancelled, HookError):
         raise
+    except InvalidDecision:  # The child has the last word on its calls, and they still wait.
+        raise SubAgentWaits from None
     except Exception as error:
         cause = one_line(redact(f"{type(error).__name__}: {error}", job.setup.settings.environment), _CAUSE_CHARS)
         return cut_short(run.journal, call, "error", f"Error: {call.name} could not finish ({cause}).")
@@ -86,7 +88,16 @@ def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcom
         return cut_short(run.journal, call, "unknown", f"{call.name} was stopped at its limit of {limit:g} s.")
     if turn.pending:
         raise SubAgentWaits
-    return Outcome("ok", turn.reply)
+    return _stopped(run, call, job, turn.reply) if turn.status == Status.STOPPED else Outcome("ok", turn.reply)
+
+
+def _stopped(run: Run, call: ToolCall, job: Job, reply: str) -> Outcome:
+    """A `Stop` ends the turn of the agent whose hook or tool raised it, and of those below."""
+    own = [hook for hooks in run.setup.hooks.values() for hook in hooks]
+    if inherited := [hook for hook in job.caller.stopped_by if any(hook is each for each in own)]:
+        run.caller.stopped_by.extend(inherited)
+        raise Stop(reply)
+    return cut_short(run.journal, call, "ok", f"{call.name} stopped early: {reply}")
 
 
 def _take_turn(run: Run, call: ToolCall, job: Job) -> Turn:

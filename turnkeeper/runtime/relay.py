@@ -1,13 +1,12 @@
 """A sub-agent's waiting calls, put to the parent's caller as the parent's own, and the answers on their way back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
+from turnkeeper.sessions.delegations import open_children
 from turnkeeper.storage.children import child_of, relayed
-from turnkeeper.storage.entries import unanswered
 from turnkeeper.storage.journal import Journal
 from turnkeeper.tooling.tool import Tool
 
@@ -22,23 +21,22 @@ def sub_agent_tools(
     journal: Journal, pending: Sequence[Pending], tools: Mapping[str, Tool]
 ) -> Mapping[str, Tool] | None:
     """The tools of the sub-agent, at any depth, whose calls these are. None if they are the session's own."""
-    if not any(tool.sub_agent for tool in tools.values()):
-        return None
-    turn = journal.session.turns
-    for _, call in unanswered(journal.turns(turn, turn, messages_only=True)):
-        agent = tools[call.name].sub_agent if call.name in tools else None
-        if agent and (child := child_of(journal, call.id)):
-            waiting = child.session.waiting
-            if {each.id for each in relayed(call, waiting)} & {each.id for each in pending}:
-                return sub_agent_tools(child, waiting, agent.tools) or agent.tools
+    for call, child, own in open_children(journal, tools):
+        waiting = child.session.waiting
+        if {each.id for each in relayed(call, waiting)} & {each.id for each in pending}:
+            return sub_agent_tools(child, waiting, own) or own
     return None
 
 
 def response_to(pending: Sequence[Pending], **response: Any) -> dict[str, Any]:
     """For the graph's state: `decisions` or an `answer`, with the calls that it was given for."""
-    return {"to": [asdict(call) for call in pending], **response}
+    return {"to": _asked(pending), **response}
 
 
 def answers(response: Mapping[str, Any] | None, pending: Sequence[Pending]) -> bool:
     """A replayed step must not spend a decision on a later request, such as to run the same call again."""
-    return response is not None and response["to"] == [asdict(call) for call in pending]
+    return response is not None and response["to"] == _asked(pending)
+
+
+def _asked(pending: Sequence[Pending]) -> list[list[Any]]:
+    return [[call.id, call.name, call.args, call.attempts, call.question] for call in pending]

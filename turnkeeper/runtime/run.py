@@ -118,7 +118,8 @@ class Run:
     def hooks(self) -> HookChain:
         if not self.setup.hooks:
             return _NO_HOOKS
-        return HookChain(self.setup.hooks, self.tool_context(), self.caller.loop, self.caller.check)
+        caller = self.caller
+        return HookChain(self.setup.hooks, self.tool_context(), caller.loop, caller.check, caller.stopped_by.append)
 
     @property
     def max_rounds(self) -> object:

@@ -1,16 +1,32 @@
 """What a session learns of its sub-agents' work: their usage, and how far one got."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple
+from typing import TYPE_CHECKING
 
 from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import CallStatus
 from turnkeeper.sessions.views import messages_of, usage_of
 from turnkeeper.storage.children import child_of, delegation_key
+from turnkeeper.storage.entries import unanswered
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Outcome
 
+if TYPE_CHECKING:
+    from turnkeeper.tooling.tool import Tool
+
+Tools = Mapping[str, "Tool"]
 _SHOWN_CHARS = 200
+
+
+def open_children(parent: Journal, tools: Tools) -> Iterator[tuple[ToolCall, Journal, Tools]]:
+    """Each open call that a sub-agent has begun, with that one's journal and tools."""
+    agents = {name: tool.sub_agent for name, tool in tools.items() if tool.sub_agent}
+    turn = parent.session.turns
+    for _, call in unanswered(parent.turns(turn, turn, messages_only=True) if agents else []):
+        if call.name in agents and (child := child_of(parent, call.id)):
+            yield call, child, agents[call.name].tools
 
 
 def note_usage(parent: Journal, call_id: str) -> None:

@@ -19,7 +19,7 @@ from turnkeeper.common.spans import span
 from turnkeeper.common.text import one_line
 from turnkeeper.common.threads import background_loop, spawn
 from turnkeeper.common.unobserved import unobserved
-from turnkeeper.errors import Cancelled, OutcomeUnknown, Stop
+from turnkeeper.errors import Cancelled, HookError, OutcomeUnknown, Stop
 from turnkeeper.exchange import ToolCall
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
@@ -131,6 +131,8 @@ class Executor:
         except Stop as stop:
             return stopped_by_tool(redact(stop.reply, self.settings.environment))
         except (Exception, SystemExit) as error:
+            if tool.sub_agent and isinstance(error, HookError):  # The turn fails, and resumes inside the child.
+                raise
             # A hook would not know half of a secret, so it gets the error uncut.
             chars = _ERROR_CHARS_READ if "on_result" in self.hooks else _ERROR_CHARS
             return _explained(tool, error, self.settings.environment, chars)

@@ -64,6 +64,8 @@ class HookChain:
     loop: asyncio.AbstractEventLoop | None = None
     """Where async hooks run. None: the background loop."""
     check_cancelled: Callable[[], None] = lambda: None
+    on_stop: Callable[[Hooks], None] = lambda hook: None
+    """Told which hook raised `Stop`."""
 
     def __contains__(self, point: str) -> bool:
         return point in self.overrides
@@ -108,7 +110,10 @@ class HookChain:
         try:
             returned = getattr(hook, point)(*values, self.context)
             returned = self._awaited(returned) if inspect.isawaitable(returned) else returned
-        except (Stop, Cancelled):
+        except Stop:
+            self.on_stop(hook)
+            raise
+        except Cancelled:
             raise
         except (Exception, SystemExit) as error:
             # Its own words may quote what it was to take out, and LangGraph stores a failed step's error.
