@@ -33,6 +33,8 @@ def approve(run: Run) -> Update:
     check = AfterValidator(lambda given: match_decisions(given.decisions, pending, tools, run.user_id))
     schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
     decisions = interrupt(approval_request(pending, tools), response_schema=schema)
+    if run.is_subgraph:  # The larger graph was resumed, so no hook has seen these yet.
+        decisions = {call_id: _screened(run, decision) for call_id, decision in decisions.items()}
     if delegated:
         given = [each.model_dump(exclude_none=True) | {"call_id": call_id} for call_id, each in decisions.items()]
         return run.update(asking=[], response=response_to(pending, decisions=given))
@@ -53,6 +55,10 @@ def _pending(run: Run) -> list[Pending]:
     asked = [Pending(**each) for each in run.progress.asking]
     pending = [replace(each, **asdict(calls[each.id])) if each.id in calls else each for each in asked]
     return with_approvers(run.journal, pending, run.toolset.decidable)
+
+
+def _screened(run: Run, decision: Decision) -> Decision:
+    return decision.model_copy(update={"message": decision.message and run.hooks.past("user", decision.message)})
 
 
 def _apply(run: Run, message: Entry, pending: Sequence[Pending], decisions: Mapping[str, Decision]) -> Entry:

@@ -1,7 +1,7 @@
 """`Hooks`: your own checks on what goes into a turn and what comes out of it."""
 
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 from turnkeeper.results import Usage
 
@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from turnkeeper.tooling.context import ToolContext
 
 T = TypeVar("T")
-_Returned = T | Awaitable[T | None] | None
+_Returned: TypeAlias = T | Awaitable[T | None] | None
 
 
 class Hooks:

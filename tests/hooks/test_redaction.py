@@ -48,6 +48,10 @@ def with_artifact() -> tuple:
     return SAID, {"card": CARD}
 
 
+def around(agent):
+    return StateGraph(MessagesState).add_node("agent", agent.graph).add_edge(START, "agent").compile(InMemorySaver())
+
+
 def test_without_a_hook_the_search_finds_the_card(make_agent):
     make_agent("Fine.").send(SAID)
     assert CARD in on_disk()
@@ -89,8 +93,8 @@ async def test_the_graphs_input_is_changed_before_its_first_checkpoint(make_agen
 def test_inside_a_larger_graph_each_message_passes_once(make_agent):
     seen = []
     agent = make_agent("One.", "Two.", hooks=[hook(on_message=lambda text, ctx: seen.append(text)), REDACT])
-    larger = StateGraph(MessagesState).add_node("agent", agent.graph).add_edge(START, "agent").compile(InMemorySaver())
-    state = larger.invoke({"messages": [SAID]}, THREAD)
+    larger = around(agent)
+    larger.invoke({"messages": [SAID]}, THREAD)
     state = larger.invoke({"messages": ["More."]}, THREAD)
     assert [message.text for message in state["messages"]] == [hide(SAID), "One.", "More.", "Two."]
     assert seen == [SAID, "More."]
@@ -106,15 +110,16 @@ def test_an_edit_of_the_state_passes_the_hooks(make_agent):
     assert_nowhere(agent)
 
 
-@pytest.mark.parametrize("directly", [False, True])
-def test_a_decisions_message_is_the_users_words(make_agent, directly):
+@pytest.mark.parametrize("way", ["agent", "graph", "larger graph"])
+def test_a_decisions_message_is_the_users_words(make_agent, way):
     agent = make_agent(call("pay"), "Fine.", tools=[pay], hooks=[REDACT])
-    agent.send("Pay.", session_id="s")
+    graph = around(agent) if way == "larger graph" else agent.graph
+    graph.invoke({"messages": ["Pay."]}, THREAD)
     decisions = [{"type": "reject", "message": SAID}]
-    if directly:
-        agent.graph.invoke(Command(resume={"decisions": decisions}), THREAD)
-    else:
+    if way == "agent":
         agent.resume("s", decisions=decisions)
+    else:
+        graph.invoke(Command(resume={"decisions": decisions}), THREAD)
     assert "[card]" in agent.script.requests[-1].messages[-1].content
     assert_nowhere(agent)
 

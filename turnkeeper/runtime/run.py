@@ -122,6 +122,10 @@ class Run:
         return HookChain(self.setup.hooks, self.tool_context(), caller.loop, caller.check, caller.stopped_by.append)
 
     @property
+    def is_subgraph(self) -> bool:
+        return "|" in self._configurable.get("checkpoint_ns", "")
+
+    @property
     def max_rounds(self) -> object:
         """As the caller gave it, if they did."""
         return context_value(self._runtime.context, "max_rounds")
