@@ -2,6 +2,8 @@
 
 import io
 import json
+import random
+from contextlib import suppress
 
 import pytest
 from langchain_core.tools import tool as langchain_tool
@@ -10,7 +12,7 @@ from PIL import Image
 from pydantic import BaseModel
 
 from support.images import BLUE, RED, encoded, image_part, noise, picture, seen
-from turnkeeper import InvalidInput, MessageTooLong, tool
+from turnkeeper import Hooks, InvalidInput, MessageTooLong, tool
 from turnkeeper.common import images
 from turnkeeper.integrations.mcp_results import result_content
 from turnkeeper.testing import call
@@ -206,3 +208,28 @@ def test_requests_that_merge_messages_keep_their_images(make_agent):
     small.send("Which colours?", session_id="s")
     assert [len(message.images) for message in small.script.requests[0].messages if message.role == "user"] == [2, 0]
     assert small.sessions.load(small.sessions.export("s"), session_id="copy").turns == 2
+
+
+def test_a_hook_withholds_a_results_image_by_taking_out_its_label(make_agent):
+    class Guard(Hooks):
+        def on_result(self, name, text, ctx):
+            return text.replace("[Image 1]", "withheld")
+
+    agent = make_agent(call("look"), "Blue.", tools=[returning([RED, BLUE])], hooks=[Guard()])
+    agent.send("Look")
+    assert seen(agent.script.requests[1]) == [BLUE]
+    assert agent.setup.store.db.query("SELECT data FROM image_data") == [(BLUE,)]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("form", ["png", "jpeg", "webp", "gif"])
+def test_a_damaged_file_is_either_refused_or_can_be_sent(form):
+    exif = Image.Exif()
+    exif.update({0x0112: 6, 0x010F: "A camera", 0x011A: 72})
+    whole, dice, sent = picture(form=form, exif=exif), random.Random(0), 0
+    for _ in range(150):
+        data = bytearray(whole)
+        data[dice.randrange(min(len(data), 200))] = dice.randrange(256)
+        with suppress(InvalidInput):
+            sent += bool(images.fitted(images.from_bytes(bytes(data))))
+    assert 0 < sent < 150

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from mcp.server import MCPServer
-from mcp.server.mcpserver import Context
+from mcp.server.mcpserver import Context, Image
 from mcp.server.mcpserver.exceptions import ToolError
 
 server = MCPServer("example", log_level="ERROR")
@@ -51,6 +51,11 @@ def variable(name: str, fail: bool = False) -> str:
 @server.tool()
 def header(name: str, ctx: Context) -> str:
     return ctx.request_context.request.headers[name]
+
+
+@server.tool()
+def screenshot(path: str) -> Image:
+    return Image(path)
 
 
 @server.tool()

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from support.images import RED, seen
 from support.ports import free_port
 from turnkeeper import ConfigError, tool
 from turnkeeper.integrations import mcp_tools
@@ -121,7 +122,7 @@ def test_names_are_safe_and_never_collide(connect):
     agent = connect({"one": STDIO, "two.b": second}, tools=[variable])
     names = agent.setup.toolbox.tools.keys()
     assert {"variable", "one_variable", "one_add", "two_b_add", "hang"} <= names and "add" not in names
-    assert len(names) == 11 and all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names)
+    assert len(names) == 12 and all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names)
     assert use(agent, next(name for name in names if name.startswith("two_b_long"))).calls[0].result == "long"
 
 
@@ -193,3 +194,11 @@ def test_a_faulty_file_is_explained_without_its_values(make_agent, tmp_path, con
 def test_a_windows_file_is_read_and_a_disabled_server_left_alone(make_agent, tmp_path, encoding):
     (tmp_path / "mcp.json").write_text('{"mcpServers":\r\n{"a": {"disabled": true}}}', encoding=encoding)
     assert "get_weather" in make_agent(mcp_config="mcp.json", tools=None).setup.toolbox.tools
+
+
+@pytest.mark.slow
+def test_an_image_in_a_result_reaches_the_model(connect, tmp_path):
+    (path := tmp_path / "shot.png").write_bytes(RED)
+    agent = connect({"example": STDIO | {"approval": False}})
+    assert use(agent, "screenshot", path=str(path)).calls[0].result == "[Image 1]"
+    assert seen(agent.script.requests[-1]) == [RED]

@@ -4,11 +4,12 @@ import base64
 import hashlib
 import io
 import os
-import warnings
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Image
@@ -65,10 +66,7 @@ def from_bytes(data: bytes, name: str = "The image") -> ImageFile:
 
     too_many_pixels = InvalidInput(f"{name} has over {MAX_PIXELS // 10**6} million pixels. Scale it down.")
     try:
-        with (
-            warnings.catch_warnings(action="ignore", category=Pillow.DecompressionBombWarning),
-            Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture,
-        ):
+        with Pillow.open(io.BytesIO(data), formats=_FORMATS) as picture:
             if len(data) > MAX_IMAGE_BYTES:
                 raise InvalidInput(f"{name} is over {MAX_IMAGE_BYTES // 10**6} MB. Scale it down or compress it.")
             width, height = picture.size
@@ -80,7 +78,7 @@ def from_bytes(data: bytes, name: str = "The image") -> ImageFile:
             media_type = f"image/{picture.format}".lower().replace("mpo", "jpeg")
     except InvalidInput:
         raise
-    except Pillow.DecompressionBombError:
+    except (Pillow.DecompressionBombError, Pillow.DecompressionBombWarning):
         raise too_many_pixels from None
     except Pillow.UnidentifiedImageError:
         raise NotAnImage(f"{name} is not a PNG, JPEG, WebP or GIF image. Convert it to one of these.") from None
@@ -93,25 +91,46 @@ def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
 
 
-@lru_cache(maxsize=32)
 def fitted(file: ImageFile) -> tuple[str, str]:
     """The media type and the base64 to send: the file itself if every provider takes it, else an upright copy."""
+    if not (kept := _recently_fitted(file.image.id)):
+        kept.append(_fit(file))
+    return kept[0]
+
+
+@lru_cache(maxsize=32)
+def _recently_fitted(image_id: str) -> list[tuple[str, str]]:
+    """By id, so that the cache does not hold on to the originals."""
+    return []
+
+
+def _fit(file: ImageFile) -> tuple[str, str]:
     from PIL import Image as Pillow
     from PIL import ImageOps
 
     kind = file.image.media_type
     with Pillow.open(io.BytesIO(file.data), formats=_FORMATS) as picture:
+        orientation = _orientation(picture)
         small = max(picture.size) <= _SENT_SIDE and len(file.data) <= _SENT_BYTES
-        if small and kind in ("image/png", "image/jpeg") and picture.getexif().get(_ORIENTATION, 1) == 1:
+        if small and kind in ("image/png", "image/jpeg") and orientation == 1:
             return kind, to_base64(file.data)
-        copy = ImageOps.exif_transpose(picture).convert("RGBA")
+        copy = picture.convert("RGBA")
     copy.thumbnail((_SENT_SIDE, _SENT_SIDE))
     copy = Pillow.alpha_composite(Pillow.new("RGBA", copy.size, "white"), copy).convert("RGB")
+    copy.getexif()[_ORIENTATION] = orientation
+    ImageOps.exif_transpose(copy, in_place=True)
     for form in ("jpeg",) if kind == "image/jpeg" else ("png", "jpeg"):
         copy.save(saved := io.BytesIO(), form, quality=85)
         if saved.tell() <= _SENT_BYTES:
             break
     return f"image/{form}", to_base64(saved.getvalue())
+
+
+def _orientation(picture: Any) -> object:
+    try:
+        return picture.getexif().get(_ORIENTATION, 1)
+    except (SyntaxError, ValueError, struct.error):  # Damaged metadata does not spoil the picture.
+        return 1
 
 
 def _read(source: object, name: str) -> ImageFile:

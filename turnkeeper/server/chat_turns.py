@@ -15,6 +15,8 @@ from turnkeeper.server.turn_routes import allowed_decisions, resuming, sending, 
 from turnkeeper.tooling.context import ToolContext
 
 _SYSTEM_ROLES = ("system", "developer")
+_MOST_IMAGES = 100
+"""Each image of a client's history is decoded again with every request."""
 
 
 async def begin_chat(
@@ -70,6 +72,9 @@ async def begin_chat(
 
 def _said(body: ChatRequest) -> histories.History:
     """The conversation, which ends with the new message."""
+    parts = (part for each in body.messages if isinstance(each.content, list) for part in each.content)
+    if sum(part.type == "image_url" for part in parts) > _MOST_IMAGES:
+        raise InvalidInput(f"The messages hold over {_MOST_IMAGES} images. Leave out the oldest.")
     said = [
         ("tool" if each.role == "function" else each.role, each.text(), each.images())
         for each in body.messages

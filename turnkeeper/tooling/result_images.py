@@ -35,7 +35,11 @@ class ResultImages:
         if len(self.files) == MAX_IMAGES:
             return f"[An image was left out. A result may hold {MAX_IMAGES}.]"
         self.files.append(file)
-        return f"[Image {len(self.files)}]"
+        return label(len(self.files))
+
+
+def label(number: int) -> str:
+    return f"[Image {number}]"
 
 
 def _is_block(value: Any) -> bool:

@@ -7,6 +7,7 @@ from turnkeeper.errors import Cancelled, HookError, Stop
 from turnkeeper.storage.ledger import Outcome, Progress
 from turnkeeper.tooling.hook_chain import HookChain
 from turnkeeper.tooling.planning import MAY_HAVE_RUN
+from turnkeeper.tooling.result_images import label
 
 _RAN = "The tool ran, but the application withheld its result. Do not repeat the call."
 _NOT_RUN = "Not run: the application stopped the turn."
@@ -24,8 +25,11 @@ def screened(hooks: HookChain, name: str, outcome: Outcome, on_failure: Callable
     except (HookError, Cancelled) as failure:
         on_failure(failure)
         return Outcome(outcome.status, _RAN)
-    # An artifact is the same result in another form, which the hook has not seen.
-    return outcome if text == outcome.text else replace(outcome, text=text, artifact=None)
+    if text == outcome.text:
+        return outcome
+    # An artifact is the same result in another form, which the hook has not seen. An image goes with its label.
+    files = tuple(file for number, file in enumerate(outcome.files, 1) if label(number) in text)
+    return replace(outcome, text=text, artifact=None, images=tuple(file.image for file in files), files=files)
 
 
 def left_by_stop(progress: Progress) -> Outcome:
