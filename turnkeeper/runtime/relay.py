@@ -6,6 +6,7 @@ from typing import Any
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
 from turnkeeper.sessions.delegations import open_children
+from turnkeeper.sessions.queue import with_approvers
 from turnkeeper.storage.children import child_of, relayed
 from turnkeeper.storage.journal import Journal
 from turnkeeper.tooling.tool import Tool
@@ -13,8 +14,10 @@ from turnkeeper.tooling.tool import Tool
 
 def waiting_below(journal: Journal, batch: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Pending]:
     """What keeps the next batch from going on, if that is a sub-agent's call. Such a call runs alone."""
-    child = child_of(journal, batch[0].id) if batch and tools[batch[0].name].sub_agent else None
-    return relayed(batch[0], child.session.waiting) if child else []
+    agent = tools[batch[0].name].sub_agent if batch else None
+    if agent is None or (child := child_of(journal, batch[0].id)) is None:
+        return []
+    return relayed(batch[0], with_approvers(child, child.session.waiting, agent.tools))
 
 
 def sub_agent_tools(
