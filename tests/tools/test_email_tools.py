@@ -9,7 +9,7 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from support.ports import free_port
-from turnkeeper import ToolContext
+from turnkeeper import ToolContext, tool
 from turnkeeper.integrations import smtp
 from turnkeeper.settings import Settings
 from turnkeeper.testing import call
@@ -77,7 +77,9 @@ def mail_server(tmp_path, monkeypatch):
 def approved(make_agent):
     def send(url, **changes):
         options = {"smtp_url": url, "email_from": "Ada <ada@example.com>", "approval": {"send_email": False}}
-        send.agent = make_agent(call("send_email", **MAIL | changes), "Done.", tools=[send_email], **options)
+        send.agent = make_agent(
+            call("send_email", **MAIL | changes), "Done.", tools=[tool(send_email, offered=bool)], **options
+        )
         assert send.agent.send("Send it.", session_id="s").status == "needs_approval"
         return send.agent.resume("s", decisions=APPROVE)
 

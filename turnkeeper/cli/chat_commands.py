@@ -134,6 +134,10 @@ def _undo(chat: Chat, _: str) -> None:
     chat.session_id, chat.undone, chat.pending, chat.ending = fork.id, (fork.id, fork.turns), [], Exit.OK
     taken = line(session.messages[0].content, 40)
     chat.screen.remark(f'Took back turn {session.turns}, "{taken}", in a copy of the session.{kept}', exact=True)
+    for waiting in (call for call in session.pending if call.approver and kept):
+        chat.screen.remark(
+            f"Still waits for its approver: {line(call_text(waiting.name, waiting.args), 200)}", "yellow"
+        )
     tools = chat.agent.setup.toolbox.tools
     for call in (call for message in session.messages for call in message.calls):
         if call.status in ("ok", "error", "unknown") and (call.name not in tools or tools[call.name].side_effects):

@@ -72,6 +72,13 @@ class Conversation:
         """Returns a line that turned out not to be a decision."""
         chat = self._chat
         chat.ending = Exit.NEEDS_APPROVAL
+        for call in pending:
+            if call.approver:
+                chat.screen.request(call)
+        if not (pending := [call for call in pending if not call.approver]):
+            deciding = command_line(chat.args, "resume", chat.session_id)
+            chat.screen.remark(f"The approver decides with: {deciding} --by NAME --approve", exact=True)
+            return ""
         try:
             decided = decide(pending, chat.screen, self._lines)
         except KeyboardInterrupt:

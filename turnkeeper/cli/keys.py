@@ -14,6 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     owner.add_argument("-u", "--user", metavar="ID", help="a key that acts only as this user")
     owner.add_argument("--backend", action="store_true", help="a key that may act as any user")
     create.add_argument("--label", default="", metavar="TEXT", help="a note to tell keys apart")
+    create.add_argument(
+        "--role", action="append", default=[], metavar="NAME", help="may decide this approver's calls; can be repeated"
+    )
     listing = actions.add_parser("list", help="show each key's id, date, owner and label")
     revoke = actions.add_parser("revoke", help="stop a key from working, at once")
     revoke.add_argument("id", help='as "keys list" shows it')
@@ -27,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     with open_store(args) as store:
         keys = Keys(store.db, store.now)
         if args.action == "create":
-            key, secret = keys.create(args.user, args.label)
+            key, secret = keys.create(args.user, args.label, args.role)
             print(secret)
             print(f"Created key {key.id} for {_owner(key.user_id)}. It cannot be shown again.", file=sys.stderr)
         elif args.action == "revoke":
@@ -36,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
         elif listed := keys.all():
             for key in listed:
                 day = datetime.fromtimestamp(key.created_at).date()
-                print(f"{key.id}  {day}  {_owner(key.user_id)}  {key.label}".rstrip())
+                roles = f" ({', '.join(key.roles)})" if key.roles else ""
+                print(f"{key.id}  {day}  {_owner(key.user_id)}{roles}  {key.label}".rstrip())
         else:
             print('There are no keys. "turnkeeper keys create --user ID" makes one.', file=sys.stderr)
     return 0

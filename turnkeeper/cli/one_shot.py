@@ -68,7 +68,10 @@ def _advise(args: argparse.Namespace, turn: Turn, resuming: str) -> None:
             return
         tell(f"{line(call.description)}\n  {call_text(call.name, call.args)}")
     if turn.pending:
-        tell(f"Decide with: {resuming} --approve   (or --reject, --edit JSON)")
+        if not all(call.approver for call in turn.pending):
+            tell(f"Decide with: {resuming} --approve   (or --reject, --edit JSON)")
+        if any(call.approver for call in turn.pending):
+            tell(f"The approver decides with: {resuming} --by NAME --approve   (or --reject, --edit JSON)")
         return
     if warning := caveat(turn.finish_reason, turn.status):
         tell(warning)

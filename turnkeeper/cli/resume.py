@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--decisions", metavar="JSON", help="a list with one decision for each waiting call")
     one.add_argument("--answer", metavar="TEXT", help="answer a tool's question")
     one.add_argument("--answer-json", metavar="JSON", help="answer it with a value other than text")
+    parser.add_argument("--by", metavar="NAME", help="decide as this approver, and not as the session's user")
     add_output_options(parser)
     add_options(parser, "user", "model", "db", "agent")
 
@@ -37,9 +38,14 @@ def run(args: argparse.Namespace) -> int:
     with open_agent(args) as agent:
         session_id = full_id(agent.sessions, session_id, args.user, generated_only=True)
         pending = agent.sessions.get(session_id, user_id=args.user, last=0).pending
+        # The user and an approver each decide their own calls.
+        pending = [call for call in pending if bool(call.approver) == bool(args.by)] or pending
+        decisions = _decisions(args, pending)
+        if args.by and decisions:
+            decisions = [each | {"by": args.by} if isinstance(each, dict) else each for each in decisions]
         options: ResumeOptions = {
             **turn_options(args),
-            "decisions": _decisions(args, pending),
+            "decisions": decisions,
             "answer": args.answer if args.answer_json is None else parse_json(args.answer_json, "--answer-json"),
         }
         return take_turn(

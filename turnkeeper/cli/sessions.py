@@ -41,6 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     listed.add_argument("--waiting", action="store_true", help="only those with a call that waits for the user")
     listed.add_argument("-n", "--limit", type=whole_number, metavar="N", help=f"on a terminal {_LISTED}, else all")
 
+    queue = action("waiting", _waiting, "list every user's calls that wait for an approver", own_user=False)
+    queue.add_argument("--approver", metavar="ROLE", help="only this role's")
+
     show = action("show", _show, "print a session's messages, calls and summary")
     add_session_argument(show)
     add_turn_choice(show)
@@ -71,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     expire.add_argument("--dry-run", action="store_true", help="print the ids and delete nothing")
     expire.add_argument("-u", "--user", metavar="ID", help="only this user's; left out: everyone's")
 
-    for sub in (listed, show):
+    for sub in (listed, queue, show):
         sub.add_argument("--json", action="store_true", help="print JSON")
     for sub in (delete, forget, expire):
         sub.add_argument("-y", "--yes", action="store_true", help="do not ask first on a terminal")
@@ -100,6 +103,21 @@ def _list(sessions: "Sessions", args: argparse.Namespace) -> None:
         print(listing(found[:_LISTED] if short else found))
         if short and len(found) > _LISTED:
             tell("There are more; --limit N shows them.")
+
+
+def _waiting(sessions: "Sessions", args: argparse.Namespace) -> None:
+    found = sessions.waiting(approver=args.approver)
+    rows = [
+        (info.id, info.user_id, local_time(info.used_at), call.approver or "", call_text(call.name, call.args))
+        for info in found
+        for call in info.pending
+    ]
+    if args.json:
+        print(as_json(found))
+    elif rows:
+        print(columns([("SESSION", "USER", "LAST USED", "APPROVER", "CALL"), *rows]))
+    else:
+        tell("No call waits for an approver.")
 
 
 def _show(sessions: "Sessions", args: argparse.Namespace) -> None:

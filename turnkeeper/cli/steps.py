@@ -58,7 +58,8 @@ def _facts(step: Step) -> str:
         names = ", ".join(call["name"] for call in details.get("calls", ()))
         facts = [names and f"calls {names}", details.get("status")]
     elif step.kind == "approval":
-        facts = [details["call"]["name"], details["decision"]["type"]]
+        by = details["decision"].get("by")
+        facts = [details["call"]["name"], details["decision"]["type"], by and f"by {by}"]
     elif step.kind == "summary" and details["through"]:
         facts = [f"through turn {details['through']}"]
     if repairs := details.get("repairs"):

@@ -27,6 +27,13 @@ class Client:
     """What limits are counted against."""
     own_user: str | None = None
     """None: a back end or a local program, which may name any user and any model."""
+    roles: tuple[str, ...] = ()
+    """Those that its key carries."""
+
+    @property
+    def signature(self) -> str:
+        """Recorded with an approver's decisions."""
+        return self.own_user or self.name
 
     def user(self, named: str | None, session_id: str | None = None) -> str:
         if self.own_user is None:
@@ -85,7 +92,8 @@ class Access:
         secret = (request.headers.get("authorization", "").split() or [""])[-1]
         if secret:
             if key := self._given.get(digest(secret)) or await run_in_threadpool(self.keys.find, secret):
-                return Client(f"key {key.id}" if key.user_id is None else f"user {key.user_id}", key.user_id)
+                name = f"key {key.id}" if key.user_id is None else f"user {key.user_id}"
+                return Client(name, key.user_id, key.roles)
             # OpenAI clients must send some key, so a placeholder passes while there are no real ones.
             if secret.startswith(PREFIX) or await run_in_threadpool(self.has_keys):
                 raise _unauthorized(f"This key is unknown or revoked. {_SEND_A_KEY}")

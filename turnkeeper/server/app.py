@@ -18,13 +18,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnkeeper.agent import Agent
 from turnkeeper.errors import ConfigError
 from turnkeeper.inspector import STATIC
-from turnkeeper.server import bodies, chat_routes, session_routes, turn_routes
+from turnkeeper.server import approvals, bodies, chat_routes, session_routes, turn_routes
 from turnkeeper.server.access import Access, UserOf
 from turnkeeper.server.error_responses import log, refusal_for
 from turnkeeper.server.limits import RateLimit, read_limits
 from turnkeeper.server.live_turns import RunningTurns
 from turnkeeper.server.permissions import Authorize, Permissions
-from turnkeeper.server.service import DepsOf, Service
+from turnkeeper.server.service import DepsOf, RolesOf, Service
 from turnkeeper.storage.keys import Keys
 
 _HEADERS = {
@@ -43,6 +43,7 @@ def create_app(
     chat_only: bool = False,
     authorize: Authorize | None = None,
     deps: DepsOf | None = None,
+    roles: RolesOf | None = None,
     require_key: bool | None = None,
     allow_origins: Sequence[str] | None = None,
     inspector: bool = True,
@@ -56,7 +57,9 @@ def create_app(
             history from the client, and no choice of model.
         authorize: A function of the request, the signed-in user's id (None for a back end) and an action.
             False refuses. It cannot allow what `chat_only` leaves out.
-        deps: A function from the request and the user's id to the `deps` of that request's turn.
+        deps: A function from the request and the id of the session's user to the `deps` of that request's turn.
+            When an approver decides, the request is the approver's, so go by the id.
+        roles: A function from the request and the signed-in user's id to the roles that they hold as an approver.
         require_key: False serves loopback clients that send no key. Left out: False, but True when mounted.
         allow_origins: Other sites whose pages may call the service, each like `https://chat.example.com`.
         inspector: Whether `/` serves the inspector.
@@ -67,7 +70,7 @@ def create_app(
     bounds = read_limits(limits, environment)
     access = Access(Keys(store.db, store.now), environment, user, require_key, origins)
     rate, turns = RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment)
-    service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, authorize), deps)
+    service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, authorize), deps, roles)
     expiry = _Expiry(agent)
 
     @asynccontextmanager
@@ -92,7 +95,7 @@ def create_app(
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
-    for routes in (turn_routes, session_routes, chat_routes):
+    for routes in (turn_routes, approvals, session_routes, chat_routes):
         app.include_router(routes.router)
 
     @app.get("/health", operation_id="health", responses={503: {"model": bodies.ErrorBody}})

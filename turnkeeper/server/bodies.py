@@ -67,6 +67,7 @@ class Pending(Answer):
     description: str
     attempts: int
     question: Any
+    approver: str | None = Field(description="The role that decides, if the session's user does not.")
 
 
 class Usage(Answer):
@@ -99,6 +100,17 @@ class SessionInfo(Answer):
     turns: int
     status: Literal["answered", "needs_approval", "max_rounds", "stopped", "unfinished"]
     pending: list[Pending]
+
+
+class QueuedSession(Answer):
+    id: str
+    user_id: str
+    used_at: datetime
+    pending: list[Pending]
+
+
+class Queue(Answer):
+    sessions: list[QueuedSession]
 
 
 class Origin(Answer):
@@ -179,6 +191,7 @@ class AgentInfo(Answer):
     model: str
     tools: list[Tool]
     user_id: str | None = Field(description="The key's own user.")
+    roles: list[str] = Field(description="The approvers whose calls the caller may decide.")
     users: list[str] = Field(description="For callers who may name any user: the most recent ones.")
 
 

@@ -53,7 +53,7 @@ async def complete_chat(
     named = body.session_id or (body.metadata or {}).get("session_id") or (in_header and unquote(in_header)) or None
     named = None if named is None else checked_id(named, "sessionId")
     # Clients fill `user` with ids of their own, which mean nothing beside a user's key.
-    user_id = visit.user(named, body.user_id or (body.user if visit.client.own_user is None else None) or None)
+    user_id = body.user_id or (body.user if visit.client.own_user is None else None) or None
     session_id, running = await begin_chat(visit, body, user_id, named, key)
     headers = {"X-Session-Id": quote(session_id)} if session_id else {}
     envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": storable(body.model)}
@@ -103,7 +103,7 @@ async def _chunks(
                 yield chunk({"content": histories.BREAK})
             unsent, released = "", False
         item = await running.next()
-    if rest := histories.shown_reply(item) if item.pending else unsent:
+    if rest := histories.shown_reply(item) if item.pending and not item.reply else unsent:
         yield chunk({"content": rest})
     whole = bodies.Turn.model_validate(item).model_dump(mode="json", by_alias=True)
     yield chunk({}, _FINISHES[item.finish_reason], turnkeeper=whole)

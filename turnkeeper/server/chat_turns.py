@@ -8,10 +8,11 @@ from turnkeeper.agent import Agent, TurnOptions
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server import histories, plain_model
+from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.chat_bodies import ChatRequest
 from turnkeeper.server.live_turns import RunningTurn
 from turnkeeper.server.service import Visit
-from turnkeeper.server.turn_routes import allowed_decisions, resuming, sending, start
+from turnkeeper.server.turn_routes import resuming, sending, start
 from turnkeeper.tooling.context import ToolContext
 
 _SYSTEM_ROLES = ("system", "developer")
@@ -20,12 +21,15 @@ _MOST_IMAGES = 100
 
 
 async def begin_chat(
-    visit: Visit, body: ChatRequest, user_id: str, named: str | None, key: str | None
+    visit: Visit, body: ChatRequest, named_user: str | None, named: str | None, key: str | None
 ) -> tuple[str, RunningTurn]:
     """The session's id, which is empty for the plain model, and its turn."""
     agent, streamed, plain = visit.agent, bool(body.stream), body.model == plain_model.MODEL_ID
     instructions = [each.text() for each in body.messages if each.role in _SYSTEM_ROLES]
     await visit.require("send" if plain or body.decisions is None else "resume")
+    if named and body.decisions and not plain and (review := await review_of(visit, named, named_user, body.decisions)):
+        return named, start(visit, named, await review.decide(body.decisions), repeatable=True)
+    user_id = visit.user(named, named_user)
     if plain or any(instructions):
         await visit.require("instruct")
     visit.service.turns.check_room(visit.client.name)
@@ -47,6 +51,7 @@ async def begin_chat(
 
     *history, last = await run_in_threadpool(_said, body)
     _, message, files = last
+    history = histories.without_turned_away(history)
     if named:
         place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
     else:

@@ -20,6 +20,7 @@ log = logging.getLogger("turnkeeper.server")
 # A subclass comes before its base.
 _KINDS: list[tuple[type[errors.TurnkeeperError], int, str]] = [
     (errors.MessageTooLong, 413, "message_too_long"),
+    (errors.NotYoursToDecide, 403, "forbidden"),
     (errors.InvalidDecision, 422, "invalid_decision"),
     (errors.InvalidInput, 422, "invalid_input"),
     (errors.ConfigError, 400, "configuration"),

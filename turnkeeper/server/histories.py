@@ -11,6 +11,7 @@ from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.errors import SessionNotFound
 from turnkeeper.exchange import Image
 from turnkeeper.results import Turn
+from turnkeeper.runtime.approvers import NOT_TAKEN
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.sessions.history_import import OPENING
 from turnkeeper.storage.entries import Entry, by_turn, request_key
@@ -22,6 +23,7 @@ History = Sequence[Message]
 BREAK = "\n\n"
 """Parts streamed text that was withdrawn from the reply that follows it."""
 _WAITING = "This needs your decision before it can go on:"
+_WITH_APPROVER = "This needs someone else's decision before it can go on:"
 _SEARCHED = 1000
 _COMPARED = 50
 
@@ -51,7 +53,7 @@ class _Said:
 
 def shown_reply(turn: Turn) -> str:
     """A chat client has no approval card, so it is told in words."""
-    if not turn.pending:
+    if not turn.pending or NOT_TAKEN in turn.reply:
         return turn.reply
     # Indented, so that Markdown in an argument stays text.
     calls = "\n".join(
@@ -59,10 +61,22 @@ def shown_reply(turn: Turn) -> str:
         + (" (cut off earlier: it may have run)" if call.reason == "unknown_outcome" else "")
         for call in turn.pending
     )
+    if roles := ", ".join(sorted({call.approver for call in turn.pending if call.approver})):
+        own = "" if all(call.approver for call in turn.pending) else " The other calls wait for you."
+        return (
+            f"{_WITH_APPROVER}\n\n{calls}\n\nIt waits for someone with the role {roles}, in session "
+            f"{turn.session_id}. A message sent here does not change that.{own}"
+        )
     return (
         f"{_WAITING}\n\n{calls}\n\nDecide in the inspector, or through the resume route of session "
         f"{turn.session_id}. Any message sent here declines it, even a yes."
     )
+
+
+def without_turned_away(history: History) -> History:
+    """A client keeps a message that was turned away, and what it was told. The session has neither."""
+    told = {index for index, (role, text, _) in enumerate(history) if role == "assistant" and NOT_TAKEN in text}
+    return [message for index, message in enumerate(history) if not {index, index + 1} & told]
 
 
 def named_place(agent: Agent, user_id: str, session_id: str, history: History, key: str | None) -> Place:
@@ -144,7 +158,7 @@ def _candidates(agent: Agent, user_id: str, said: list[_Said]) -> list[str]:
     title = one_line(next(filter(None, messages), ""), TITLE_CHARS)  # A message may be an image alone.
     rows = agent.setup.store.catalog.recent(user_id, _SEARCHED, 0, False)
     ids = [row.id for row in rows if (row.title == title or not title) and row.turns >= len(said)]
-    notices = "\n".join(reply for turn in said for reply in turn.replies if _WAITING in reply)
+    notices = "\n".join(reply for turn in said for reply in turn.replies if _is_notice(reply))
     return sorted(ids, key=lambda session_id: session_id not in notices)[:_COMPARED]
 
 
@@ -153,11 +167,15 @@ def _is_same(stored: Entry, message: Message) -> bool:
     return stored.text == storable(text) and stored.images == tuple(file.image for file in files)
 
 
+def _is_notice(reply: str) -> bool:
+    return _WAITING in reply or _WITH_APPROVER in reply
+
+
 def _agrees(said: _Said, entries: list[Entry]) -> bool:
     if (entries[0].text.strip(), entries[0].images) != (said.message, said.images):
         return False
     seen = said.replies[-1] if said.replies else ""
-    if _WAITING in seen and any(entry.calls for entry in entries):
+    if _is_notice(seen) and any(entry.calls for entry in entries):
         return True
     reply = next((entry.text.strip() for entry in reversed(entries) if entry.is_answer), "")
     return seen == reply or seen.endswith(BREAK + reply)

@@ -9,12 +9,15 @@ from fastapi import Request
 from turnkeeper.server.access import Client, call_back
 from turnkeeper.server.error_responses import Refusal
 
-Action = Literal["send", "resume", "edit", "read", "fork", "delete", "inspect", "load", "instruct", "choose_model"]
+Action = Literal[
+    "send", "resume", "approve", "edit", "read", "fork", "delete", "inspect", "load", "instruct", "choose_model"
+]
 Authorize = Callable[[Request, str | None, Action], bool | Awaitable[bool]]
 
 _MEANINGS: dict[Action, str] = {
     "send": "send messages",
     "resume": "resume a turn or decide on its calls",
+    "approve": "see or decide the calls that wait for an approver",
     "edit": "edit a call",
     "read": "read sessions",
     "fork": "fork a session",
@@ -24,11 +27,12 @@ _MEANINGS: dict[Action, str] = {
     "instruct": "give the model system messages or prompts of your own",
     "choose_model": "choose the model",
 }
-_CHAT: frozenset[Action] = frozenset(("send", "resume", "edit", "read", "fork", "delete"))
+_CHAT: frozenset[Action] = frozenset(("send", "resume", "approve", "edit", "read", "fork", "delete"))
 
 ROUTE_ACTIONS: dict[str, Action | None] = {
     "take_turn": "send",
     "resume_turn": "resume",
+    "list_approvals": "approve",
     "check_edit": "edit",
     "list_sessions": "read",
     "get_session": "read",

@@ -1,6 +1,6 @@
 """The parts that all routes share, and the checks that come before each of them."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -18,6 +18,7 @@ from turnkeeper.server.permissions import ROUTE_ACTIONS, Action, Permissions
 from turnkeeper.server.request_body import read_json
 
 DepsOf = Callable[[Request, str], Any]
+RolesOf = Callable[[Request, str], Iterable[str] | Awaitable[Iterable[str] | None] | None]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Service:
     turns: RunningTurns
     permissions: Permissions
     deps_of: DepsOf | None
+    roles_of: RolesOf | None
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class Visit:
         if named:
             await self.require("choose_model")
         return self.client.model(named)
+
+    async def roles(self) -> set[str]:
+        """From the caller's key, and from the application."""
+        roles_of, user_id = self.service.roles_of, self.client.own_user
+        given = await call_back(roles_of, self.request, user_id) if roles_of and user_id is not None else None
+        return {*self.client.roles, *([given] if isinstance(given, str) else given or ())}
 
     async def deps(self, user_id: str) -> Any:
         """None leaves the agent's own."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated, Any
 
+from anyio import from_thread
 from fastapi import Body, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import AwareDatetime
@@ -50,6 +51,7 @@ def describe_agent(visit: Visiting) -> bodies.AgentInfo:
         model=spec if isinstance(spec, str) else setup.model(spec).name,
         tools=[bodies.Tool.model_validate(tool) for tool in setup.toolbox.specs],
         user_id=own_user,
+        roles=sorted(from_thread.run(visit.roles)),
         users=visit.service.access.keys.recent_users()[:_USERS] if own_user is None else [],
     )
 

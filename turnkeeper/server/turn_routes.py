@@ -4,6 +4,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from typing import Annotated, Any, Unpack
 
+from anyio import from_thread
 from fastapi import Header, Response
 from starlette.concurrency import run_in_threadpool
 
@@ -15,10 +16,10 @@ from turnkeeper.results import CallFinished, CallStarted, Event, TextDelta, Text
 from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
+from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, event_stream
 from turnkeeper.server.service import Visit, Visiting, guarded_router
-from turnkeeper.tooling.decisions import Decision
 
 Events = AsyncGenerator[Event | Turn, None]
 IdempotencyKey = Annotated[
@@ -34,7 +35,7 @@ router = guarded_router("turns")
 
 @router.post("/turns", response_model=bodies.Turn, responses=_STREAMABLE)
 async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey = None) -> Turn | Response:
-    """Send a message. It declines any call that is pending in the session."""
+    """Send a message. It declines any pending call, unless one waits for an approver: then it is not taken."""
     user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
     images = await run_in_threadpool(_decoded, body.images) if body.images else []
@@ -56,6 +57,9 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
 async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption | None = None) -> Turn | Response:
     """Decide on the pending calls, or with no decisions go on after an error or a crash."""
     body = body or bodies.Resumption.model_validate({})
+    if body.decisions is not None and (review := await review_of(visit, session_id, body.user_id, body.decisions)):
+        running = start(visit, session_id, await review.decide(body.decisions), repeatable=True)
+        return await _answer(running, session_id, _wants_stream(visit, body))
     user_id, model = visit.user(session_id, body.user_id), await visit.model(body.model)
     if streamed := _wants_stream(visit, body):
         await run_in_threadpool(visit.agent.setup.store.catalog.owned, session_id, user_id)
@@ -71,8 +75,9 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
 def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.CheckedEdit:
     """What a pending call would run with, if edited so. It decides nothing."""
     setup = visit.agent.setup
-    journal = setup.store.journal(session_id, visit.user(session_id, body.user_id))
-    waiting = journal.session.waiting
+    review = from_thread.run(review_of, visit, session_id, body.user_id)
+    journal = setup.store.journal(session_id, review.user_id if review else visit.user(session_id, body.user_id))
+    waiting = review.calls if review and visit.client.own_user else journal.session.waiting
     tools = sub_agent_tools(journal, waiting, setup.toolbox.tools) or setup.toolbox.tools
     tool = next((tools.get(call.name) for call in waiting if call.id == body.call_id), None)
     if tool is None:
@@ -81,12 +86,6 @@ def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.Ch
     if problem := tool.fault(checked.args) or checked.problem:
         raise InvalidDecision(f"{tool.name} cannot take these arguments. {problem}")
     return bodies.CheckedEdit(args=checked.args)
-
-
-async def allowed_decisions(visit: Visit, decisions: Sequence[Decision]) -> list[dict[str, Any]]:
-    if any(decision.type == "edit" for decision in decisions):
-        await visit.require("edit")
-    return [decision.model_dump() for decision in decisions]
 
 
 def sending(agent: Agent, message: str, streamed: bool, **options: Unpack[SendOptions]) -> Events:

@@ -1,16 +1,19 @@
 """API keys. Only a digest is kept, so a copy of the database gives nobody a key."""
 
 import hashlib
+import json
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from turnkeeper.common.identity import checked_role
 from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
 from turnkeeper.storage.database import Database
 
 PREFIX = "tk_"
-_SELECT = "SELECT id, user_id, label, created_at FROM api_keys"
+_SELECT = "SELECT id, user_id, label, created_at, roles FROM api_keys"
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,12 @@ class Key:
     """None: a back end's key, which may name any user."""
     label: str = ""
     created_at: float = 0
+    roles: tuple[str, ...] = ()
+    """The approvers whose calls it may decide."""
+
+
+def add_key_roles(db: Database) -> None:
+    db.query("ALTER TABLE api_keys ADD COLUMN roles TEXT NOT NULL DEFAULT '[]'")
 
 
 def digest(secret: str) -> str:
@@ -32,22 +41,23 @@ class Keys:
         self._db = db
         self._now = now
 
-    def create(self, user_id: str | None, label: str = "") -> tuple[Key, str]:
+    def create(self, user_id: str | None, label: str = "", roles: Iterable[str] = ()) -> tuple[Key, str]:
         """The key, and its secret, which cannot be read again."""
         owner = None if user_id is None else checked_id(user_id, "user_id")
-        key = Key(secrets.token_hex(6), owner, label and checked_id(label, "label"), self._now())
+        held = tuple(sorted(set(map(checked_role, roles))))
+        key = Key(secrets.token_hex(6), owner, label and checked_id(label, "label"), self._now(), held)
         secret = f"{PREFIX}{key.id}_{secrets.token_hex(24)}"
-        sql = "INSERT INTO api_keys (id, digest, user_id, label, created_at) VALUES (?, ?, ?, ?, ?)"
-        values = [key.id, digest(secret), key.user_id, key.label, key.created_at]
+        sql = "INSERT INTO api_keys (id, digest, user_id, label, created_at, roles) VALUES (?, ?, ?, ?, ?, ?)"
+        values = [key.id, digest(secret), key.user_id, key.label, key.created_at, json.dumps(held)]
         self._db.atomic(lambda: self._db.query(sql, values), synced=True)
         return key, secret
 
     def find(self, secret: str) -> Key | None:
         rows = self._db.query(f"{_SELECT} WHERE digest = ?", [digest(secret)])
-        return Key(*rows[0]) if rows else None
+        return _key(rows[0]) if rows else None
 
     def all(self) -> list[Key]:
-        return [Key(*row) for row in self._db.query(f"{_SELECT} ORDER BY created_at, id")]
+        return [_key(row) for row in self._db.query(f"{_SELECT} ORDER BY created_at, id")]
 
     def any(self) -> bool:
         return bool(self._db.query("SELECT 1 FROM api_keys LIMIT 1"))
@@ -64,3 +74,8 @@ class Keys:
         """The users whom a back end's key might name: owners of the latest sessions, latest first."""
         sql = "SELECT user_id FROM sessions WHERE turns > 0 ORDER BY used_at DESC LIMIT ?"
         return list(dict.fromkeys(user for (user,) in self._db.query(sql, [among_sessions])))
+
+
+def _key(row: Sequence[Any]) -> Key:
+    key_id, user_id, label, created_at, roles = row
+    return Key(key_id, user_id, label, created_at, tuple(json.loads(roles)))

@@ -6,6 +6,7 @@ from turnkeeper.errors import StorageError
 from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.images import create_image_tables
+from turnkeeper.storage.keys import add_key_roles
 from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.search import create_search_tables
 from turnkeeper.storage.usage import add_usage
@@ -80,6 +81,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     create_image_tables,
     add_usage,
     index_waiting,
+    add_key_roles,
 ]
 
 

@@ -88,7 +88,7 @@ def match_decisions(
 def not_yours(call: Pending) -> NotYoursToDecide:
     return NotYoursToDecide(
         f'{call.name} waits for someone with the role "{call.approver}", and the session\'s own user cannot decide it. '
-        'The decision must come from someone else, whom its "by" names.'
+        'Whoever holds that role decides: over HTTP under their own sign-in, and elsewhere named by "by".'
     )
 
 

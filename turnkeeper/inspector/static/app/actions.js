@@ -16,7 +16,8 @@ export async function send(message) {
   go({ turn: null }, { replace: true });
   const values = { sessionId, message, model, images: images.map(({ url }) => url) };
   const run = await stream("turns", values, { number, message, images });
-  if (run.finished || (run.accepted && (await wasStored(run, user)))) return;
+  if (run.turnedAway) update({ error: run.turnedAway });
+  else if (run.finished || (run.accepted && (await wasStored(run, user)))) return;
   // A new session whose first message was not stored does not exist.
   if (!sessionId && state.route.session === run.sessionId) {
     const { error } = state;
@@ -85,7 +86,8 @@ const EVENTS = {
   withdraw: (run) => (run.text = ""),
   call: (run, call) => run.calls.set(call.id, { ...call, status: "running" }),
   result: (run, call) => run.calls.set(call.id, call),
-  turn: (run) => (run.finished = true),
+  // A waiting turn has a reply only when the message was not taken, because a call is an approver's.
+  turn: (run, { pending, reply }) => Object.assign(run, { finished: true, turnedAway: pending.length > 0 && reply }),
   error(run, { error }) {
     throw new ApiError(error.message, 500);
   },

@@ -2,7 +2,7 @@
 import { fromJson, plural, toJson } from "../format.js";
 import { Badge, Component, html, Icon } from "../ui.js";
 import { resume } from "./actions.js";
-import { Decision } from "./decision.js";
+import { Args, Decision } from "./decision.js";
 
 const HEADINGS = { approval: "Approval needed", unknown_outcome: "Outcome unknown", question: "Question" };
 const DECIDED = { approve: "will run", edit: "will run as edited", reject: "will not run" };
@@ -11,7 +11,10 @@ export function Waiting({ session, run }) {
   const busy = Boolean(run) || session.running;
   if (session.pending.length) {
     const key = toJson([session.id, session.pending]);
-    return html`<${Cards} key=${key} session=${session} busy=${busy} />`;
+    return html`<${Cards}
+      key=${key} session=${session} busy=${busy}
+      mayDecide=${(call) => !call.approver} onSend=${(decisions) => resume({ decisions })}
+    />`;
   }
   return (
     session.status === "unfinished" &&
@@ -23,21 +26,23 @@ export function Waiting({ session, run }) {
   );
 }
 
-/** The server takes the decisions together, so they are sent once every card has one. */
-class Cards extends Component {
+/** The server takes the decisions together, so they are sent once every card that `mayDecide` has one. */
+export class Cards extends Component {
   /** By call id. */
   decisions = new Map();
 
   decide(call, decision) {
-    if (decision) this.decisions.set(call.id, { ...decision, call_id: call.id });
+    if (decision) this.decisions.set(call.id, { ...decision, call_id: call.id, args: call.args });
     else this.decisions.delete(call.id);
-    if (this.decisions.size === this.props.session.pending.length) this.send();
+    if (this.decisions.size === this.own().length) this.send();
     this.forceUpdate();
   }
 
-  send = () => resume({ decisions: [...this.decisions.values()] });
+  own = () => this.props.session.pending.filter(this.props.mayDecide);
 
-  render({ session, busy }) {
+  send = () => this.props.onSend([...this.decisions.values()]);
+
+  render({ session, busy, mayDecide }) {
     const card = (call) => {
       const decision = this.decisions.get(call.id);
       const onDecide = (decision) => this.decide(call, decision);
@@ -50,11 +55,13 @@ class Cards extends Component {
         ${
           call.reason === "question"
             ? html`<${Question} />`
-            : html`<${Decision} sessionId=${session.id} call=${call} decision=${decision} onDecide=${onDecide} />`
+            : mayDecide(call)
+              ? html`<${Decision} session=${session} call=${call} decision=${decision} onDecide=${onDecide} />`
+              : html`<${Args} args=${call.args} />`
         }
       </fieldset>`;
     };
-    const left = session.pending.length - this.decisions.size;
+    const left = this.own().length - this.decisions.size;
     const rest = left
       ? html`<p class="faint" role="status">Waiting for ${plural(left, "more decision")}.</p>`
       : html`<div class="buttons"><button class="primary" onClick=${this.send}>Send the decisions again</button></div>`;

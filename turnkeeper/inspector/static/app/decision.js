@@ -3,7 +3,7 @@ import { fromJson, toJson, valueText } from "../format.js";
 import { Component, html } from "../ui.js";
 import { post, sessionPath } from "./api.js";
 
-const Args = ({ args }) => html`<dl class="args">
+export const Args = ({ args }) => html`<dl class="args">
   ${Object.entries(args).map(([name, value]) => html`<dt>${valueText(name)}</dt><dd>${valueText(value)}</dd>`)}
 </dl>`;
 
@@ -88,9 +88,9 @@ export class Decision extends Component {
 }
 
 /** The server repairs arguments before it runs them, so a repair goes back into the form to be seen first. */
-async function readEdit({ sessionId, call }, text) {
+async function readEdit({ session: { id, userId }, call }, text) {
   const typed = parseArguments(text);
-  const { args } = await post(sessionPath(sessionId, "/check-edit"), { callId: call.id, args: typed });
+  const { args } = await post(sessionPath(id, "/check-edit"), { userId, callId: call.id, args: typed });
   if (toJson(args) === toJson(typed)) return { decision: { type: "edit", edited_action: { name: call.name, args } } };
   return { text: toJson(args), fault: "The arguments were corrected to fit the tool. Check them, then run again." };
 }

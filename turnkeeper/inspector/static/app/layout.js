@@ -6,18 +6,19 @@ import { Choice, html, IconButton } from "../ui.js";
 import { Chat } from "./chat.js";
 import { Compare } from "./compare.js";
 import { Dialog } from "./dialogs.js";
+import { Queue } from "./queue.js";
 import { Sidebar } from "./sidebar.js";
 import { currentRun, go, pickedTurn, state, update } from "./state.js";
 
 export function App() {
   const { route, dialog } = state;
   const comparing = route.session && route.versus;
-  const panes = comparing ? ["sessions", "chat"] : ["sessions", "chat", "timeline"];
+  const panes = comparing || route.queue ? ["sessions", "chat"] : ["sessions", "chat", "timeline"];
   const pane = panes.includes(route.pane) ? route.pane : "chat";
   return html`<div class="app" data-pane=${pane}>
     <${Notice} />
     <${Sidebar} />
-    ${comparing ? html`<${Compare} />` : html`<${Chat} /><${Steps} />`}
+    ${route.queue ? html`<${Queue} />` : comparing ? html`<${Compare} />` : html`<${Chat} /><${Steps} />`}
     <div class="panes">
       <${Choice} label="Pane" options=${panes} value=${pane} onChoose=${(pane) => go({ pane })} />
     </div>

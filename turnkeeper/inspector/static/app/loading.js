@@ -4,6 +4,7 @@ import { currentRun, readRoute, startOver, state, update } from "./state.js";
 
 const SESSIONS_PAGE = 50;
 const TURNS_PAGE = 20;
+const QUEUE_PAGE = 200;
 const PAUSE_MS = 1000;
 
 // The parts of the route that each thing is loaded from.
@@ -73,6 +74,17 @@ export const loadSessions = loader(LIST, async (kept = []) => {
   return { sessions: [...kept, ...fresh], moreSessions: sessions.length === SESSIONS_PAGE };
 });
 
+/** Someone who is signed in has a queue only if they hold a role. */
+export const loadQueue = loader([], async () => {
+  const { userId, roles } = state.agent;
+  if (userId && !roles.length) return { queue: null };
+  const { sessions } = await get("approvals", { limit: QUEUE_PAGE }).catch((error) => {
+    if (error.status !== 403) throw error;
+    return { sessions: null };
+  });
+  return { queue: sessions };
+});
+
 export const loadOpen = loader(TURN, async () => {
   const { session, versus, turn } = state.route;
   const [open, other] = await Promise.all([session, versus].map((id) => (id ? read(id, Number(turn)) : null)));
@@ -97,7 +109,7 @@ export async function loadAll() {
   await loadAgent();
   if (!state.agent) return;
   readRoute();
-  await Promise.all([loadSessions(), loadOpen(), loadPoints()]);
+  await Promise.all([loadSessions(), loadOpen(), loadPoints(), loadQueue()]);
 }
 
 /** A turn goes on without sending this page events: in another tab, in a request that streams nothing, after Stop. */
@@ -105,8 +117,11 @@ export async function watchOpenTurns() {
   while (true) {
     await pause();
     if (document.hidden || state.offline || state.error) continue;
-    const { running, status } = state.open?.session ?? {};
-    if (currentRun() || running || status === "unfinished") await loadOpen();
+    const { running, status, pending } = state.open?.session ?? {};
+    const withApprover = pending?.some((call) => call.approver);
+    if (currentRun() || running || status === "unfinished" || withApprover) await loadOpen();
+    if (withApprover && !state.open?.session.pending.length) await loadSessions();
+    if (state.route.queue) await loadQueue();
     const onFirstPage = state.sessions?.length <= SESSIONS_PAGE;
     if (running && !state.open?.session.running) await loadAll();
     else if (onFirstPage && state.sessions.some((session) => session.running)) await loadSessions();
@@ -131,4 +146,5 @@ export function followRoute(before) {
   }
   if (changed(before, TURN)) loadOpen();
   if (changed(before, LIST)) loadSessions();
+  if (changed(before, ["queue"])) loadQueue();
 }

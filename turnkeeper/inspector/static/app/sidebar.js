@@ -25,7 +25,7 @@ function signOut() {
 }
 
 export function Sidebar() {
-  const { route, sessions, agent } = state;
+  const { route, sessions, agent, queue } = state;
   const none = route.q || route.waiting ? "None found." : "No sessions yet.";
   const showMore = () => loadSessions(sessions);
   return html`<nav class="sidebar" aria-label="Sessions">
@@ -36,6 +36,13 @@ export function Sidebar() {
     </header>
     <div class="finder">
       <button onClick=${newSession}><${Icon} name="plus" /> New session</button>
+      ${
+        queue &&
+        (queue.length > 0 || agent.roles.length > 0) &&
+        html`<button onClick=${() => go({ ...atSession(null), queue: true })}>
+          <${Icon} name="approval" /> Approvals (${queue.length})
+        </button>`
+      }
       <input
         id="search" type="search" aria-label="Search sessions" placeholder="Search"
         defaultValue=${route.q} onInput=${search}

@@ -1,11 +1,13 @@
 // All that the page shows. The route is kept in the URL's hash; the rest is loaded from it.
 
 export const state = {
-  /** Any of: session, turn, versus (the session to compare with), model, user, q, waiting, pane. */
+  /** Any of: session, turn, versus (the session to compare with), model, user, q, waiting, queue, pane. */
   route: {},
   agent: null,
   sessions: null,
   moreSessions: false,
+  /** Every user's sessions that wait for an approver. */
+  queue: null,
   /** The open session: `{session, turns, number}`, where `turns` holds the trace of turn `number`. */
   open: null,
   /** The same for `route.versus`. */
@@ -34,7 +36,7 @@ export const query = (values) => String(new URLSearchParams(Object.entries(value
 export const href = (values) => `#${query({ ...state.route, ...values })}`;
 
 /** The route's changes for opening a session, or a new one. */
-export const atSession = (session) => ({ session, turn: null, versus: null, pane: null, model: null });
+export const atSession = (session) => ({ session, turn: null, versus: null, pane: null, model: null, queue: null });
 
 export function go(values, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", href(values));

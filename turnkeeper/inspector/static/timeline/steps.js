@@ -4,7 +4,7 @@ import { Badge, Code, Fold, html, Part, Status } from "../ui.js";
 import { BeforeAfter } from "./changes.js";
 import { Request } from "./request.js";
 
-const DECISIONS = { approve: "Approved", edit: "Edited by the user", reject: "Rejected" };
+const DECISIONS = { approve: "Approved", edit: "Edited", reject: "Rejected" };
 
 const part = (title, text) => text && html`<${Part} title=${title}><${Code}>${text}<//><//>`;
 const compared = (labels, ...pairs) => html`<${BeforeAfter} labels=${labels} pairs=${pairs} />`;
@@ -62,12 +62,12 @@ const KINDS = {
   }),
 
   approval: ({ details: { call, decision } }) => ({
-    title: DECISIONS[decision.type],
+    title: `${DECISIONS[decision.type]} by ${call.approver ? `${decision.by} (${call.approver})` : "the user"}`,
     line: callText(decision.edited_action ?? call),
     notable: decision.type === "edit",
     body: [
       decision.edited_action
-        ? compared(["The model asked", "The user chose"], { before: callText(call), after: callText(decision.edited_action) })
+        ? compared(["The model asked", `The ${call.approver ? "approver" : "user"} chose`], { before: callText(call), after: callText(decision.edited_action) })
         : part(call.description, callText(call)),
       part("Reason", decision.message),
     ],
