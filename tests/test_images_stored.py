@@ -82,3 +82,24 @@ def test_a_plain_history_may_hold_images(make_agent):
     agent.sessions.load({"history": history}, session_id="s")
     agent.send("Its colour?", session_id="s")
     assert seen(agent.script.requests[0]) == [RED]
+
+
+def test_a_result_that_waits_behind_an_approval_keeps_its_image_through_a_restart(make_agent):
+    @tool(idempotent=True)
+    def look() -> bytes:
+        """Take a picture."""
+        return BLUE
+
+    @tool(approval=True)
+    def post() -> str:
+        """Post it."""
+        return "Posted."
+
+    first = make_agent([call("post"), call("look")], tools=[look, post])
+    first.send("Post this", images=[RED], session_id="s")
+    export = first.sessions.export("s")
+    agent = make_agent("Done.", "Done.", tools=[look, post])
+    agent.sessions.load(export, session_id="copy")
+    for session_id in ("s", "copy"):
+        agent.resume(session_id, decisions=[{"type": "approve"}])
+        assert seen(agent.script.requests[-1]) == [RED, BLUE]

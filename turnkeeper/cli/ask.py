@@ -30,8 +30,12 @@ def run(args: argparse.Namespace) -> int:
     with open_agent(args) as agent:
         chosen = chosen_session(args, agent.sessions)
         session_id = new_session_id(args.user, args.request_id) if chosen is None else chosen
-        options: SendOptions = {**turn_options(args), "session_id": session_id, "request_id": args.request_id}
-        options["images"] = args.image
+        options: SendOptions = {
+            **turn_options(args),
+            "session_id": session_id,
+            "request_id": args.request_id,
+            "images": args.image,
+        }
         return take_turn(
             agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)
         )

@@ -63,6 +63,7 @@ def from_base64(text: str, name: str = "The image") -> ImageFile:
 
 def from_bytes(data: bytes, name: str = "The image") -> ImageFile:
     from PIL import Image as Pillow
+    from PIL import UnidentifiedImageError
 
     too_many_pixels = InvalidInput(f"{name} has over {MAX_PIXELS // 10**6} million pixels. Scale it down.")
     try:
@@ -80,7 +81,7 @@ def from_bytes(data: bytes, name: str = "The image") -> ImageFile:
         raise
     except (Pillow.DecompressionBombError, Pillow.DecompressionBombWarning):
         raise too_many_pixels from None
-    except Pillow.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise NotAnImage(f"{name} is not a PNG, JPEG, WebP or GIF image. Convert it to one of these.") from None
     except (OSError, ValueError, SyntaxError, EOFError):
         raise InvalidInput(f"{name} is damaged or cut short. Save it again.") from None
