@@ -1,10 +1,12 @@
 """Approvers, hooks and budgets hold inside a sub-agent."""
 
 import pytest
+from fastapi.testclient import TestClient
 
 from support.sub_agents import APPROVE, DELEGATE, REFUND, as_clerk, echo, make_desk, refund
 from turnkeeper import Hooks, Stop, tool
 from turnkeeper.errors import HookError, InvalidDecision
+from turnkeeper.server import create_app
 from turnkeeper.testing import RawReply, call
 
 SUPERVISED = [tool(refund, approver="supervisor")]
@@ -31,6 +33,21 @@ def test_a_childs_call_that_names_an_approver_is_theirs_alone(make_agent, tools_
     assert desk.send("Any news?", session_id="s").pending and desk.paid == []
     assert desk.resume("s", decisions=BY_MARIA).reply == "Refunded 5."
     assert desk.sessions.waiting() == []
+
+
+def test_over_http_only_the_role_decides_a_childs_call(make_agent):
+    desk = make_desk(make_agent, REFUND, echo, tools=SUPERVISED)
+    desk.send("Refund me", session_id="s", user_id="ann")
+    app = create_app(
+        desk,
+        user=lambda request: request.headers["x-user"],
+        roles=lambda request, user_id: ["supervisor"] if user_id == "maria" else [],
+    )
+    ann, maria = (TestClient(app, headers={"x-user": user}) for user in ("ann", "maria"))
+    assert ann.post("/v1/sessions/s/resume", json={"decisions": BY_MARIA}).status_code == 403
+    assert "clerk: refund" in maria.get("/v1/approvals").text
+    assert maria.post("/v1/sessions/s/resume", json={"userId": "ann", "decisions": APPROVE}).status_code == 200
+    assert desk.paid == [("ann", 5)]
 
 
 def test_a_loaded_childs_call_is_still_the_approvers(make_agent):
