@@ -49,9 +49,9 @@ async def begin_chat(
         events = resuming(agent, named, streamed, decisions=decisions, **await options(named))
         return named, start(visit, named, events, key is not None)
 
-    *history, last = await run_in_threadpool(_said, body)
+    *earlier, last = await run_in_threadpool(_said, body)
     _, message, files = last
-    history = histories.without_turned_away(history)
+    history = histories.without_turned_away(earlier)
     if named:
         place = await run_in_threadpool(histories.named_place, agent, user_id, named, history, key)
     else:
