@@ -132,10 +132,10 @@ def test_a_call_that_was_declined_or_has_nothing_to_go_on_is_not_asked_about(gui
     assert (ran(turn), turn.reply) == ([], "Very well.")
 
 
-def test_the_reply_is_asked_for_in_the_language_that_the_model_named(guided):
-    agent = guided(plan(language="Welsh"), "Helo.")
-    agent.send("Shwmae")
-    assert agent.script.requests[-1].messages[-1].content.endswith("in Welsh, as JSON.")
+def test_after_results_the_users_words_come_last(guided):
+    agent = guided(plan(step("add", a=1, b=2)), plan(), "Tri.")
+    agent.send("Un a dau?")
+    assert agent.script.requests[-1].messages[-1].content.endswith("Un a dau?")
 
 
 def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
@@ -185,7 +185,7 @@ def test_a_chain_takes_its_second_call_from_the_first_result(guided):
 def test_a_request_that_gets_no_call_is_answered_with_a_caution(guided):
     agent = guided(plan().partition('[{"name": "reply"')[0], "Shall I?")
     assert agent.send("Wire Jo 5.").reply == "Shall I?"
-    assert "No tool ran" in agent.script.requests[-1].messages[-1].content
+    assert "using no tool now" in agent.script.requests[-1].messages[-1].content
 
 
 def test_a_call_after_the_way_out_does_not_run(guided):

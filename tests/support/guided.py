@@ -46,9 +46,9 @@ def step(tool_name, **args):
     return {"name": tool_name, "arguments": args}
 
 
-def plan(*steps, kind="request", language="English"):
+def plan(*steps, kind="request"):
     steps = steps or [{"name": "reply"}]
-    return json.dumps({"written_in": language, "user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
+    return json.dumps({"user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
 
 
 def with_odds(text, **odds):

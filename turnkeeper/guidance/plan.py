@@ -33,7 +33,6 @@ class Plan:
     """The calls before the first way out."""
     kind: str = ""
     """What the model took the user's message for: one of `schemas.KINDS`."""
-    language: str = ""
     wants_time: bool = False
 
     @property
@@ -54,7 +53,7 @@ def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
         written = first_object(reply.text + "[]}" * stopped)
         steps = list(takewhile(lambda step: step["name"] not in (way_out, clock), written["steps"]))
         calls = [ToolCall("", step["name"], given(specs[step["name"]], step["arguments"])) for step in steps]
-        wants_time = any(step["name"] == clock for step in written["steps"])
+        wants_time = [step["name"] for step in written["steps"][:1]] == [clock]
     except UNREADABLE:
         return None
     try:
@@ -62,7 +61,7 @@ def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
         proposals = [odds.of(call, step, way_out) for call, step in zip(calls, odds.steps()[: len(calls)], strict=True)]
     except UNREADABLE:
         proposals = [Proposal(call) for call in calls]
-    return Plan(proposals, str(written.get("kind")), str(written.get("written_in", "")), wants_time)
+    return Plan(proposals, str(written.get("kind")), wants_time)
 
 
 def first_object(text: str) -> Any:

@@ -12,37 +12,38 @@ from turnkeeper.common.text import clip, to_json
 from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.guidance.schemas import signature, ways_out
 
-_RULES = """Only when a message ends with <plan/>, write the language that it is in, what the user is doing in it, its kind, and \
-your next steps. Copy every value that the user has given so far, and write null for any other. Examples, with made-up \
-tools:"""
+_RULES = """Only when a message ends with <plan/>, write what the user is doing in it, its kind, and your next steps. \
+Copy every value that the user has given so far, and write null for any other.
+Made-up examples, which are no part of the conversation:"""
 _HONESTY = "Never say that you do or did a thing unless a tool's result shows it."
 _GATES = [("gate", {"id": 4}), ("gate", {"id": 9})]
 _MEAL = [("order", {"for": "老王", "item": None})]
 _TEA = [("order", {"item": "Tee", "count": 2})]
-_EXAMPLES: list[tuple[str, str, str, str, Sequence[tuple[str, Mapping[str, object]]]]] = [
-    ("Are gates 4 and 9 open?", "English", "asks about two gates", "question", _GATES),
-    ("Mum ordered two last week. Bye!", "English", "tells me some news", "remark", []),
-    ("帮老王订餐", "Chinese", "asks me to order", "request", _MEAL),
-    ('(to my "Zwei Tee?") Ja. Was kostet das?', "German", "agrees, and asks more", "yes", _TEA),
-    ("¿Cuál era más barato?", "Spanish", "asks what I already know", "question", []),
-    ("先别订", "Chinese", "tells me not to order", "no", []),
+_EXAMPLES: list[tuple[str, str, str, Sequence[tuple[str, Mapping[str, object]]]]] = [
+    ("Are gates 4 and 9 open?", "asks about two gates", "question", _GATES),
+    ("Mum ordered two last week. Bye!", "tells me some news", "remark", []),
+    ("帮老王订餐", "asks me to order", "request", _MEAL),
+    ('(to my "Zwei Tee?") Ja. Was kostet das?', "agrees, and asks more", "yes", _TEA),
+    ("¿Cuál era más barato?", "asks what I already know", "question", []),
+    ("先别订", "tells me not to order", "no", []),
 ]
 _DAYS_AHEAD = 7
-_ARGUMENT_CHARS = 200
+_QUOTED_CHARS = 200
 
 PLAN = " <plan/>"
 PLAN_AGAIN = "\n\nIs any step left for my message?" + PLAN
 CALL_FAILED = "\n\nYour last call failed and did not run. Say so."
-NOTHING_RAN = "\n\nNo tool ran for this message, so do not say that you are doing anything."
+NOTHING_RAN = "\n\nYou are using no tool now, so do not say that you will do or have just done anything."
+ANSWER = "\n\nWrite your reply to me as JSON, in the language that I wrote in."
 YES = "Yes"
 
 
 def rules(tools: Sequence[ToolSpec]) -> str:
     reply, clock = ways_out(tools)
     lines = [_RULES]
-    for message, language, intent, kind, calls in _EXAMPLES:
+    for message, intent, kind, calls in _EXAMPLES:
         steps = [{"name": name, "arguments": args} for name, args in calls] or [{"name": reply}]
-        plan = {"written_in": language, "user": intent, "kind": kind, "steps": steps}
+        plan = {"user": intent, "kind": kind, "steps": steps}
         lines.append(f"{message}{PLAN}\n{json.dumps(plan, ensure_ascii=False)}")
     lines += ["", "Your tools:", *(f"- {signature(tool)}" for tool in tools), f"- {clock}: Read the time of day."]
     lines.append(f"- {reply}: Chat, answer from what you know, or ask. Use it whenever no tool above is wanted now.")
@@ -60,9 +61,9 @@ def time_is(time: str) -> str:
     return f"\n\nThe clock says {time}."
 
 
-def answer_now(has_results: bool, language: str) -> str:
-    source = " from these results" if has_results else ""
-    return f"\n\nWrite your reply to me{source} in {language or 'my language'}, as JSON."
+def answer_from_results(message: str) -> str:
+    """The message comes last, since a small model replies in the language that it read last."""
+    return f"\n\nFrom these results, and in my language, write your reply as JSON to: {message[:_QUOTED_CHARS]}"
 
 
 def result_heading(call: ToolCall) -> str:
@@ -71,7 +72,7 @@ def result_heading(call: ToolCall) -> str:
 
 def shown(call: ToolCall) -> str:
     values = ", ".join(f"{name}={to_json(value)}" for name, value in call.args.items())
-    return f"{call.name}({clip(values, _ARGUMENT_CHARS)})"
+    return f"{call.name}({clip(values, _QUOTED_CHARS)})"
 
 
 def write_arguments(tool: ToolSpec) -> str:
@@ -90,11 +91,9 @@ def not_done(names: Sequence[str]) -> str:
     return f"\n\nYou have not called {' or '.join(dict.fromkeys(names))}, so that is not done."
 
 
-def ask_for(call: ToolCall, names: Sequence[str], language: str) -> str:
+def ask_for(call: ToolCall, names: Sequence[str]) -> str:
     wanted = f"for the {' and the '.join(names)}".replace("_", " ") if names else f"whether I want {shown(call)}"
-    return (
-        f"\n\nBefore you use {call.name}, ask me {wanted}. Write your question in {language or 'my language'}, as JSON."
-    )
+    return f"\n\nBefore you use {call.name}, ask me {wanted}. Write it as JSON, in the language that I wrote in."
 
 
 def write_again(call: ToolCall, names: Collection[str]) -> str:

@@ -23,18 +23,19 @@ class Held:
     """The values to ask for. With none, it lacks only the user's word."""
 
 
-def write_answer(run: Run, told: str = "", language: str = "") -> RawReply:
+def write_answer(run: Run, told: str = "") -> RawReply:
     """Under a schema, since a model that has been shown plans goes on writing them. `told` is a last word to it."""
-    ending = told + prompts.answer_now(run.open_turn[-1].kind == "tool", language)
+    message, last = run.open_turn[0], run.open_turn[-1]
+    ending = told + (prompts.answer_from_results(message.text) if last.kind == "tool" else prompts.ANSWER)
     reply = _write(run, "reply", ending, schema=schemas.text_schema("reply"), show=run.setup.answer_model is None)
     # No call may reach `validate` unless it was judged.
     return reply if is_prose(run, reply) else RawReply()
 
 
-def write_question(run: Run, held: Held, language: str) -> RawReply:
+def write_question(run: Run, held: Held) -> RawReply:
     """Only a question passes, so that the reply does not report the call as done. Failing that, the call is shown."""
     call, lacking = held.call, held.lacking
-    ending = prompts.ask_for(call, lacking, language)
+    ending = prompts.ask_for(call, lacking)
     reply = _write(
         run, "question", ending, schema=schemas.text_schema("question", pattern=_QUESTION), max_tokens=_QUESTION_TOKENS
     )
@@ -51,5 +52,5 @@ def _write(run: Run, key: str, ending: str, **options: Any) -> RawReply:
 
 def is_prose(run: Run, reply: RawReply) -> bool:
     reading = read_reply(reply, run.toolset.specs)
-    is_ours = re.match(r'\W*(json\s*)?\{\s*"(written_in|steps)":', reading.text)
+    is_ours = re.match(r'\W*(json\s*)?\{\s*"(user|steps)":', reading.text)
     return bool(reading.text) and not (reading.calls or reading.feedback or is_ours)

@@ -46,12 +46,12 @@ def _round(run: Run, told: str = "") -> RawReply:
     if plan.wants_time and not told and (stamp := stamp_of(run)):
         return _round(run, prompts.time_is(stamp.time))
     if held and not has_results:
-        return write_question(run, held[0], plan.language)
+        return write_question(run, held[0])
     if held:
         told += prompts.not_done([each.call.name for each in held])
-    elif not has_results and plan.asks_to_act and any(tool.side_effects for tool in offered.tools.values()):
+    elif not has_results and plan.kind != "question" and any(tool.side_effects for tool in offered.tools.values()):
         told += prompts.NOTHING_RAN
-    return write_answer(run, told, plan.language)
+    return write_answer(run, told)
 
 
 def _judge(run: Run, plan: Plan) -> tuple[list[ToolCall], list[Held]]:

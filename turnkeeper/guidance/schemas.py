@@ -8,7 +8,6 @@ from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.schema import Node, Schema, schema_of
 
 KINDS = ("request", "yes", "question", "remark", "no")
-_LANGUAGE_CHARS = 20
 _DEEPEST = 5
 _INTENT_CHARS = 70
 # Servers refuse or mishandle most other keywords. Validation still applies them.
@@ -67,7 +66,6 @@ def plan_schema(tools: Sequence[ToolSpec]) -> Node:
     steps += [_object({"name": {"const": name}}) for name in ways_out(tools)]
     return _object(
         {
-            "written_in": {"type": "string", "maxLength": _LANGUAGE_CHARS},
             "user": {"type": "string", "maxLength": _INTENT_CHARS},
             "kind": {"type": "string", "enum": list(KINDS)},
             "steps": {"type": "array", "items": {"anyOf": steps}},
