@@ -9,6 +9,7 @@ from pydantic import AfterValidator
 
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Pending
+from turnkeeper.runtime.approvers import as_signed
 from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls, recorded_calls
 from turnkeeper.runtime.policies import needs_approval
 from turnkeeper.runtime.relay import response_to, sub_agent_tools
@@ -30,7 +31,7 @@ def approve(run: Run) -> Update:
     delegated = sub_agent_tools(run.journal, pending, tools)
     tools = delegated or tools
     # The check is part of the schema: a value that `interrupt` has returned is replayed even if it was bad.
-    check = AfterValidator(lambda given: match_decisions(given.decisions, pending, tools, run.user_id))
+    check = AfterValidator(lambda given: match_decisions(as_signed(run, given.decisions), pending, tools, run.user_id))
     schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
     decisions = interrupt(approval_request(pending, tools), response_schema=schema)
     if run.is_subgraph:  # The larger graph was resumed, so no hook has seen these yet.

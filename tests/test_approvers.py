@@ -1,7 +1,10 @@
 """A call that names an approver is someone else's to decide, whatever the session's user tries."""
 
+from types import SimpleNamespace
+
 import pytest
 from langchain_core.messages import AIMessage, RemoveMessage, ToolMessage
+from langgraph.runtime import Runtime, ServerInfo
 from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
@@ -75,6 +78,22 @@ def test_the_user_cannot_decide(waiting, ran, by):
         with pytest.raises(ValidationError):
             waiting.graph.invoke(Command(resume={"decisions": [decision | by]}), CONFIG)
     assert not ran and len(queue(waiting)) == 1
+
+
+def test_a_user_signed_in_to_a_langgraph_server_cannot_name_another_decider(waiting, ran):
+    server = ServerInfo(assistant_id="a", graph_id="g", user=SimpleNamespace(identity="ann"))
+    config = {"configurable": {"thread_id": "s", "__pregel_runtime": Runtime(server_info=server)}}
+    with pytest.raises(ValidationError, match="supervisor"):
+        waiting.graph.invoke(Command(resume={"decisions": [MARIA]}), config)
+    assert not ran
+
+
+def test_a_replay_from_before_the_call_does_not_get_past_it(shop, ran):
+    agent = shop(call("refund", amount=500))
+    agent.graph.invoke({"messages": [("user", "Refund me.")]}, CONFIG)
+    before = next(state for state in agent.graph.get_state_history(CONFIG) if state.next == ("model",))
+    agent.graph.invoke(None, {"configurable": before.config["configurable"] | ANN})
+    assert not ran and len(queue(agent)) == 1
 
 
 def test_an_answer_decides_nothing(waiting, ran):

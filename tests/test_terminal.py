@@ -310,3 +310,18 @@ def test_a_closed_pipe_is_quiet(run, action):
     with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 141)
+
+
+def test_an_approver_lists_and_decides_what_the_user_cannot(run, model_server):
+    Path("desk.py").write_text(APP.replace("approval=True", 'approver="supervisor"'))
+    desk = ("--agent", "desk.py:agent")
+    model_server.script += [PAY, Reply("Paid.")]
+    assert "--by NAME" in run("ask", *desk, "-s", "s", "Pay Ada.")[2]
+    assert "send it again" in run("chat", *desk, "-s", "s", stdin=b"y\n/undo\n")[1]
+    code, _, said = run("resume", *desk, "s", "--approve")
+    assert code == 1 and "supervisor" in said and not Path("paid").exists()
+    assert "Ada" in run("sessions", "waiting", "--approver", "supervisor")[1]
+    assert run("resume", *desk, "s", "--by", "maria", "--approve")[:2] == (0, "Paid.\n")
+    assert "by maria" in run("trace", "s")[1]
+    run("keys", "create", "--user", "maria", "--role", "supervisor")
+    assert "user maria (supervisor)" in run("keys", "list")[1]

@@ -16,11 +16,16 @@ _STUDIO_USER = "langgraph-studio-user"
 
 def user_of(runtime: object, configurable: Mapping[str, Any]) -> str:
     """The authenticated user if there is one, else the user that the caller names."""
-    account = getattr(getattr(runtime, "server_info", None), "user", None)
-    if account is not None and account.identity not in ("", _STUDIO_USER):
-        return str(account.identity)
+    if account := signed_in_user(runtime):
+        return account
     named = context_value(getattr(runtime, "context", None), "user_id")
     return str(named if named not in (None, "", DEFAULT_USER) else configurable.get("user_id") or DEFAULT_USER)
+
+
+def signed_in_user(runtime: object) -> str | None:
+    """Whom a LangGraph server has authenticated. The run's input is then that user's, and not the application's."""
+    account = getattr(getattr(runtime, "server_info", None), "user", None)
+    return None if account is None or account.identity in ("", _STUDIO_USER) else str(account.identity)
 
 
 def checked_role(role: object) -> str:

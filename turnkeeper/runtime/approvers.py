@@ -1,6 +1,6 @@
 """While a call is an approver's to decide, nothing that the session's user sends may close or change it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from turnkeeper.results import Pending
 from turnkeeper.runtime.run import Run
@@ -8,6 +8,7 @@ from turnkeeper.sessions.delegations import open_children
 from turnkeeper.storage.entries import Entry, unanswered
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
+from turnkeeper.tooling.decisions import Decision
 from turnkeeper.tooling.tool import Tool
 
 NOT_TAKEN = "Your message was not passed on"
@@ -34,6 +35,11 @@ def _holds(journal: Journal, tools: Mapping[str, Tool]) -> bool:
 def approver_of(run: Run, name: str) -> str | None:
     tool = run.setup.toolbox.tools.get(name)
     return tool.approver if tool else None
+
+
+def as_signed(run: Run, decisions: Iterable[Decision]) -> list[Decision]:
+    """Only the application may say who decided. A user who is signed in to a LangGraph server decides as themself."""
+    return [each.model_copy(update={"by": None}) if run.signed_in else each for each in decisions]
 
 
 def turn_away(run: Run, what: str) -> None:

@@ -19,6 +19,7 @@ from turnkeeper.common.threads import spawn
 from turnkeeper.errors import Cancelled, HookError, InvalidDecision, Stop
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Status, Turn
+from turnkeeper.runtime.approvers import as_signed
 from turnkeeper.runtime.budget import sub_agent_caller
 from turnkeeper.runtime.relay import answers, waiting_below
 from turnkeeper.runtime.run import Run
@@ -29,6 +30,7 @@ from turnkeeper.storage.children import delegation_key, open_child, relayed
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Outcome
 from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.decisions import Decision
 from turnkeeper.tooling.signature import Arguments
 from turnkeeper.tooling.sub_agent import SubAgent
 from turnkeeper.tooling.tool import Tool
@@ -105,7 +107,7 @@ def _take_turn(run: Run, call: ToolCall, job: Job) -> Turn:
     if (response := run.progress.response) and answers(response, relayed(call, waiting)):
         own_ids = {shown.id: own.id for shown, own in zip(relayed(call, waiting), waiting, strict=True)}
         decisions = [each | {"call_id": own_ids[each["call_id"]]} for each in response.get("decisions", ())]
-        return job.resume(decisions or None, response.get("answer"))
+        return job.resume(as_signed(run, map(Decision.model_validate, decisions)) or None, response.get("answer"))
     message = call.args["message"]
     # Sent again under the same request id, a message picks up its turn wherever that stopped.
     return job.send(message, hashlib.blake2s(storable(message).encode()).hexdigest())

@@ -7,7 +7,7 @@ from typing import Any, cast
 from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
 
-from turnkeeper.common.identity import LEASE_KEY, context_value, user_of
+from turnkeeper.common.identity import LEASE_KEY, context_value, signed_in_user, user_of
 from turnkeeper.common.threads import lazy
 from turnkeeper.errors import InvalidInput, ModelError
 from turnkeeper.models.base import Model, Traits, reply_room
@@ -45,6 +45,7 @@ class Run:
         self.node = node
         self.session_id = str(configurable["thread_id"])
         self.user_id = user_of(runtime, configurable)
+        self.signed_in = signed_in_user(runtime) is not None
         self.caller: Caller = configurable.get(CALLER_KEY) or Caller()
         self.token: str | None = configurable.get(LEASE_KEY)
         self.cache: StepCache = configurable.get(CACHE_KEY) or StepCache()
