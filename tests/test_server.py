@@ -274,6 +274,9 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", "/v1/turns", {"message": "Bill Ada", "sessionId": "s"}),
         ("post", "/v1/turns", {}),
         ("get", "/v1/sessions", None),
+        ("get", "/v1/approvals", None),
+        ("get", "/v1/usage", None),
+        ("get", f"{one}/images/{{image_id}}", None),
         ("post", f"{one}/check-edit", {"callId": "call_1_0", "args": {"customer_name": "Bo"}}),
         ("post", f"{one}/resume", {"decisions": [{"type": "approve"}]}),
         *(("get", f"{one}{part}", None) for part in ("", "/trace", "/export", "/stats", "/scenario")),
@@ -287,7 +290,7 @@ def test_answers_match_the_openapi_document(make_agent):
     described = {(method, path) for path, methods in document["paths"].items() for method in methods}
     assert described == {(method, path) for method, path, _ in requests}
     for method, path, body in requests:
-        response = client.request(method, path.format(session_id="s", model="m"), json=body)
+        response = client.request(method, path.format(session_id="s", model="m", image_id="0" * 32), json=body)
         listed = document["paths"][path][method]["responses"]
         answer = listed.get(str(response.status_code)) or listed["4XX"]
         assert response.status_code < 500

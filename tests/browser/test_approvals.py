@@ -53,7 +53,7 @@ def test_an_approval_outlives_the_server_and_the_turn_can_be_forked(page, site, 
     expect(page.locator(".path li")).to_have_text(
         ["begin", "model", "validate", "approve", "tools", "model", "validate"]
     )
-    assert agent.script.requests[0].messages[-1].content == f"Paid 7 into {BIG_ID}."
+    assert agent.script.requests[0].messages[-1].content.endswith(f"\nPaid 7 into {BIG_ID}.")
     open_every_step(page)
     expect(page.locator(".kind-assistant .before-after pre")).to_have_text(['value"5"', "5"])
     expect(page.locator(".sent.added h5")).to_contain_text(["assistant", "tool"])
@@ -87,7 +87,9 @@ def test_under_a_prefix_and_a_key_each_call_gets_its_own_decision(page, site, ma
     button(page, "Answer").click()
     expect(page.locator(".markdown")).to_have_text("Done.")
 
-    results = [message.content for message in agent.script.requests[-1].messages if message.role == "tool"]
+    results = [
+        message.content.splitlines()[-1] for message in agent.script.requests[-1].messages if message.role == "tool"
+    ]
     assert (results[0], "Too much" in results[1], results[2]) == ("Paid 1 into 1.", True, "Seat 4A")
     assert page.evaluate("document.documentElement.scrollWidth") == 380
 
@@ -101,7 +103,9 @@ def cards(page, site, make_agent):
 
     def results():
         expect(page.locator(".markdown")).to_have_text("Done.")
-        return [message.content for message in agent.script.requests[-1].messages if message.role == "tool"]
+        return [
+            message.content.splitlines()[-1] for message in agent.script.requests[-1].messages if message.role == "tool"
+        ]
 
     return page.locator(".card").first, page.locator(".card").last, results
 
