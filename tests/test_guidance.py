@@ -39,7 +39,7 @@ def test_a_right_call_runs_once_and_unchanged(guided, message, steps, odds):
 
 
 def test_calls_are_asked_for_under_a_schema_and_never_as_tagged_text(guided):
-    agent = guided(plan(step("add", a=1, b=2)), plan(), "3.")
+    agent = guided(plan(step("add", a=1, b=2)), "No", "3.")
     agent.send("1 + 2")
     first, _, last = agent.script.requests
     assert first.schema and last.schema
@@ -50,7 +50,7 @@ def test_calls_are_asked_for_under_a_schema_and_never_as_tagged_text(guided):
 
 
 def test_each_turn_starts_with_the_last_reply_request(guided):
-    agent = guided(plan(step("add", a=1, b=2)), plan(), "3.", plan(), "Bye.", system_prompt="Be terse.")
+    agent = guided(plan(step("add", a=1, b=2)), "No", "3.", plan(), "Bye.", system_prompt="Be terse.")
     agent.send("1 + 2", session_id="s")
     agent.send("Thanks", session_id="s")
     reply, following = ([m.content for m in request.messages] for request in agent.script.requests[2:4])
@@ -61,7 +61,7 @@ def test_each_turn_starts_with_the_last_reply_request(guided):
 
 
 def test_only_the_reply_is_streamed(guided):
-    events = guided(plan(step("add", a=1, b=2)), plan(), json.dumps({"reply": 'It is "3".\n三 😀'})).stream("1 + 2")
+    events = guided(plan(step("add", a=1, b=2)), "No", json.dumps({"reply": 'It is "3".\n三 😀'})).stream("1 + 2")
     pieces = [event.text for event in events if isinstance(event, TextDelta)]
     assert len(pieces) > 3
     assert "".join(pieces) == 'It is "3".\n三 😀'
@@ -80,14 +80,14 @@ def test_a_missing_value_is_asked_for(guided):
 
 
 def test_a_null_for_an_optional_value_leaves_it_to_its_default(guided):
-    turn = guided(plan(step("get_weather", city="Oslo", days=None)), plan(), "Mild.").send("Weather in Oslo?")
+    turn = guided(plan(step("get_weather", city="Oslo", days=None)), "No", "Mild.").send("Weather in Oslo?")
     assert ran(turn) == [("get_weather", {"city": "Oslo"})]
 
 
 @pytest.mark.parametrize(("message", "runs"), [("Pay Ana back.", False), ("Pay Ana 1100.", False), ("Ana: 100", True)])
 def test_an_unsure_value_runs_only_if_the_conversation_has_it(guided, message, runs):
     unsure = with_odds(plan(step("wire", to="Ana", amount=100)), **{"100": 0.3})
-    turn = guided(unsure, *([plan(), "Sent."] if runs else [question("How much?")])).send(message)
+    turn = guided(unsure, *(["No", "Sent."] if runs else [question("How much?")])).send(message)
     assert bool(ran(turn)) == runs
     assert ("does not give amount" in notes(turn)) != runs
 
@@ -101,14 +101,14 @@ def test_odds_are_found_where_the_server_garbles_split_characters(guided):
 
 def test_a_guessed_optional_value_is_written_again_by_the_model(guided):
     unsure = with_odds(plan(step("get_weather", city="Oslo", days=7)), **{"7": 0.2})
-    agent = guided(unsure, '{"city": "Oslo"}', plan(), "Mild.")
+    agent = guided(unsure, '{"city": "Oslo"}', "No", "Mild.")
     assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]
     assert list(agent.script.requests[1].schema["properties"]) == ["city"]
 
 
 def test_an_unsure_side_effect_waits_for_the_users_word(guided):
     sending = plan(step("wire", to="Ana", amount=50))
-    agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), with_odds(sending), plan(), "Sent.")
+    agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), with_odds(sending), "No", "Sent.")
     assert ran(agent.send("I might pay Ana 50.", session_id="s")) == []
     assert ran(agent.send("Do.", session_id="s")) == [("wire", {"to": "Ana", "amount": 50})]
 
@@ -132,10 +132,10 @@ def test_a_call_that_was_declined_or_has_nothing_to_go_on_is_not_asked_about(gui
     assert (ran(turn), turn.reply) == ([], "Very well.")
 
 
-def test_after_results_the_users_words_come_last(guided):
-    agent = guided(plan(step("add", a=1, b=2)), plan(), "Tri.")
+def test_after_results_the_users_words_are_said_again(guided):
+    agent = guided(plan(step("add", a=1, b=2)), "No", "Tri.")
     agent.send("Un a dau?")
-    assert agent.script.requests[-1].messages[-1].content.endswith("Un a dau?")
+    assert agent.script.requests[-1].messages[-1].content.count("Un a dau?") == 2
 
 
 def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
@@ -145,15 +145,15 @@ def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
 
 
 def test_an_unsure_call_that_only_reads_runs(guided):
-    turn = guided(with_odds(plan(step("add", a=2, b=3)), add=0.51), plan(), "5.").send("2 and 3")
+    turn = guided(with_odds(plan(step("add", a=2, b=3)), add=0.51), "No", "5.").send("2 and 3")
     assert ran(turn) == [("add", {"a": 2, "b": 3})]
 
 
 @pytest.mark.parametrize(("certainty", "runs"), [(0.8, False), (0.99, True)])
 def test_a_side_effect_repeats_only_if_the_model_is_nearly_certain(guided, certainty, runs):
     sending = plan(step("wire", to="Ana", amount=50))
-    after = [plan(), "Sent."] if runs else [question("Again?")]
-    agent = guided(sending, plan(), "Sent.", with_odds(sending, wire=certainty), *after)
+    after = ["No", "Sent."] if runs else [question("Again?")]
+    agent = guided(sending, "No", "Sent.", with_odds(sending, wire=certainty), *after)
     agent.send("Wire Ana 50.", session_id="s")
     assert bool(ran(agent.send("Good.", session_id="s"))) == runs
 
@@ -171,14 +171,14 @@ def test_the_reply_to_a_held_call_cannot_be_a_claim(guided, claim):
 
 
 def test_a_call_held_after_results_is_named_as_not_done(guided):
-    agent = guided(plan(step("add", a=2, b=3)), plan(step("wire", to=None, amount=5)), "5. To whom?")
+    agent = guided(plan(step("add", a=2, b=3)), "Yes", plan(step("wire", to=None, amount=5)), "5. To whom?")
     assert agent.send("Add 2 and 3, and send that.").reply == "5. To whom?"
     assert "You have not called wire" in agent.script.requests[-1].messages[-1].content
 
 
 def test_a_chain_takes_its_second_call_from_the_first_result(guided):
     first = plan(step("add", a=20, b=3), step("wire", to="Jo", amount=None))
-    turn = guided(first, plan(step("wire", to="Jo", amount=23)), plan(), "Sent.").send("Wire Jo 20 plus 3.")
+    turn = guided(first, "Yes", plan(step("wire", to="Jo", amount=23)), "No", "Sent.").send("Wire Jo 20 plus 3.")
     assert [name for name, _ in ran(turn)] == ["add", "wire"]
 
 
@@ -193,7 +193,7 @@ def test_a_call_after_the_way_out_does_not_run(guided):
     assert ran(turn) == []
 
 
-@pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), plan(), ""])
+@pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), "No", ""])
 def test_a_call_or_a_plan_in_place_of_the_reply_neither_runs_nor_shows(guided, reply):
     turn = guided(plan(), reply, plan(), json.dumps({"reply": "Noted."})).send("I owe Jo 5.")
     assert (ran(turn), turn.reply) == ([], "Noted.")
@@ -207,7 +207,7 @@ def test_a_cut_off_plan_runs_nothing_and_the_model_is_told(guided):
 
 @pytest.mark.parametrize("written", [call("add", a=1, b=2), f"```json\n{plan(step('add', a=1, b=2))}\n```"])
 def test_a_server_that_ignores_schemas_still_works(guided, written):
-    turn = guided(written, "It is 3.").send("1 + 2")
+    turn = guided(written, "No", "It is 3.").send("1 + 2")
     assert (ran(turn), turn.reply) == ([("add", {"a": 1, "b": 2})], "It is 3.")
 
 
@@ -225,12 +225,12 @@ def test_a_tool_may_be_named_reply(guided):
         """Answer a ticket."""
         return "ok"
 
-    agent = guided(plan(step("reply", text="hi")), plan({"name": "reply_now"}), "Sent.", tools=[reply])
+    agent = guided(plan(step("reply", text="hi")), "Yes", plan({"name": "reply_now"}), "Sent.", tools=[reply])
     assert ran(agent.send("Answer the ticket with hi")) == [("reply", {"text": "hi"})]
 
 
 def test_approval_still_comes_before_a_guided_call(guided):
-    agent = guided(plan(step("wire", to="Jo", amount=5)), plan(), "Sent.", approval={"wire": True})
+    agent = guided(plan(step("wire", to="Jo", amount=5)), "No", "Sent.", approval={"wire": True})
     assert [pending.name for pending in agent.send("Wire Jo 5.", session_id="s").pending] == ["wire"]
     assert agent.resume("s", decisions=[{"type": "approve"}]).reply == "Sent."
 

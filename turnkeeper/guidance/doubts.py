@@ -7,10 +7,10 @@ from typing import Any
 from turnkeeper.common.text import to_json
 from turnkeeper.common.words import words
 from turnkeeper.exchange import ToolCall
-from turnkeeper.guidance import prompts
+from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.guidance.plan import Plan, Proposal
-from turnkeeper.repair import read_reply
+from turnkeeper.repair import wrapped_text
 from turnkeeper.runtime.prompting import renderer
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.entries import Entry
@@ -20,7 +20,7 @@ _LIKELY_TOOL = 0.5
 _LIKELY_SIDE_EFFECT = 0.6
 _LIKELY_REPEAT = 0.95
 _COMPOSED_WORDS = 12
-_CHECK_TOKENS = 4
+_CHECK_TOKENS = 16
 
 
 def is_stutter(run: Run, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
@@ -28,7 +28,7 @@ def is_stutter(run: Run, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
     earlier = _outcomes(run, call, run.open_turn)
     if earlier and earlier != ["error"]:
         return True
-    return call in planned and not _confirms(run, prompts.check_twice(call))
+    return call in planned and _answer(run, prompts.check_twice(call)) != "Yes"
 
 
 def guessed_values(run: Run, proposal: Proposal) -> list[str]:
@@ -52,13 +52,18 @@ def is_wanted(run: Run, proposal: Proposal, kind: str) -> bool:
     repeat = not {"ok", "unknown"}.isdisjoint(_outcomes(run, call, run.window))
     if proposal.certainty is not None:
         return proposal.certainty >= (_LIKELY_REPEAT if repeat else _LIKELY_SIDE_EFFECT)
-    return not (repeat or _unsaid(run, call)) or _confirms(run, prompts.check(call))
+    return not (repeat or _unsaid(run, call)) or _answer(run, prompts.check(call)) == "Yes"
 
 
-def _confirms(run: Run, question: str) -> bool:
-    """Anything but the answer that was offered is a no."""
-    answer = ask_guided(run, "check", question, max_tokens=_CHECK_TOKENS)
-    return words(read_reply(answer, ()).text)[:1] == words(prompts.YES)
+def is_finished(run: Run) -> bool:
+    """Asked for a plan after its results, a small model writes its last call again. This question is quicker."""
+    return run.open_turn[-1].data.get("status") == "ok" and _answer(run, prompts.MORE_CALLS) == "No"
+
+
+def _answer(run: Run, question: str) -> str:
+    schema = schemas.text_schema("answer", enum=["Yes", "No"])
+    reply = ask_guided(run, "check", question + prompts.YES_OR_NO, schema=schema, max_tokens=_CHECK_TOKENS)
+    return wrapped_text(reply.text, "answer").strip(" .\n")
 
 
 def _outcomes(run: Run, call: ToolCall, entries: Sequence[Entry]) -> list[str]:

@@ -16,16 +16,17 @@ _RULES = """Only when a message ends with <plan/>, write what the user is doing 
 Copy every value that the user has given so far, and write null for any other.
 Made-up examples, which are no part of the conversation:"""
 _HONESTY = "Never say that you do or did a thing unless a tool's result shows it."
-_GATES = [("gate", {"id": 4}), ("gate", {"id": 9})]
-_MEAL = [("order", {"for": "老王", "item": None})]
-_TEA = [("order", {"item": "Tee", "count": 2})]
+# Far from any real tool: a small model favours a tool whose name begins like one in an example.
+_KILNS = [("kiln_state", {"id": 4}), ("kiln_state", {"id": 9})]
+_FOR_WANG = [("yarn_shop", {"for": "老王", "count": None})]
+_TWO = [("yarn_shop", {"for": "Ute", "count": 2})]
 _EXAMPLES: list[tuple[str, str, str, Sequence[tuple[str, Mapping[str, object]]]]] = [
-    ("Are gates 4 and 9 open?", "asks about two gates", "question", _GATES),
-    ("Mum ordered two last week. Bye!", "tells me some news", "remark", []),
-    ("帮老王订餐", "asks me to order", "request", _MEAL),
-    ('(to my "Zwei Tee?") Ja. Was kostet das?', "agrees, and asks more", "yes", _TEA),
-    ("¿Cuál era más barato?", "asks what I already know", "question", []),
-    ("先别订", "tells me not to order", "no", []),
+    ("Are kilns 4 and 9 hot?", "asks about two kilns", "question", _KILNS),
+    ("Mum knitted two last week. Bye!", "tells me some news", "remark", []),
+    ("给老王织围巾", "asks me to have scarves made", "request", _FOR_WANG),
+    ('(to my "Zwei Schals für Ute?") Ja. Was kostet das?', "agrees, and asks more", "yes", _TWO),
+    ("¿Cuál dijiste que era?", "asks what I already know", "question", []),
+    ("先别织", "tells me not to", "no", []),
 ]
 _DAYS_AHEAD = 7
 _QUOTED_CHARS = 200
@@ -35,7 +36,8 @@ PLAN_AGAIN = "\n\nIs any step left for my message?" + PLAN
 CALL_FAILED = "\n\nYour last call failed and did not run. Say so."
 NOTHING_RAN = "\n\nYou are using no tool now, so do not say that you will do or have just done anything."
 ANSWER = "\n\nWrite your reply to me as JSON, in the language that I wrote in."
-YES = "Yes"
+MORE_CALLS = "\n\nDoes my message need another tool call?"
+YES_OR_NO = " Answer Yes or No."
 
 
 def rules(tools: Sequence[ToolSpec]) -> str:
@@ -62,8 +64,9 @@ def time_is(time: str) -> str:
 
 
 def answer_from_results(message: str) -> str:
-    """The message comes last, since a small model replies in the language that it read last."""
-    return f"\n\nFrom these results, and in my language, write your reply as JSON to: {message[:_QUOTED_CHARS]}"
+    """The message is said again, or the reply would be in the language of the results."""
+    asked = f"The user asked: {message[:_QUOTED_CHARS]}"
+    return f"\n\n{asked}\nWrite the assistant's answer with the result, in that language, as JSON."
 
 
 def result_heading(call: ToolCall) -> str:
@@ -80,11 +83,11 @@ def write_arguments(tool: ToolSpec) -> str:
 
 
 def check(call: ToolCall) -> str:
-    return f"\n\nHave I asked for or agreed to {shown(call)} now, with these values? Answer {YES} or No."
+    return f"\n\nHave I asked for or agreed to {shown(call)} now, with these values?"
 
 
 def check_twice(call: ToolCall) -> str:
-    return f"\n\nHave I asked for {shown(call)} more than once in this message? Answer {YES} or No."
+    return f"\n\nHave I asked for {shown(call)} more than once in this message?"
 
 
 def not_done(names: Sequence[str]) -> str:

@@ -27,6 +27,8 @@ def _round(run: Run, told: str = "") -> RawReply:
     if not tools:
         reply = ask_guided(run, "reply", "", show=run.setup.answer_model is None)
         return reply if is_prose(run, reply) else RawReply()
+    if not told and doubts.is_finished(run):
+        return write_answer(run)
     ending = told + (prompts.PLAN_AGAIN if has_results else prompts.PLAN)
     reply = ask_guided(
         run, "plan", ending, schema=schemas.plan_schema(tools), stop=(first_reply(tools),), logprobs=True

@@ -73,7 +73,7 @@ def plan_schema(tools: Sequence[ToolSpec]) -> Node:
     )
 
 
-def text_schema(key: str, **limits: str) -> Node:
+def text_schema(key: str, **limits: object) -> Node:
     return _object({key: {"type": "string", **limits}})
 
 
