@@ -11,8 +11,8 @@ from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty
 from turnkeeper.storage.ledger import Progress
 
 FORMAT = "turnkeeper.session"
-VERSION = 3
-"""2 adds edits and images, and 3 the sessions of sub-agents. A session is written as the lowest that holds it."""
+VERSION = 2
+"""2 adds edits, images and the sessions of sub-agents. A session with none of them is written as 1."""
 _EDIT_MARKS = {"original", "removed", "order"}
 REMARK = "recalled_note"
 """In an entry's data, for whoever reads the file. Loading drops it."""
@@ -25,7 +25,7 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
     images = {file.image.id: to_base64(file.data) for file in copy.files}
     return {
         "format": FORMAT,
-        "version": 3 if children else 2 if edited or images else 1,
+        "version": VERSION if edited or images or children else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
