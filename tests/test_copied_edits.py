@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from test_released_formats import released
 from test_state_edits import EDITS, REMOVE_ALL, THREAD, agent, last_prompt  # noqa: F401
 
 from turnkeeper.testing import RawCall, RawReply
@@ -41,12 +40,3 @@ def test_a_copy_sends_the_provider_its_echo(make_agent):
     for copy in copies(made):
         made.send("More", session_id=copy)
         assert [message.echo for message in made.script.requests[-1].messages if message.calls] == [echo]
-
-
-def test_an_export_of_version_2_loads_whole(make_agent):
-    made, export = make_agent(), released("export-2.json")
-    session = made.sessions.get(made.sessions.load(export).id)
-    said = ["So far: greetings.", "灯多少钱？", "It is 45.", "Thanks", "You are wel"]
-    assert [message.content for message in session.messages] == said
-    assert (export["version"], session.messages[-1].finish_reason) == (2, "length")
-    assert "It is 30." in [step.text for turn in made.sessions.trace(session.id) for step in turn.steps]

@@ -1,14 +1,19 @@
-"""A database and an export as the first release wrote them. Every later release must open them whole."""
+"""Databases and exports as each release wrote them. Every later release must open them whole."""
 
 import json
 import sqlite3
+import time
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from support.history import assert_valid, text_of
-from turnkeeper import tool
+from support.images import encoded, seen
+from support.sub_agents import APPROVE, echo, make_desk, refund
+from turnkeeper import InvalidDecision, Usage, tool
+from turnkeeper.storage.keys import Keys
+from turnkeeper.storage.origins import Origin, origins
 
 RELEASED = Path(__file__).parent / "released"
 SAID = [
@@ -23,6 +28,14 @@ SAID = [
     "Bill the bakery for two lamps, and remind me of my locker code.",
     "",
 ]
+SAID_TO_THE_DESK = [
+    "这盏灯坏了。",
+    "A broken lamp.",
+    "[Withheld by the application.]",
+    "I cannot help with that.",
+    "Refund me.",
+    "",
+]
 
 
 @tool(approval=True)
@@ -31,9 +44,9 @@ def send_invoice(customer: str, amount: float) -> str:
     return f"Billed {customer} {amount:g}."
 
 
-def restore_database():
+def restore_database(name="database-1.sql"):
     with closing(sqlite3.connect("agent.db")) as connection:
-        connection.executescript((RELEASED / "database-1.sql").read_text(encoding="utf-8"))
+        connection.executescript((RELEASED / name).read_text(encoding="utf-8"))
 
 
 def released(name):
@@ -68,3 +81,56 @@ def test_the_released_export_loads_whole_and_resumes(make_agent):
     agent = make_agent("Billed.", "A summary.", tools=[send_invoice])
     agent.sessions.load(released("export-1.json"), user_id="u1")
     read_whole_and_resume(agent)
+
+
+def test_an_export_with_edits_loads_whole(make_agent):
+    made, export = make_agent(), released("export-2.json")
+    session = made.sessions.get(made.sessions.load(export).id)
+    said = ["So far: greetings.", "灯多少钱？", "It is 45.", "Thanks", "You are wel"]
+    assert [message.content for message in session.messages] == said
+    assert (export["version"], session.messages[-1].finish_reason) == (2, "length")
+    assert "It is 30." in [step.text for turn in made.sessions.trace(session.id) for step in turn.steps]
+
+
+@pytest.fixture
+def open_desk(make_agent):
+    return lambda: make_desk(make_agent, echo, replies=[echo], tools=[tool(refund, approver="supervisor")])
+
+
+def read_the_desk_whole_and_resume(desk):
+    """The session has an image, a stopped turn, and a sub-agent that waits for a supervisor."""
+    session, trace = desk.sessions.get("s2", user_id="u1"), desk.sessions.trace("s2", user_id="u1")
+    assert [message.content for message in session.messages] == SAID_TO_THE_DESK
+    assert [(call.name, call.args, call.approver) for call in session.pending] == [
+        ("refund", {"amount": 5}, "supervisor")
+    ]
+    (nested,) = [step.details["steps"] for step in trace[2].steps if "delegated" in step.details]
+    assert (nested[0]["text"], [step["kind"] for step in nested]) == ("Refund order 7", ["user", "model", "assistant"])
+    assert desk.recall("lamp", user_id="u1")[0].text == "A broken lamp."
+
+    with pytest.raises(InvalidDecision, match="supervisor"):
+        desk.resume("s2", user_id="u1", decisions=APPROVE)
+    turn = desk.resume("s2", user_id="u1", decisions=[{"type": "approve", "by": "maria"}])
+    assert (turn.reply, desk.paid) == ("Refunded 5.", [("u1", 5)])
+    (image,) = released("export-2-sub-agent.json")["images"].values()
+    assert list(map(encoded, seen(desk.script.requests[0]))) == [image]
+
+
+def test_a_database_of_version_7_opens_whole_and_resumes(open_desk):
+    restore_database("database-7.sql")
+    desk = open_desk()
+    store = desk.setup.store
+    assert [session.id for session in desk.sessions.list(user_id="u1")] == ["s2", "fork"]
+    assert origins(store.db, ["s2", "fork"]) == {"fork": Origin("s2", turn=1, number=1)}
+    assert desk.sessions.usage(user_id="u1") == Usage(300, 30, 3)
+    assert [(key.user_id, key.roles) for key in Keys(store.db, time.time).all()] == [("maria", ("supervisor",))]
+    assert desk.sessions.export("s2", user_id="u1")["journal"] == released("export-2-sub-agent.json")["journal"]
+    read_the_desk_whole_and_resume(desk)
+
+
+@pytest.mark.usefixtures("db")
+def test_an_export_with_an_image_and_a_sub_agent_loads_whole_and_resumes(open_desk):
+    desk, export = open_desk(), released("export-2-sub-agent.json")
+    desk.sessions.load(export, user_id="u1")
+    assert desk.sessions.export("s2", user_id="u1")["version"] == export["version"] == 2
+    read_the_desk_whole_and_resume(desk)
