@@ -66,6 +66,7 @@ def list_sessions(
 ) -> bodies.SessionList:
     """Most recently used first, or with `q` best match first."""
     agent, user_id = visit.agent, visit.user()
+    sessions: list[dict[str, Any]]
     if q.strip():
         found = find_sessions(agent.setup.store, user_id, q, agent.recall(q, user_id=user_id, k=_RANKED_HITS))
         wanted = (each for each in found if each.session.pending or not waiting)

@@ -39,7 +39,7 @@ def loader(specs: Sequence[ToolSpec]) -> Tool:
 
 def select_tools(specs: Sequence[ToolSpec], window: Sequence[Entry], budget: int) -> list[str]:
     """Names, in the order of `specs`. The first that fit are offered until others are needed; the stalest give way."""
-    frame = tool_tokens(specs[:1]) * 2 - tool_tokens(specs[:1] * 2)
+    frame = tool_tokens(specs[:1]) * 2 - tool_tokens(list(specs[:1]) * 2)
     cost = {spec.name: tool_tokens([spec]) - frame for spec in specs}
 
     def fitting(names: Sequence[str]) -> list[str]:
