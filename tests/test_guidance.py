@@ -149,13 +149,20 @@ def test_an_unsure_call_that_only_reads_runs(guided):
     assert ran(turn) == [("add", {"a": 2, "b": 3})]
 
 
-@pytest.mark.parametrize(("certainty", "runs"), [(0.8, False), (0.99, True)])
-def test_a_side_effect_repeats_only_if_the_model_is_nearly_certain(guided, certainty, runs):
+@pytest.mark.parametrize(
+    ("certainty", "then", "reply"),
+    [
+        (0.99, ["Yes", "No", "Sent."], "Sent."),
+        (0.99, ["No", "Fine."], "Fine."),
+        (0.8, ["Yes", question("Again?")], "Again?"),
+    ],
+)
+def test_a_side_effect_repeats_only_if_the_model_is_certain_and_says_so(guided, certainty, then, reply):
     sending = plan(step("wire", to="Ana", amount=50))
-    after = ["No", "Sent."] if runs else [question("Again?")]
-    agent = guided(sending, "No", "Sent.", with_odds(sending, wire=certainty), *after)
+    agent = guided(sending, "No", "Sent.", with_odds(sending, wire=certainty), *then)
     agent.send("Wire Ana 50.", session_id="s")
-    assert bool(ran(agent.send("Good.", session_id="s"))) == runs
+    turn = agent.send("Good.", session_id="s")
+    assert (bool(ran(turn)), turn.reply) == (reply == "Sent.", reply)
 
 
 @pytest.mark.parametrize("answer", ["No.", "", "Maybe yes", "<think>Yes", RawReply(parse_error="broken")])
@@ -193,7 +200,7 @@ def test_a_call_after_the_way_out_does_not_run(guided):
     assert ran(turn) == []
 
 
-@pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), "No", ""])
+@pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), plan(), ""])
 def test_a_call_or_a_plan_in_place_of_the_reply_neither_runs_nor_shows(guided, reply):
     turn = guided(plan(), reply, plan(), json.dumps({"reply": "Noted."})).send("I owe Jo 5.")
     assert (ran(turn), turn.reply) == ([], "Noted.")

@@ -36,23 +36,27 @@ def guessed_values(run: Run, proposal: Proposal) -> list[str]:
     return [name for name in _unsaid(run, proposal.call) if proposal.values.get(name, 1) < _LIKELY_VALUE]
 
 
-def is_idle(proposal: Proposal, plan: Plan, side_effects: bool, lacks_values: bool) -> bool:
-    """A call that is not worth a question: the user declined it, or the model reached for it with nothing to go on."""
-    if not lacks_values:
-        return side_effects and plan.kind == "no"
-    unlikely = proposal.chance is not None and proposal.chance < _LIKELY_TOOL
-    return plan.kind == "no" or (unlikely and not plan.asks_to_act)
+def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> bool:
+    """A call that is not worth a question: it was declined, it is done already, or there is nothing to go on."""
+    call = proposal.call
+    if lacks_values:
+        unlikely = proposal.chance is not None and proposal.chance < _LIKELY_TOOL
+        return plan.kind in ("no", "thanks") or (unlikely and not plan.asks_to_act)
+    if not run.toolset.tools[call.name].side_effects:
+        return False
+    if plan.kind == "no":
+        return True
+    return _was_done(run, call) and (plan.kind == "thanks" or _answer(run, prompts.check_again(call)) != "Yes")
 
 
-def is_wanted(run: Run, proposal: Proposal, kind: str) -> bool:
+def is_wanted(run: Run, proposal: Proposal, plan: Plan) -> bool:
     """A side effect needs more than to be the likeliest step, and doing it a second time needs more still."""
     call = proposal.call
-    if kind == "remark":
+    if plan.kind in ("remark", "thanks"):
         return False
-    repeat = not {"ok", "unknown"}.isdisjoint(_outcomes(run, call, run.window))
     if proposal.certainty is not None:
-        return proposal.certainty >= (_LIKELY_REPEAT if repeat else _LIKELY_SIDE_EFFECT)
-    return not (repeat or _unsaid(run, call)) or _answer(run, prompts.check(call)) == "Yes"
+        return proposal.certainty >= (_LIKELY_REPEAT if _was_done(run, call) else _LIKELY_SIDE_EFFECT)
+    return not _unsaid(run, call) or _answer(run, prompts.check(call)) == "Yes"
 
 
 def is_finished(run: Run) -> bool:
@@ -64,6 +68,10 @@ def _answer(run: Run, question: str) -> str:
     schema = schemas.text_schema("answer", enum=["Yes", "No"])
     reply = ask_guided(run, "check", question + prompts.YES_OR_NO, schema=schema, max_tokens=_CHECK_TOKENS)
     return wrapped_text(reply.text, "answer").strip(" .\n")
+
+
+def _was_done(run: Run, call: ToolCall) -> bool:
+    return not {"ok", "unknown"}.isdisjoint(_outcomes(run, call, run.window))
 
 
 def _outcomes(run: Run, call: ToolCall, entries: Sequence[Entry]) -> list[str]:

@@ -22,10 +22,11 @@ _FOR_WANG = [("yarn_shop", {"for": "老王", "count": None})]
 _TWO = [("yarn_shop", {"for": "Ute", "count": 2})]
 _EXAMPLES: list[tuple[str, str, str, Sequence[tuple[str, Mapping[str, object]]]]] = [
     ("Are kilns 4 and 9 hot?", "asks about two kilns", "question", _KILNS),
-    ("Mum knitted two last week. Bye!", "tells me some news", "remark", []),
+    ("Mum knitted two last week.", "tells me some news", "remark", []),
     ("给老王织围巾", "asks me to have scarves made", "request", _FOR_WANG),
     ('(to my "Zwei Schals für Ute?") Ja. Was kostet das?', "agrees, and asks more", "yes", _TWO),
     ("¿Cuál dijiste que era?", "asks what I already know", "question", []),
+    ("Great, thank you.", "thanks me", "thanks", []),
     ("先别织", "tells me not to", "no", []),
 ]
 _DAYS_AHEAD = 7
@@ -84,6 +85,10 @@ def write_arguments(tool: ToolSpec) -> str:
 
 def check(call: ToolCall) -> str:
     return f"\n\nHave I asked for or agreed to {shown(call)} now, with these values?"
+
+
+def check_again(call: ToolCall) -> str:
+    return f"\n\nYou already did {shown(call)}. Does my last message ask you to do it a second time?"
 
 
 def check_twice(call: ToolCall) -> str:

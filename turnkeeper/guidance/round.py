@@ -66,12 +66,12 @@ def _judge(run: Run, plan: Plan) -> tuple[list[ToolCall], list[Held]]:
         lacking = [name for name in schemas.required(tool.spec) if name not in call.args or name in guessed]
         if doubts.is_stutter(run, call, calls):
             note(f"Left out {call.name}: this turn has made that very call.")
-        elif doubts.is_idle(proposal, plan, tool.side_effects, bool(lacking)):
+        elif doubts.is_idle(run, proposal, plan, bool(lacking)):
             note(f"Left out {call.name}: by the model's own account, the message does not ask for it.")
         elif lacking:
             note(f"Held back {call.name}: the conversation does not give {', '.join(lacking)}.")
             held.append(Held(call, lacking))
-        elif tool.side_effects and not doubts.is_wanted(run, proposal, plan.kind):
+        elif tool.side_effects and not doubts.is_wanted(run, proposal, plan):
             note(f"Held back {call.name}: the model is not sure that the user wants it.")
             held.append(Held(call, []))
         elif not guessed:

@@ -7,7 +7,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.schema import Node, Schema, schema_of
 
-KINDS = ("request", "yes", "question", "remark", "no")
+KINDS = ("request", "yes", "question", "remark", "thanks", "no")
 _DEEPEST = 5
 _INTENT_CHARS = 70
 # Servers refuse or mishandle most other keywords. Validation still applies them.
