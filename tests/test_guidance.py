@@ -218,6 +218,30 @@ def test_a_server_that_ignores_schemas_still_works(guided, written):
     assert (ran(turn), turn.reply) == ([("add", {"a": 1, "b": 2})], "It is 3.")
 
 
+def test_a_call_that_repair_mended_is_still_known_as_made(guided):
+    sending = plan(step("wire", to=7, amount=5))
+    turn = guided(sending, "Yes", sending, "Sent.").send("Wire 5 to account 7.")
+    assert ran(turn) == [("wire", {"to": "7", "amount": 5})]
+
+
+def test_a_call_that_was_written_again_is_still_known_as_made(guided):
+    unsure, again = with_odds(plan(step("get_weather", city="Oslo", days=7)), **{"7": 0.2}), '{"city": "Oslo"}'
+    assert len(guided(unsure, again, "Yes", unsure, again, "Mild.").send("Weather in Oslo?").calls) == 1
+
+
+def test_a_rewriting_that_changes_another_value_does_not_run(guided):
+    unsure = with_odds(plan(step("kill", name="nginx", force=True)), true=0.2)
+    assert ran(guided(unsure, '{"name": "sshd"}', question("Force it?")).send("Kill nginx.")) == []
+
+
+def test_the_model_cannot_go_back_to_a_call_that_the_user_edited(guided):
+    sending = plan(step("wire", to="Jo", amount=500))
+    agent = guided(sending, "Yes", sending, "No", "Sent 50.", approval={"wire": True})
+    agent.send("Wire Jo 500.", session_id="s")
+    edited = {"name": "wire", "args": {"to": "Jo", "amount": 50}}
+    assert agent.resume("s", decisions=[{"type": "edit", "edited_action": edited}]).reply == "Sent 50."
+
+
 def test_a_failed_call_is_tried_once_more_and_no_further(guided):
     def flaky() -> str:
         """Fetch."""

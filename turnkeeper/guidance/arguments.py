@@ -28,10 +28,11 @@ def retry_arguments(run: Run) -> RawReply | None:
 
 
 def rewrite_without(run: Run, call: ToolCall, names: Collection[str]) -> ToolCall | None:
-    """The call as the model writes it when it may not use these optional parameters."""
+    """The call as the model writes it when it may not use these optional parameters. None if other values change."""
     tool = run.toolset.tools[call.name].spec
     ending = prompts.write_again(call, names)
-    return _read(ask_guided(run, "arguments", ending, schema=schemas.arguments_schema(tool, names)), tool)
+    again = _read(ask_guided(run, "arguments", ending, schema=schemas.arguments_schema(tool, names)), tool)
+    return again if again and all(call.args.get(name) == value for name, value in again.args.items()) else None
 
 
 def as_reply(calls: list[ToolCall]) -> RawReply:

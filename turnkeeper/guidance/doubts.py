@@ -10,7 +10,7 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.guidance.plan import Plan, Proposal
-from turnkeeper.repair import wrapped_text
+from turnkeeper.repair import mend_arguments, wrapped_text
 from turnkeeper.runtime.prompting import renderer
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.entries import Entry
@@ -46,7 +46,11 @@ def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> boo
         return False
     if plan.kind == "no":
         return True
-    return _was_done(run, call) and (plan.kind == "thanks" or _answer(run, prompts.check_again(call)) != "Yes")
+    if _was_done(run, call):
+        return plan.kind == "thanks" or _answer(run, prompts.check_again(call)) != "Yes"
+    # The user or a hook may have changed the call that ran, and the model may be going back to its own.
+    just_ran = any(entry.data.get("name") == call.name and entry.data.get("status") == "ok" for entry in run.open_turn)
+    return just_ran and _answer(run, prompts.check_further(call)) != "Yes"
 
 
 def is_wanted(run: Run, proposal: Proposal, plan: Plan) -> bool:
@@ -77,10 +81,9 @@ def _was_done(run: Run, call: ToolCall) -> bool:
 def _outcomes(run: Run, call: ToolCall, entries: Sequence[Entry]) -> list[str]:
     """How this very call ended each time before."""
     tool = run.toolset.tools[call.name]
-    made = (each for entry in entries for each in entry.calls if each.name == call.name)
-    same = {
-        m.id for m in made if m.args == call.args or (not tool.fault(m.args) and tool.same_arguments(call.args, m.args))
-    }
+    args = mend_arguments(call.args, tool.spec)[0]  # The history holds calls as repair left them.
+    made = [each for entry in entries for each in entry.calls if each.name == call.name]
+    same = {m.id for m in made if m.args == args or (not tool.fault(m.args) and tool.same_arguments(args, m.args))}
     return [entry.data["status"] for entry in entries if entry.kind == "tool" and entry.call_id in same]
 
 

@@ -91,6 +91,10 @@ def check_again(call: ToolCall) -> str:
     return f"\n\nYou already did {shown(call)}. Does my last message ask you to do it a second time?"
 
 
+def check_further(call: ToolCall) -> str:
+    return f"\n\nYou have just used {call.name}. Does my message ask for a further call, {shown(call)}?"
+
+
 def check_twice(call: ToolCall) -> str:
     return f"\n\nHave I asked for {shown(call)} more than once in this message?"
 

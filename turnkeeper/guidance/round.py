@@ -78,8 +78,8 @@ def _judge(run: Run, plan: Plan) -> tuple[list[ToolCall], list[Held]]:
             calls.append(call)
         else:
             note(f"Asking for {call.name} again, without a guess at {', '.join(guessed)}.")
-            if rewritten := rewrite_without(run, call, guessed):
-                calls.append(rewritten)
-            else:
+            if not (rewritten := rewrite_without(run, call, guessed)):
                 held.append(Held(call, guessed))
+            elif not doubts.is_stutter(run, rewritten, calls):
+                calls.append(rewritten)
     return calls, held
