@@ -31,6 +31,7 @@ _EXAMPLES: list[tuple[str, str, str, Sequence[tuple[str, Mapping[str, object]]]]
 ]
 _DAYS_AHEAD = 7
 _QUOTED_CHARS = 200
+_SAMPLE_CHARS = 40
 
 PLAN = " <plan/>"
 PLAN_AGAIN = "\n\nIs any step left for my message?" + PLAN
@@ -103,9 +104,10 @@ def not_done(names: Sequence[str]) -> str:
     return f"\n\nYou have not called {' or '.join(dict.fromkeys(names))}, so that is not done."
 
 
-def ask_for(call: ToolCall, names: Sequence[str]) -> str:
+def ask_for(call: ToolCall, names: Sequence[str], message: str) -> str:
     wanted = f"for the {' and the '.join(names)}".replace("_", " ") if names else f"whether I want {shown(call)}"
-    return f"\n\nBefore you use {call.name}, ask me {wanted}. Write it as JSON, in the language that I wrote in."
+    language = f'in the same language as "{message[:_SAMPLE_CHARS]}"'
+    return f"\n\nBefore you use {call.name}, ask me {wanted}. Write it as JSON, {language}"
 
 
 def write_again(call: ToolCall, names: Collection[str]) -> str:

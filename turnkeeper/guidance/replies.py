@@ -35,7 +35,7 @@ def write_answer(run: Run, told: str = "") -> RawReply:
 def write_question(run: Run, held: Held) -> RawReply:
     """Only a question passes, so that the reply does not report the call as done. Failing that, the call is shown."""
     call, lacking = held.call, held.lacking
-    ending = prompts.ask_for(call, lacking)
+    ending = prompts.ask_for(call, lacking, run.open_turn[0].text)
     reply = _write(
         run, "question", ending, schema=schemas.text_schema("question", pattern=_QUESTION), max_tokens=_QUESTION_TOKENS
     )
