@@ -83,9 +83,10 @@ def test_sessions_never_wait_for_each_others_models(db, make_agent, pool):
     assert len(set(pool.map(lambda n: agent.send("Hello").reply, range(14)))) == 14
 
 
+@pytest.mark.slow
 def test_a_slow_turn_keeps_its_lease_and_waiting_has_a_limit(db, make_agent, pool):
     gate = Gate()
-    slow, impatient = make_agent(gate, lease_seconds=1), make_agent(wait_seconds=1.3)
+    slow, impatient = make_agent(gate, lease_seconds=3), make_agent(wait_seconds=4)
     first = pool.submit(slow.send, "First", session_id="s")
     assert gate.reached.wait(PATIENCE)
     with pytest.raises(SessionBusy, match=r"Nothing was recorded.*AGENT_WAIT_SECONDS"):

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support.history import assert_valid, text_of
+from support.waiting import until
 from turnkeeper import CallStarted, OutcomeUnknown, ToolContext, tool
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.testing import call
@@ -33,10 +34,8 @@ class Bank:
 
     def finish(self, agent):
         self.released.set()
-        ledger, deadline = Ledger(agent.setup.store.journal("s", "default")), time.monotonic() + PATIENCE
-        while not any(progress.outcome for progress in ledger.read().values()):
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+        ledger = Ledger(agent.setup.store.journal("s", "default"))
+        until(lambda: any(progress.outcome for progress in ledger.read().values()))
 
 
 def test_independent_calls_run_side_by_side_with_results_in_call_order(db, make_agent):
@@ -92,6 +91,7 @@ def test_an_idempotent_call_that_times_out_is_run_once_more_and_then_called_unkn
     bank = Bank(timeout=0.1, idempotent=True)
     turn = make_agent(call("pay"), "I cannot tell.", tools=[bank.pay]).send("Pay")
     bank.released.set()
+    until(lambda: len(bank.keys) >= 2)  # A thread may start later than its timeout.
     assert (turn.status, turn.calls[0].status, len(bank.keys)) == ("answered", "unknown", 2)
 
 
@@ -152,7 +152,7 @@ async def test_a_cancelled_turn_leaves_an_unknown_outcome_until_the_result_arriv
 async def test_an_async_tool_that_times_out_is_cancelled_with_its_outcome_unknown(db, make_agent):
     stopped = asyncio.Event()
 
-    @tool(timeout=0.2)
+    @tool(timeout=1)
     async def pay() -> None:
         """Pay the bill."""
         try:

@@ -24,15 +24,15 @@ def agent_with_pauses(make_agent, monkeypatch, tmp_path):
         (tmp_path / "config.json").write_text("{}")
         monkeypatch.setitem(sys.modules, "mistralrs", SimpleNamespace(ChatCompletionRequest=dict))
         monkeypatch.setattr(local, "_quantized", lambda *_: SimpleNamespace(send_chat_completion_request=chunks))
-        return make_agent(model=f"local/{tmp_path}", tools=[], request_timeout=0.5, retries=0)
+        return make_agent(model=f"local/{tmp_path}", tools=[], request_timeout=1, retries=0)
 
     return make
 
 
 def test_a_prompt_that_was_slow_to_read_is_not_thrown_away(agent_with_pauses):
-    assert agent_with_pauses(0.7, 0).send("Hi").reply == "Good day."
+    assert agent_with_pauses(1.3, 0).send("Hi").reply == "Good day."
 
 
 def test_a_reply_that_is_slow_to_write_times_out(agent_with_pauses):
     with pytest.raises(ModelError, match="AGENT_REQUEST_TIMEOUT"):
-        agent_with_pauses(0, 0.7).send("Hi")
+        agent_with_pauses(0, 1.3).send("Hi")

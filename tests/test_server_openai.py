@@ -6,9 +6,10 @@ from contextlib import ExitStack
 import openai
 import pytest
 from test_server import billing
-from test_server_sockets import gate, serving, until  # noqa: F401
+from test_server_sockets import gate, serving  # noqa: F401
 
 from support.history import text_of
+from support.waiting import until
 from turnkeeper.errors import ModelError
 from turnkeeper.exchange import RawReply
 from turnkeeper.testing import call

@@ -13,9 +13,9 @@ from pathlib import Path
 import httpx
 import pytest
 from test_server import failure, say
-from test_server_sockets import until
 
 from support.model_server import calls
+from support.waiting import until
 from turnkeeper import Agent
 from turnkeeper.cli import serve
 from turnkeeper.errors import ConfigError

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection
@@ -12,15 +11,9 @@ import pytest
 import uvicorn
 from test_server import failure, say
 
+from support.waiting import until
 from turnkeeper.server import create_app, listening
 from turnkeeper.testing import call
-
-
-def until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.02)
 
 
 @contextmanager
