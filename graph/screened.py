@@ -14,6 +14,7 @@ from langgraph.runtime import DEFAULT_RUNTIME
 from langgraph.types import StateUpdate
 
 from turnkeeper.common.identity import RUNTIME_KEY
+from turnkeeper.graph.compiled import CompiledGraph
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.input_screening import STOP_KEY, InputScreen
 from turnkeeper.runtime.run import Run
@@ -28,12 +29,12 @@ class Builder(StateGraph[State, Context, MessagesState, MessagesState]):
 
     def compile(self, *args: Any, **options: Any) -> CompiledStateGraph[Any, Any, Any, Any]:
         compiled = super().compile(*args, **options)
-        if self.setup.hooks:
-            compiled.__class__ = _ScreenedGraph  # LangGraph has no way to choose the class that it compiles to.
+        # LangGraph has no way to choose the class that it compiles to.
+        compiled.__class__ = _ScreenedGraph if self.setup.hooks else CompiledGraph
         return compiled
 
 
-class _ScreenedGraph(CompiledStateGraph[Any, Any, Any, Any]):
+class _ScreenedGraph(CompiledGraph):
     """`invoke`, `astream_events`, `update_state` and the rest all come through these four methods."""
 
     builder: Builder

@@ -5,6 +5,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command
 from pydantic import ValidationError
 
+from support.guards import hook
 from support.history import assert_valid, text_of
 from turnkeeper import SessionNotFound, ToolContext, tool
 from turnkeeper.graph import build_graph
@@ -115,6 +116,15 @@ def test_the_graph_runs_inside_a_larger_one_with_its_checkpointer(make_agent):
     assert [message.content for message in agent.sessions.get("s").messages] == contents
     third = text_of(agent.script.requests[-2])
     assert "THE SUMMARY" in third and "paid 5" not in third
+
+
+@pytest.mark.parametrize("hooks", [[], [hook(on_message=lambda text, _: text)]], ids=["plain", "hooks"])
+async def test_the_agents_graph_runs_inside_a_larger_one_with_no_checkpointer(make_agent, hooks):
+    agent = make_agent("First.", "Second.", hooks=hooks)
+    outer = StateGraph(MessagesState).add_node("agent", agent.graph).add_edge(START, "agent").compile()
+    assert outer.invoke(said("One"), THREAD)["messages"][-1].content == "First."
+    assert (await outer.ainvoke(said("Two"), THREAD))["messages"][-1].content == "Second."
+    assert [message.content for message in agent.sessions.get("s").messages] == ["One", "First.", "Two", "Second."]
 
 
 def test_a_replay_branches_and_runs_no_finished_tool_again(make_agent):

@@ -7,6 +7,7 @@ from langgraph.graph import END, START, MessagesState, StateGraph
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 
+from support.guards import hook
 from support.history import assert_valid
 from turnkeeper import nodes, tool
 from turnkeeper.graph import State, as_node, build_graph
@@ -212,6 +213,18 @@ def test_a_waiting_call_that_is_edited_is_shown_and_run_as_edited(make_agent, th
         assert asked.value["action_requests"][0]["args"] == {"amount": 5}
         agent.graph.invoke(Command(resume={"decisions": [APPROVE]}), THREAD)
     assert transcript(agent) == ["Pay", "", "Paid 5", "Done."]
+
+
+def test_a_waiting_call_that_is_edited_passes_the_hooks_before_it_is_shown_again(make_agent):
+    doubling = hook(on_call=lambda name, args, _: {"amount": args["amount"] * 2})
+    agent = make_agent(call("pay", amount=500), "Done.", tools=[pay], hooks=[doubling])
+    made = agent.graph.invoke(said("Pay"), THREAD)["messages"][-1]
+    edited = made.model_copy(update={"tool_calls": [made.tool_calls[0] | {"args": {"amount": 5}}]})
+    agent.graph.update_state(THREAD, {"messages": [edited]})
+    assert (agent.sessions.get("s").status, agent.sessions.get("s").pending) == ("unfinished", [])
+    assert agent.resume("s").pending[0].args == {"amount": 10}
+    agent.resume("s", decisions=[APPROVE])
+    assert transcript(agent) == ["Pay", "", "Paid 10", "Done."]
 
 
 def test_a_waiting_call_that_is_removed_waits_no_longer(make_agent):
