@@ -138,7 +138,7 @@ def _quantized(folder: Path, on_stage: OnStage | None) -> Any:
 
 def _weights(source: str, on_stage: OnStage | None) -> Path:
     from huggingface_hub import snapshot_download
-    from tqdm import tqdm
+    from tqdm.asyncio import tqdm
 
     if (folder := Path(source).expanduser()).is_dir():
         return folder.resolve()
@@ -149,10 +149,11 @@ def _weights(source: str, on_stage: OnStage | None) -> Path:
 
         def __init__(self, *args: Any, **options: Any) -> None:
             options.pop("name", None)
-            super().__init__(*args, **options | {"file": io.StringIO(), "disable": False})
+            options.update(file=io.StringIO(), disable=False)
+            super().__init__(*args, **options)
 
         def display(self, *_: Any, **__: Any) -> None:
-            if self.unit != "B" or not 0 < self.n < (self.total or 0):
+            if self.unit != "B" or not self.total or not 0 < self.n < self.total:
                 return
             if on_stage:
                 on_stage(f"Downloading the model: {self.n / 1e9:.1f} of {self.total / 1e9:.1f} GB")
