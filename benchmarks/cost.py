@@ -111,7 +111,7 @@ def measures(args: argparse.Namespace, number: int) -> Iterator[tuple[str, Calla
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path, help="a JSON Lines file for the raw results")
-    parser.add_argument("--docs", type=Path, help="the folder in which to update cost.md and images/cost.svg")
+    parser.add_argument("--docs", type=Path, help="the folder in which to update benchmarks.md and images/cost.svg")
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--turns", type=int, default=300)
     parser.add_argument("--long-turns", type=int, default=3000)
@@ -133,7 +133,7 @@ def main() -> None:
                 print(f"Run {number + 1}: {name}", file=sys.stderr)
     print(tables(results))
     if args.docs:
-        update_page(results, args.docs / "cost.md")
+        update_page(results, args.docs / "benchmarks.md")
         draw_chart(results, args.docs / "images" / "cost.svg")
 
 

@@ -1,4 +1,4 @@
-"""A journal entry. What each kind keeps in `data` is listed in docs/storage.md."""
+"""A journal entry. What each kind keeps in `data` is listed in docs/internals.md."""
 
 import secrets
 from collections.abc import Sequence
