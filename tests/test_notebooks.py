@@ -31,7 +31,7 @@ def test_the_tour_draws_the_graph_and_forms_a_summary(model_server):
     model_server.script = [*plan, table(["Wednesday", "Reading"]), last_result, "Sleep.", "Short.", "A weekly plan."]
     shown = run("tour")
     for expected in (
-        "validate -.-> approve",
+        "approve --> tools",
         "text/html",
         "Reading",
         "3. Summary: (none",
