@@ -79,6 +79,7 @@ def test_the_weekly_plan_is_revised_after_a_restart(make_agent, first, second, b
     assert rows == after
 
 
+@pytest.mark.slow
 def test_a_session_carries_over_to_another_process(model_server):
     for message in ("My cat is called Miso.", "What is she called?"):
         code = f"from turnkeeper import Agent; Agent(tools=[]).send({message!r}, session_id='s')"

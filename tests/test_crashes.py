@@ -64,6 +64,7 @@ def killed_at_each_step(db, folder, direct=False, stride=1):
         yield session_id, log
 
 
+@pytest.mark.slow
 def test_after_a_kill_at_any_step_the_turn_can_be_resumed_sent_again_or_left(db, tmp_path):
     reasons = set()
     for session_id, log in killed_at_each_step(db, tmp_path):
@@ -96,6 +97,7 @@ def finished_calls(agent, session_id):
     return results + [call_id.split("_")[0] for call_id, progress in ledger.items() if progress.outcome]
 
 
+@pytest.mark.slow
 def test_a_graph_invoked_directly_goes_on_from_its_checkpoint_after_a_kill(db, tmp_path):
     for place, (session_id, log) in enumerate(killed_at_each_step(db, tmp_path, direct=True, stride=3)):
         config = {"configurable": {"thread_id": session_id}}

@@ -84,6 +84,7 @@ def test_a_missing_extra_is_named():
     assert "Traceback" not in ended.stderr
 
 
+@pytest.mark.slow
 def test_shutdown_finishes_what_it_can_and_leaves_the_rest_resumable(start, model_server):
     quick, slow = threading.Event(), threading.Event()
     model_server.script += [lambda _: quick.wait(60) and "In time.", lambda _: slow.wait(60) and "Too late."]
@@ -108,6 +109,7 @@ def test_shutdown_finishes_what_it_can_and_leaves_the_rest_resumable(start, mode
     assert not re.search("my-illness|my-password|Traceback", log)
 
 
+@pytest.mark.slow
 def test_two_processes_share_postgres_and_killing_one_loses_nothing(start, model_server, postgres, monkeypatch):
     monkeypatch.setenv("AGENT_DB", postgres.new_database())
     created = subprocess.run([*COMMAND, "keys", "create", "--user", "ada"], capture_output=True, text=True, check=True)

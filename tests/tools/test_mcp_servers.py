@@ -79,6 +79,7 @@ async def test_sync_and_async_calls_work_inside_a_running_loop(connect):
     assert (await agent.asend("Add.")).calls[0].result == "7"
 
 
+@pytest.mark.slow
 def test_a_death_mid_call_is_unknown_and_one_while_idle_is_unnoticed(connect, tmp_path):
     agent = connect({"example": STDIO | {"approval": False}})
     turn = use(agent, "die_once", marker=str(tmp_path / "died"))
@@ -96,6 +97,7 @@ def test_a_call_that_hangs_is_unknown_and_the_server_goes_on(connect):
     assert use(agent, "add", a=1, b=2).calls[0].result == "3"
 
 
+@pytest.mark.slow
 def test_an_http_server_gets_its_headers_and_may_die_and_return(connect, serve, tmp_path, monkeypatch):
     monkeypatch.setenv("TEAM", "blue")
     headers = {"X-Team": "${TEAM}", "Authorization": f"Bearer {SECRET}"}
@@ -113,6 +115,7 @@ def test_an_sse_server_works(connect, serve):
     assert use(agent, "add", a=1, b=2).calls[0].result == "3"
 
 
+@pytest.mark.slow
 def test_names_are_safe_and_never_collide(connect):
     def variable() -> str:
         """The user's own."""
