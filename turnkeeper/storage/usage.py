@@ -7,7 +7,10 @@ from turnkeeper.results import Usage
 from turnkeeper.storage.database import Database
 
 _BATCH = 1000
-_INSERT = "INSERT INTO usage (user_digest, at, input_tokens, output_tokens) VALUES (?, ?, ?, ?) ON CONFLICT (user_digest, at) DO"
+_INSERT = (
+    "INSERT INTO usage (user_digest, at, input_tokens, output_tokens) VALUES (?, ?, ?, ?) "
+    "ON CONFLICT (user_digest, at) DO"
+)
 
 
 def add_usage(db: Database) -> None:
