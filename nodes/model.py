@@ -5,7 +5,7 @@ from turnkeeper.guidance import retry_arguments
 from turnkeeper.nodes.guide import guide
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.model_request import ask, traits_of
-from turnkeeper.runtime.prompting import build_prompt, note_offered, offered_tools
+from turnkeeper.runtime.prompting import build_prompt, note_offered
 from turnkeeper.runtime.replies import hand_to_validate
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
@@ -20,10 +20,9 @@ def model(run: Run) -> Update:
     retries = run.settings.guidance == "auto" and run.traits.guidance == "after_fault"
     if retries and (reply := retry_arguments(run)):
         return hand_to_validate(run, reply)
-    offered = offered_tools(run)
-    note_offered(run, offered)
+    note_offered(run)
 
     def request(budget: int) -> Request:
-        return Request(build_prompt(run, budget - offered.tokens, run.progress.feedback), offered.specs)
+        return Request(build_prompt(run, budget - run.offered.tokens, run.progress.feedback), run.offered.specs)
 
     return hand_to_validate(run, ask(run, request, show=run.setup.answer_model is None))

@@ -10,7 +10,7 @@ from turnkeeper.memory.tokens import known_rate
 from turnkeeper.repair import read_reply
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.model_request import ask, traits_of
-from turnkeeper.runtime.prompting import offered_tools, renderer
+from turnkeeper.runtime.prompting import renderer
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry, by_turn
@@ -46,7 +46,7 @@ def summarize(run: Run) -> Update:
 def _fold(run: Run, due: list[list[Entry]], alone: bool) -> tuple[str, int]:
     """The new summary, and how many turns it took in. `alone` gives up the cached prefix for a plainer request."""
     model = run.setup.model(run.setup.summary_model) if run.setup.summary_model is not None else run.model
-    render, offered, rate, count = renderer(run, model), offered_tools(run), known_rate(run.window, model.name), 0
+    render, offered, rate, count = renderer(run, model), run.offered, known_rate(run.window, model.name), 0
     turns = [[render(entry) for entry in turn] for turn in due]
 
     def request(budget: int) -> Request:

@@ -9,7 +9,7 @@ from turnkeeper.exchange import PromptMessage, RawReply, Request, ToolSpec
 from turnkeeper.guidance import prompts
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.runtime.model_request import ask
-from turnkeeper.runtime.prompting import build_prompt, offered_tools
+from turnkeeper.runtime.prompting import build_prompt
 from turnkeeper.runtime.run import Run
 
 
@@ -55,7 +55,7 @@ def fixed_start(tools: Sequence[ToolSpec], now: Stamp | None) -> tuple[str, ...]
 
 def _messages(run: Run, budget: int, ending: str) -> tuple[PromptMessage, ...]:
     stamp = stamp_of(run)
-    start = fixed_start(offered_tools(run).specs, stamp)
+    start = fixed_start(run.offered.specs, stamp)
     usual = list(build_prompt(run, budget - count_tokens("".join((*start, ending)))))
     own = usual.pop(0).pieces if usual[0].role == "system" else ()
     messages = [PromptMessage("system", (*start, *own))] if start or own else []

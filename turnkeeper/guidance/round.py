@@ -9,7 +9,6 @@ from turnkeeper.guidance.guided_request import Refused, ask_guided, stamp_of
 from turnkeeper.guidance.plan import Plan, Proposal, first_reply, read_plan
 from turnkeeper.guidance.replies import Held, is_prose, write_answer, write_question
 from turnkeeper.repair import read_reply
-from turnkeeper.runtime.prompting import offered_tools
 from turnkeeper.runtime.run import Run
 
 
@@ -22,8 +21,7 @@ def guided_round(run: Run) -> RawReply:
 
 
 def _round(run: Run, told: str = "") -> RawReply:
-    offered = offered_tools(run)
-    tools, has_results = offered.specs, run.open_turn[-1].kind == "tool"
+    tools, has_results = run.offered.specs, run.open_turn[-1].kind == "tool"
     if not tools:
         reply = ask_guided(run, "reply", "", show=run.setup.answer_model is None)
         return reply if is_prose(run, reply) else RawReply()
@@ -51,7 +49,7 @@ def _round(run: Run, told: str = "") -> RawReply:
         return write_question(run, held[0])
     if held:
         told += prompts.not_done([each.call.name for each in held])
-    elif not has_results and plan.kind != "question" and any(tool.side_effects for tool in offered.tools.values()):
+    elif not has_results and plan.kind != "question" and any(tool.side_effects for tool in run.offered.tools.values()):
         told += prompts.NOTHING_RAN
     return write_answer(run, told)
 

@@ -13,7 +13,7 @@ def warm_up(setup: Setup, model: Model, on_stage: OnStage | None) -> None:
         model.load(on_stage)
     traits, tools = model.traits(setup.settings), setup.toolbox.current()
     guided = traits.guidance == "always" and setup.settings.guidance != "off"
-    if not guided or not 0 < tools.tokens <= traits.prompt_tokens // 2:
+    if not guided or not tools.specs or not tools.fits(traits.prompt_tokens):
         return
     if on_stage:
         on_stage("Reading the tools")

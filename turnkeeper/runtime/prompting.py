@@ -1,36 +1,22 @@
-"""What a request holds, and what fits: the tools on offer, the prompt, and the room that is left."""
+"""What a request holds, and what fits: the prompt, and the room that is left."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.memory.prompt import fit_prompt, system_message, too_long
 from turnkeeper.memory.rendering import Renderer
-from turnkeeper.memory.tokens import LOW_RATE, count_tokens, image_tokens, known_rate, message_tokens, tool_tokens
+from turnkeeper.memory.tokens import LOW_RATE, count_tokens, image_tokens, known_rate, message_tokens
 from turnkeeper.models.base import Model
 from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.toolbox import Toolset
 from turnkeeper.storage.entries import Entry
-from turnkeeper.tooling.selection import LOADER, select_tools
+from turnkeeper.tooling.selection import LOADER
 
 _STAMP_TOKENS = 40
 
 
-def offered_tools(run: Run) -> Toolset:
-    """The one place that decides which of the run's tools a round shows the model."""
-    tools = run.toolset.tools
-    if LOADER not in tools:
-        return run.toolset
-    budget = run.traits.prompt_tokens // 3
-    names = select_tools([spec for spec in run.toolset.specs if spec.name != LOADER], run.window, budget)
-    chosen = Toolset.of(tools[name] for name in (*names, LOADER))
-    # The whole budget counts as taken, so that the room for the conversation holds still.
-    return replace(chosen, tokens=max(chosen.tokens, budget + tool_tokens([tools[LOADER].spec])))
-
-
-def note_offered(run: Run, offered: Toolset) -> None:
-    if offered is not run.toolset:
-        names = [name for name in offered.tools if name != LOADER]
+def note_offered(run: Run) -> None:
+    if run.offered is not run.toolset:
+        names = [name for name in run.offered.tools if name != LOADER]
         run.note(
             f"Offering {len(names)} of {len(run.toolset.tools) - 1} tools, to fit the context: {', '.join(names)}."
         )
@@ -49,7 +35,7 @@ def build_prompt(run: Run, budget: int, ending: str = "", model: Model | None = 
 
 def prompt_room(run: Run) -> int:
     """Tokens for the system prompt, the summary and the window."""
-    return run.traits.prompt_tokens - offered_tools(run).tokens
+    return run.traits.prompt_tokens - run.offered.tokens
 
 
 def spare_tokens(run: Run, message: Entry, history: Sequence[Entry]) -> int:

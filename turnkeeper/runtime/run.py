@@ -10,6 +10,7 @@ from langgraph.runtime import Runtime
 from turnkeeper.common.identity import LEASE_KEY, context_value, signed_in_user, user_of
 from turnkeeper.common.threads import lazy
 from turnkeeper.errors import InvalidInput, ModelError
+from turnkeeper.memory.tokens import tool_tokens
 from turnkeeper.models.base import Model, Traits, reply_room
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.draft import Draft
@@ -25,7 +26,7 @@ from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_message
 from turnkeeper.tooling.context import Services, ToolContext
 from turnkeeper.tooling.hook_chain import HookChain
-from turnkeeper.tooling.selection import loader
+from turnkeeper.tooling.selection import LOADER, loader, select_tools
 
 _NO_HOOKS = HookChain()
 _FEW_TOOLS = 5
@@ -107,9 +108,21 @@ class Run:
     def toolset(self) -> Toolset:
         """All that may run. Where they are too many to offer at once, one more lets the model ask for the others."""
         own = for_this_user(self, self.setup.toolbox.current())
-        if len(own.specs) <= _FEW_TOOLS or own.tokens <= self.traits.prompt_tokens // 2:
+        if len(own.specs) <= _FEW_TOOLS or own.fits(self.traits.prompt_tokens):
             return own
         return Toolset.of([loader(own.specs), *own.tools.values()], own.withheld)
+
+    @lazy
+    def offered(self) -> Toolset:
+        """Those of `toolset` that a round shows the model."""
+        tools = self.toolset.tools
+        if LOADER not in tools:
+            return self.toolset
+        budget = self.traits.prompt_tokens // 3
+        names = select_tools([spec for spec in self.toolset.specs if spec.name != LOADER], self.window, budget)
+        chosen = Toolset.of(tools[name] for name in (*names, LOADER))
+        # The whole budget counts as taken, so that the room for the conversation holds still.
+        return replace(chosen, tokens=max(chosen.tokens, budget + tool_tokens([tools[LOADER].spec])))
 
     @lazy
     def draft(self) -> Draft:

@@ -35,6 +35,10 @@ class Toolset:
         """A waiting call to a withheld tool can still be decided on, though it will not run."""
         return {**self.withheld, **self.tools}
 
+    def fits(self, prompt_tokens: int) -> bool:
+        """Whether all of them leave enough of a prompt to the conversation."""
+        return self.tokens <= prompt_tokens // 2
+
 
 class Toolbox:
     def __init__(
