@@ -1,6 +1,7 @@
 """A guided round: what is asked, what runs, and what is replied."""
 
 import json
+import re
 
 import pytest
 
@@ -108,27 +109,25 @@ def test_a_guessed_optional_value_is_written_again_by_the_model(guided):
 
 def test_an_unsure_side_effect_waits_for_the_users_word(guided):
     sending = plan(step("wire", to="Ana", amount=50))
-    agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), with_odds(sending), "No", "Sent.")
+    agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), "Yes", with_odds(sending), "No", "Sent.")
     assert ran(agent.send("I might pay Ana 50.", session_id="s")) == []
     assert ran(agent.send("Do.", session_id="s")) == [("wire", {"to": "Ana", "amount": 50})]
 
 
-def test_a_side_effect_on_what_the_model_calls_a_remark_waits_too(guided):
-    turn = guided(with_odds(plan(step("wire", to="Ana", amount=50), kind="remark")), question("Shall I?")).send(
-        "Ana: 50"
-    )
+def test_a_side_effect_on_what_the_model_calls_chat_waits_too(guided):
+    turn = guided(with_odds(plan(step("wire", to="Ana", amount=50), kind="chat")), question("Shall I?")).send("Ana: 50")
     assert (ran(turn), turn.reply) == ([], "Shall I?")
 
 
 @pytest.mark.parametrize(
     "proposed",
     [
-        plan(step("wire", to="Ana", amount=50), kind="no"),
+        plan(step("wire", to="Ana", amount=50), kind="refusal"),
         with_odds(plan(step("wire", to=None, amount=50), kind="question"), wire=0.3),
     ],
 )
 def test_a_call_that_was_declined_or_has_nothing_to_go_on_is_not_asked_about(guided, proposed):
-    turn = guided(proposed, "Very well.").send("Not the 50 for Ana.")
+    turn = guided(proposed, "Very well.", "No").send("Not the 50 for Ana.")
     assert (ran(turn), turn.reply) == ([], "Very well.")
 
 
@@ -139,9 +138,10 @@ def test_after_results_the_users_words_are_said_again(guided):
 
 
 def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
-    agent = guided(plan({"name": "clock"}), plan({"name": "clock"}), "Nine.")
+    agent = guided(plan({"name": "clock"}), plan(), "Nine.")
     assert agent.send("What time is it?").reply == "Nine."
     assert ["09:00" in str(request.messages) for request in agent.script.requests] == [False, True, True]
+    assert "clock" not in str(agent.script.requests[1].schema)
 
 
 def test_an_unsure_call_that_only_reads_runs(guided):
@@ -185,18 +185,116 @@ def test_a_call_held_after_results_is_named_as_not_done(guided):
 
 def test_a_chain_takes_its_second_call_from_the_first_result(guided):
     first = plan(step("add", a=20, b=3), step("wire", to="Jo", amount=None))
-    turn = guided(first, "Yes", plan(step("wire", to="Jo", amount=23)), "No", "Sent.").send("Wire Jo 20 plus 3.")
+    turn = guided(first, plan(step("wire", to="Jo", amount=23)), "No", "Sent.").send("Wire Jo 20 plus 3.")
     assert [name for name, _ in ran(turn)] == ["add", "wire"]
 
 
 def test_a_request_that_gets_no_call_is_answered_with_a_caution(guided):
-    agent = guided(plan().partition('[{"name": "reply"')[0], "Shall I?")
+    agent = guided(plan(kind="request").partition('[{"name": "reply"')[0], "Shall I?", "No")
     assert agent.send("Wire Jo 5.").reply == "Shall I?"
-    assert "using no tool now" in agent.script.requests[-1].messages[-1].content
+    assert "using no tool now" in agent.script.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize(
+    ("kind", "then"), [("yes", question("Shall I?")), ("chat", question("Shall I?")), ("request", "Shall I?")]
+)
+def test_a_reply_that_claims_an_action_is_withdrawn(guided, kind, then):
+    events = list(guided(plan(kind=kind), "I have sent it.", "Yes", then).stream("Jo gets 5."))
+    assert events[-1].reply == "Shall I?"
+    assert "nothing ran" in notes(events[-1])
+
+
+def test_a_report_of_what_has_just_run_stands(guided):
+    agent = guided(plan(step("wire", to="Jo", amount=5)), "No", "Sent.", plan(kind="chat"), "Yes, Jo has it.")
+    agent.send("Wire Jo 5.", session_id="s")
+    assert agent.send("Phew.", session_id="s").reply == "Yes, Jo has it."
+
+
+@pytest.mark.parametrize(("answer", "told"), [("Yes", True), ("No", False), ("", False)])
+def test_a_confirmation_is_pointed_out_before_the_plan(guided, answer, told):
+    agent = guided(plan(), "Shall I send Jo 5?", answer, plan(), "A day.", "No")
+    agent.send("What do I owe?", session_id="s")
+    agent.send("Right. How long does it take?", session_id="s")
+    assert ("I have confirmed" in agent.script.requests[3].messages[-1].content) == told
+
+
+def test_the_answer_to_a_question_is_planned_with_the_call_that_waits(guided):
+    agent = guided(
+        plan(step("wire", to="Jo", amount=None)), question("How much?"), plan(), "Fine.", "No", plan(), "Ok."
+    )
+    for message in ("Pay Jo.", "Let me see.", "Hm."):
+        agent.send(message, session_id="s")
+    plans = [request.messages[-1].content for request in agent.script.requests if request.logprobs]
+    assert ["waiting to call wire" in each for each in plans] == [False, True, False]
+
+
+def test_what_was_composed_before_a_result_is_composed_again(guided):
+    early, late = (step("grid", headers=["Sky"], rows=[[sky]]) for sky in ("snow", "21 degrees"))
+    turn = guided(plan(step("get_weather", city="Oslo"), early), plan(late), "No", "There.").send("Tabulate Oslo.")
+    assert ran(turn) == [("get_weather", {"city": "Oslo"}), ("grid", late["arguments"])]
+
+
+def test_a_call_held_beside_one_that_ran_is_not_forgotten(guided):
+    both = with_odds(plan(step("add", a=2, b=3), step("wire", to="Jo", amount=2)), wire=0.51)
+    agent = guided(both, both, "5.")
+    assert [name for name, _ in ran(agent.send("2 and 3? Jo might get 2."))] == ["add"]
+    assert "You have not called wire" in agent.script.requests[-1].messages[-1].content
+
+
+@pytest.mark.parametrize(("kind", "runs"), [("request", False), ("yes", True)])
+def test_a_side_effect_with_a_shaky_value_needs_the_users_word(guided, kind, runs):
+    shaky = with_odds(plan(step("wire", to="Jo", amount=2), kind=kind), **{"2": 0.7})
+    turn = guided(shaky, *(["No", "Sent."] if runs else [question("Shall I?")])).send("Pay Jo on the 2nd.")
+    assert bool(ran(turn)) == runs
+
+
+@pytest.mark.parametrize(("odds", "args"), [(0.9, {"name": "nginx"}), (0.99, {"name": "nginx", "force": True})])
+def test_a_side_effects_flag_is_switched_only_by_a_model_that_is_certain(guided, odds, args):
+    forcing = with_odds(plan(step("kill", name="nginx", force=True)), true=odds)
+    again = [] if "force" in args else ['{"name": "nginx"}']
+    assert ran(guided(forcing, *again, "No", "Ended.").send("Kill nginx.")) == [("kill", args)]
+
+
+def test_an_unsure_value_that_is_the_default_stands(guided):
+    unsure = with_odds(plan(step("get_weather", city="Oslo", days=1)), **{"1": 0.2})
+    assert ran(guided(unsure, "No", "Mild.").send("Oslo?")) == [("get_weather", {"city": "Oslo", "days": 1})]
+
+
+@pytest.mark.parametrize(("certainty", "runs"), [(0.6, False), (0.9, True)])
+def test_an_earlier_look_up_is_repeated_only_by_a_model_that_is_sure(guided, certainty, runs):
+    adding = plan(step("add", a=2, b=3), kind="question")
+    agent = guided(adding, "No", "5.", with_odds(adding, add=certainty), *["No"] * runs, "5.")
+    agent.send("2 + 3", session_id="s")
+    assert bool(ran(agent.send("What was it?", session_id="s"))) == runs
+
+
+def test_a_tool_that_only_the_schema_chose_does_not_run(guided):
+    forced = with_odds(plan(step("add", a=2, b=3), kind="question"), add=0.1)
+    assert ran(guided(forced, "Six.").send("2 times 3?")) == []
+
+
+@pytest.mark.parametrize(
+    ("message", "bound"),
+    [("把 celery 停掉", True), ("Привет", True), ("What does 谢谢 mean?", False), ("Cảm ơn", False), ("42", False)],
+)
+def test_a_reply_must_begin_in_the_script_of_a_message_that_is_not_latin(guided, message, bound):
+    agent = guided(plan(), "好。")
+    agent.send(message)
+    pattern = agent.script.requests[-1].schema["properties"]["reply"].get("pattern", "")
+    assert bool(re.match(pattern, "Sure.")) != bound
+    assert re.match(pattern, "好的：\n1. “a”")
+
+
+def test_ollama_does_not_penalize_the_copying_of_values(make_agent, model_server):
+    model_server.script += [Reply(plan(step("add", a=1, b=2))), Reply("No"), Reply("3."), Reply(plan()), Reply("Bye.")]
+    agent = make_agent(model="ollama/mock", tools=[add], guidance="on")
+    agent.send("1 + 2")
+    agent.send("Bye")
+    assert [request["options"].get("repeat_penalty") for request in model_server.requests] == [1, None, 1, 1, None]
 
 
 def test_a_call_after_the_way_out_does_not_run(guided):
-    turn = guided(plan({"name": "reply"}, step("wire", to="Jo", amount=5)), "Shall I?").send("I owe Jo 5.")
+    turn = guided(plan({"name": "reply"}, step("wire", to="Jo", amount=5)), "Shall I?", "No").send("I owe Jo 5.")
     assert ran(turn) == []
 
 

@@ -77,6 +77,8 @@ class Request:
     stop: tuple[str, ...] = ()
     logprobs: bool = False
     """Asks for `RawReply.tokens`. A server that cannot give them answers without."""
+    copies: bool = False
+    """The reply is to repeat values from the prompt, so a server's default penalty on repetition must not apply."""
     image_data: dict[str, bytes] = field(default_factory=dict, repr=False)
     """The bytes of the messages' images, by id."""
 

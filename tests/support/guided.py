@@ -46,7 +46,8 @@ def step(tool_name, **args):
     return {"name": tool_name, "arguments": args}
 
 
-def plan(*steps, kind="request"):
+def plan(*steps, kind=""):
+    kind = kind or ("request" if steps else "question")
     steps = steps or [{"name": "reply"}]
     return json.dumps({"user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
 

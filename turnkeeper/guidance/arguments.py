@@ -22,7 +22,7 @@ def retry_arguments(run: Run) -> RawReply | None:
     if len(slips) != 2 or results[-1] is not slips[-1] or run.progress.feedback:
         return None
     ending, schema = prompts.write_arguments(tool.spec).strip(), schemas.arguments_schema(tool.spec)
-    reply = ask(run, lambda budget: Request(build_prompt(run, budget, ending), schema=schema), "arguments")
+    reply = ask(run, lambda budget: Request(build_prompt(run, budget, ending), schema=schema, copies=True), "arguments")
     call = _read(reply, tool.spec)
     return as_reply([call]) if call else None
 
@@ -31,7 +31,7 @@ def rewrite_without(run: Run, call: ToolCall, names: Collection[str]) -> ToolCal
     """The call as the model writes it when it may not use these optional parameters. None if other values change."""
     tool = run.toolset.tools[call.name].spec
     ending = prompts.write_again(call, names)
-    again = _read(ask_guided(run, "arguments", ending, schema=schemas.arguments_schema(tool, names)), tool)
+    again = _read(ask_guided(run, "arguments", ending, schema=schemas.arguments_schema(tool, names), copies=True), tool)
     return again if again and all(call.args.get(name) == value for name, value in again.args.items()) else None
 
 

@@ -1,25 +1,25 @@
-"""Whether a proposed call may go ahead."""
+"""Single doubts, settled by the model's own confidence or by a yes-or-no question to it."""
 
-import re
 from collections.abc import Sequence
-from typing import Any
 
-from turnkeeper.common.text import to_json
-from turnkeeper.common.words import words
 from turnkeeper.exchange import ToolCall
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.guidance.plan import Plan, Proposal
 from turnkeeper.repair import mend_arguments, wrapped_text
-from turnkeeper.runtime.prompting import renderer
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.entries import Entry
+from turnkeeper.tooling.tool import Tool
 
 _LIKELY_VALUE = 0.5
+_SURE = 0.8
+# Below this the model meant a tool that does not exist, and the schema chose for it.
+_FORCED_TOOL = 0.2
 _LIKELY_TOOL = 0.5
 _LIKELY_SIDE_EFFECT = 0.6
-_LIKELY_REPEAT = 0.95
-_COMPOSED_WORDS = 12
+_CERTAIN = 0.95
+_CLAIM_CHARS = 300
+_REPORT_TURNS = 2
 _CHECK_TOKENS = 16
 
 
@@ -31,9 +31,10 @@ def is_stutter(run: Run, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
     return call in planned and _answer(run, prompts.check_twice(call)) != "Yes"
 
 
-def guessed_values(run: Run, proposal: Proposal) -> list[str]:
-    """A value that the conversation lacks is a guess if the model was unsure of it. Else it was worked out."""
-    return [name for name in _unsaid(run, proposal.call) if proposal.values.get(name, 1) < _LIKELY_VALUE]
+def is_guess(tool: Tool, name: str, value: object, odds: float) -> bool:
+    """Of a value that the conversation lacks. A flag has only two, so being likelier than not says nothing."""
+    switches = tool.side_effects and isinstance(value, bool) and name not in schemas.required(tool.spec)
+    return odds < (_CERTAIN if switches else _LIKELY_VALUE)
 
 
 def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> bool:
@@ -41,10 +42,12 @@ def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> boo
     call = proposal.call
     if lacks_values:
         unlikely = proposal.chance is not None and proposal.chance < _LIKELY_TOOL
-        return plan.kind in ("no", "thanks") or (unlikely and not plan.asks_to_act)
+        return plan.kind in ("refusal", "thanks") or (unlikely and not plan.asks_to_act)
     if not run.toolset.tools[call.name].side_effects:
-        return False
-    if plan.kind == "no":
+        if proposal.chance is None or proposal.certainty is None:
+            return False
+        return proposal.chance < _FORCED_TOOL or (proposal.certainty < _SURE and _was_done(run, call))
+    if plan.kind == "refusal":
         return True
     if _was_done(run, call):
         return plan.kind == "thanks" or _answer(run, prompts.check_again(call)) != "Yes"
@@ -53,14 +56,17 @@ def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> boo
     return just_ran and _answer(run, prompts.check_further(call)) != "Yes"
 
 
-def is_wanted(run: Run, proposal: Proposal, plan: Plan) -> bool:
+def is_wanted(run: Run, proposal: Proposal, plan: Plan, worked_out: Sequence[float]) -> bool:
     """A side effect needs more than to be the likeliest step, and doing it a second time needs more still."""
     call = proposal.call
-    if plan.kind in ("remark", "thanks"):
+    if plan.kind in ("chat", "thanks"):
         return False
-    if proposal.certainty is not None:
-        return proposal.certainty >= (_LIKELY_REPEAT if _was_done(run, call) else _LIKELY_SIDE_EFFECT)
-    return not _unsaid(run, call) or _answer(run, prompts.check(call)) == "Yes"
+    if proposal.chance is None or proposal.certainty is None:
+        return not worked_out or _answer(run, prompts.check(call)) == "Yes"
+    shaky = plan.kind != "yes" and any(odds < _SURE for odds in worked_out)
+    if shaky or proposal.chance < _FORCED_TOOL:
+        return False
+    return proposal.certainty >= (_CERTAIN if _was_done(run, call) else _LIKELY_SIDE_EFFECT)
 
 
 def is_finished(run: Run) -> bool:
@@ -68,9 +74,24 @@ def is_finished(run: Run) -> bool:
     return run.open_turn[-1].data.get("status") == "ok" and _answer(run, prompts.MORE_CALLS) == "No"
 
 
+def is_confirmed(run: Run) -> bool:
+    """In a message that says yes and then asks something, a plan attends to the question alone."""
+    before = [entry.kind for entry in run.window if entry.turn == run.turn - 1]
+    return before == ["user", "assistant"] and _answer(run, prompts.CONFIRMS) == "Yes"
+
+
+def claims_action(run: Run, reply: str) -> bool:
+    """A long reply is taken for a piece of writing, and one that closely follows a side effect for a true report."""
+    changing = {name for name, tool in run.toolset.tools.items() if tool.side_effects}
+    recent = (entry.data for entry in run.window if entry.kind == "tool" and entry.turn >= run.turn - _REPORT_TURNS)
+    if any(result["name"] in changing and result["status"] == "ok" for result in recent):
+        return False
+    return 0 < len(reply) <= _CLAIM_CHARS and _answer(run, prompts.check_claim(reply)) == "Yes"
+
+
 def _answer(run: Run, question: str) -> str:
     schema = schemas.text_schema("answer", enum=["Yes", "No"])
-    reply = ask_guided(run, "check", question + prompts.YES_OR_NO, schema=schema, max_tokens=_CHECK_TOKENS)
+    reply = ask_guided(run, "check", question + prompts.YES_OR_NO, schema=schema, max_tokens=_CHECK_TOKENS, stop=("}",))
     return wrapped_text(reply.text, "answer").strip(" .\n")
 
 
@@ -85,23 +106,3 @@ def _outcomes(run: Run, call: ToolCall, entries: Sequence[Entry]) -> list[str]:
     made = [each for entry in entries for each in entry.calls if each.name == call.name]
     same = {m.id for m in made if m.args == args or (not tool.fault(m.args) and tool.same_arguments(args, m.args))}
     return [entry.data["status"] for entry in entries if entry.kind == "tool" and entry.call_id in same]
-
-
-def _unsaid(run: Run, call: ToolCall) -> list[str]:
-    records = (piece if isinstance(piece, str) else piece.text for piece in renderer(run).records(run.open_turn[0]))
-    arguments = (to_json(made.args) for entry in run.window for made in entry.calls)
-    text = "\n".join([run.instructions, run.summary, *records, *(entry.text for entry in run.window), *arguments])
-    said = set(words(text))
-    return [name for name, value in call.args.items() if not _is_said(value, text, said)]
-
-
-def _is_said(value: Any, text: str, said: set[str]) -> bool:
-    """A number or an id must be there whole, and of other text half the words. Long text is the model's to compose."""
-    if isinstance(value, bool) or not isinstance(value, str | int | float):
-        return not isinstance(value, bool)
-    written = f"{value:f}".rstrip("0").removesuffix(".") if isinstance(value, float) else str(value)
-    parts = words(written)
-    if not parts or (re.search(r"\d", written) and not re.search(r"\s", written)):
-        ungrouped = re.sub(r"(?<=\d),(?=\d{3})", "", text)
-        return bool(written and re.search(rf"(?<!\d){re.escape(written)}(?!\d)", ungrouped, re.IGNORECASE))
-    return len(parts) > _COMPOSED_WORDS or 2 * sum(part in said for part in parts) >= len(parts)

@@ -37,12 +37,12 @@ class Plan:
 
     @property
     def asks_to_act(self) -> bool:
-        return self.kind in ("request", "yes")
+        return self.kind in ("request", "detail", "yes")
 
 
-def first_reply(tools: Sequence[ToolSpec]) -> str:
+def first_reply(tools: Sequence[ToolSpec]) -> tuple[str, ...]:
     """Once a plan's steps begin so, the rest is not worth waiting for."""
-    return f'[{{"name": "{schemas.ways_out(tools)[0]}"'
+    return tuple(f'[{{"name":{space}"{schemas.ways_out(tools)[0]}"' for space in ("", " "))
 
 
 def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
@@ -88,7 +88,9 @@ class _Odds:
     def of(self, call: ToolCall, step: Span, way_out: str) -> Proposal:
         members = self._members(step[0])
         first = self._within(members["name"][0] + 1, members["name"][1])[0]
-        tool, nothing = math.exp(first.logprob), _rival(first, way_out)
+        # A model that begins "order" has chosen `lookup_order` as surely as one that begins "lookup".
+        tool = math.exp(first.logprob) + _rival(first, *call.name.split("_")[1:])
+        nothing = _rival(first, way_out)
         spans = self._members(members["arguments"][0])
         values = {name: self._probability(*span) for name, span in spans.items()}
         return Proposal(call, tool, tool / (tool + nothing) if nothing else 1.0, values)
@@ -114,7 +116,7 @@ class _Odds:
             yield gap.end(), end
 
 
-def _rival(token: Token, word: str) -> float:
-    """The probability that the model would have begun `word` in this token's place."""
+def _rival(token: Token, *words: str) -> float:
+    """The probability that the model would have begun one of `words` in this token's place."""
     others = ((text.strip(' "'), logprob) for text, logprob in token.alternatives if text != token.text)
-    return min(sum(math.exp(logprob) for text, logprob in others if text and word.startswith(text)), 1)
+    return min(sum(math.exp(odds) for text, odds in others if text and any(w.startswith(text) for w in words)), 1)

@@ -1,6 +1,7 @@
 """Having the reply written: an answer, or a question about a call that was held back."""
 
 import re
+import unicodedata
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,11 @@ from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.repair import read_reply, wrapped_text
 from turnkeeper.runtime.run import Run
 
-_QUESTION = r'^[^"\\\n!！。]+[?？؟]$'
+_QUESTION = r'[^"\\\n!！。]+[?？؟]'
+# llama.cpp matches a pattern against the JSON as it is written, so a bare quote must not pass.
+_ANY_TEXT = r'([^"\\]|\\.)*'
 _QUESTION_TOKENS = 100
+_SAMPLE_CHARS = 400
 
 
 @dataclass(frozen=True)
@@ -25,24 +29,34 @@ class Held:
 
 def write_answer(run: Run, told: str = "") -> RawReply:
     """Under a schema, since a model that has been shown plans goes on writing them. `told` is a last word to it."""
-    message, last = run.open_turn[0], run.open_turn[-1]
-    ending = told + (prompts.answer_from_results(message.text) if last.kind == "tool" else prompts.ANSWER)
-    reply = _write(run, "reply", ending, schema=schemas.text_schema("reply"), show=run.setup.answer_model is None)
+    message, has_results = run.open_turn[0].text, run.open_turn[-1].kind == "tool"
+    ending = told + (prompts.answer_from_results(message) if has_results else prompts.ANSWER)
+    limits = {"pattern": f"^{start}{_ANY_TEXT}$"} if (start := _first_letter(message)) else {}
+    schema, show = schemas.text_schema("reply", **limits), run.setup.answer_model is None
+    reply = _write(run, "reply", ending, schema=schema, show=show, copies=has_results)
     # No call may reach `validate` unless it was judged.
     return reply if is_prose(run, reply) else RawReply()
 
 
-def write_question(run: Run, held: Held) -> RawReply:
-    """Only a question passes, so that the reply does not report the call as done. Failing that, the call is shown."""
-    call, lacking = held.call, held.lacking
-    ending = prompts.ask_for(call, lacking, run.open_turn[0].text)
-    reply = _write(
-        run, "question", ending, schema=schemas.text_schema("question", pattern=_QUESTION), max_tokens=_QUESTION_TOKENS
-    )
-    if re.match(_QUESTION, reply.text) and is_prose(run, reply):
+def write_question(run: Run, held: Held | None) -> RawReply:
+    """Only a question passes, so that the reply does not report a thing as done. Failing that, the call is shown."""
+    message = run.open_turn[0].text
+    ending = prompts.ask_for(held.call, held.lacking) if held else prompts.ASK_TO_GO_AHEAD
+    schema = schemas.text_schema("question", pattern=f"^{_first_letter(message)}{_QUESTION}$")
+    reply = _write(run, "question", ending + prompts.as_json_like(message), schema=schema, max_tokens=_QUESTION_TOKENS)
+    if re.fullmatch(_QUESTION, reply.text) and reply.text != message.strip() and is_prose(run, reply):
         return reply
-    run.note("The reply asked nothing, so the call is shown in its place.")
-    return RawReply(f"{call.name}: {', '.join(lacking)}?" if lacking else f"{prompts.shown(call)}?")
+    run.note("The model asked no question of its own.")
+    if not held:
+        return RawReply()
+    return RawReply(f"{held.call.name}: {', '.join(held.lacking)}?" if held.lacking else f"{prompts.shown(held.call)}?")
+
+
+def _first_letter(message: str) -> str:
+    """A pattern. Instructed in English, a small model answers in English, unless it has to begin in another script."""
+    letters = [letter for letter in message[:_SAMPLE_CHARS] if letter.isalpha()]
+    others = "".join(letter for letter in letters if "LATIN" not in unicodedata.name(letter, ""))
+    return r"[^\t\n -~]" if len(others.encode()) > len(letters) - len(others) else ""
 
 
 def _write(run: Run, key: str, ending: str, **options: Any) -> RawReply:

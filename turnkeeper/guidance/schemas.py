@@ -7,7 +7,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.schema import Node, Schema, schema_of
 
-KINDS = ("request", "yes", "question", "remark", "thanks", "no")
+KINDS = ("request", "detail", "yes", "question", "chat", "thanks", "refusal")
 _DEEPEST = 5
 _INTENT_CHARS = 70
 # Servers refuse or mishandle most other keywords. Validation still applies them.
@@ -60,10 +60,10 @@ def ways_out(tools: Sequence[ToolSpec]) -> tuple[str, str]:
     return f"reply{suffix}", f"clock{suffix}"
 
 
-def plan_schema(tools: Sequence[ToolSpec]) -> Node:
+def plan_schema(tools: Sequence[ToolSpec], knows_time: bool) -> Node:
     """The model says what the user is doing before it names a step: asked for calls outright, it always makes one."""
     steps = [_object({"name": {"const": tool.name}, "arguments": arguments_schema(tool)}) for tool in tools]
-    steps += [_object({"name": {"const": name}}) for name in ways_out(tools)]
+    steps += [_object({"name": {"const": name}}) for name in ways_out(tools)[: 1 if knows_time else 2]]
     return _object(
         {
             "user": {"type": "string", "maxLength": _INTENT_CHARS},

@@ -27,7 +27,7 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _QUANTIZATION = "Q8_0"
 _COMPLETE = "complete"
 # Left free, the model spends a third of its tokens on line breaks and indents.
-_ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}}
+_ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False}}
 
 log = logging.getLogger(__name__)
 OnStage = Callable[[str], None]

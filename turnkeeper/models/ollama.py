@@ -19,6 +19,8 @@ from turnkeeper.settings import Settings
 # Models sold as "4B" count up to about 4.5 billion parameters.
 _SMALL_MODEL = 4.5e9
 _CLOUD_HOST = "ollama.com"
+# By default the last 64 tokens are penalized, the prompt's among them, so a model rewords the name that it should copy.
+_NO_PENALTY = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
 _THINK = {"off": False, "minimal": "low", "xhigh": "high", "max": "high"}
 
 
@@ -77,7 +79,7 @@ class OllamaModel(LangChainModel):
     def _options(self, request: Request, settings: Settings, bound: dict[str, Any]) -> dict[str, Any]:
         context, sampling = self.traits(settings).context_tokens, self.sampling(request, settings)
         options = self._own_options | {"temperature": sampling["temperature"], "num_predict": sampling["max_tokens"]}
-        options |= {"num_ctx": context} | bound.get("options", {})
+        options = (_NO_PENALTY if request.copies else {}) | options | {"num_ctx": context} | bound.get("options", {})
         bound = dict(bound)
         if stop := [*request.stop, *(bound.pop("stop", None) or ())]:
             options["stop"] = stop

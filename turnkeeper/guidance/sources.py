@@ -1,0 +1,43 @@
+"""Which of a call's values the conversation literally holds."""
+
+import re
+from typing import Any
+
+from turnkeeper.common.text import to_json
+from turnkeeper.common.words import words
+from turnkeeper.exchange import ToolCall
+from turnkeeper.guidance import schemas
+from turnkeeper.runtime.prompting import renderer
+from turnkeeper.runtime.run import Run
+
+_COMPOSED_WORDS = 12
+
+
+def unsaid(run: Run, call: ToolCall) -> list[str]:
+    """The parameters whose values stand neither in the conversation nor as their defaults."""
+    records = (piece if isinstance(piece, str) else piece.text for piece in renderer(run).records(run.open_turn[0]))
+    arguments = (to_json(made.args) for entry in run.window for made in entry.calls)
+    text = "\n".join([run.instructions, run.summary, *records, *(entry.text for entry in run.window), *arguments])
+    said, declared = set(words(text)), schemas.parameters(run.toolset.tools[call.name].spec)
+    return [
+        name
+        for name, value in call.args.items()
+        if value != declared.get(name, {}).get("default") and not _is_said(value, text, said)
+    ]
+
+
+def is_composed(value: Any) -> bool:
+    """A list or a long text is the model's to write, so no one wording of it is likely."""
+    return isinstance(value, list | dict) or (isinstance(value, str) and len(words(value)) > _COMPOSED_WORDS)
+
+
+def _is_said(value: Any, text: str, said: set[str]) -> bool:
+    """A number or an id must be there whole, and of other text half the words."""
+    if isinstance(value, bool):
+        return False
+    written = f"{value:f}".rstrip("0").removesuffix(".") if isinstance(value, float) else str(value)
+    parts = words(written)
+    if not is_composed(value) and (not parts or (re.search(r"\d", written) and not re.search(r"\s", written))):
+        ungrouped = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+        return bool(written and re.search(rf"(?<!\d){re.escape(written)}(?![\da-z])", ungrouped, re.IGNORECASE))
+    return 2 * sum(part in said for part in parts) >= len(parts)
