@@ -1,18 +1,18 @@
-"""Everyday conversations on a real Ollama: Turnkeeper beside LangChain's `create_agent`.
+"""Everyday conversations played whole on a real Ollama: guidance, native calls and LangChain's `create_agent`.
 
-    python benchmarks/conversation.py smollm2 --output conversation.jsonl
-
-The two agents take each scenario in turn, so that a busy moment costs both alike.
+python benchmarks/conversation.py smollm2 --output conversation.jsonl
 """
 
 import argparse
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 from typing import Any
 
+from first_step import CONTEXT_TOKENS, LIMITS, REPLY_TOKENS, SIDES, Row
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware
 from langchain_core.tools import StructuredTool
@@ -32,12 +32,8 @@ from turnkeeper.evaluation import (
 )
 from turnkeeper.evaluation.scenario import CannedTool
 
-CONTEXT_TOKENS = 8192
-REPLY_TOKENS = 512
 REQUESTS_A_TURN = 6
 """Turnkeeper's five rounds and its last answer."""
-
-Row = dict[str, Any]
 
 
 @contextmanager
@@ -73,56 +69,40 @@ def create_agent_player(file: ScenarioFile, scenario: Scenario, model: str) -> I
     yield send
 
 
-def measure(path: Path, model: str) -> Iterator[Row]:
-    file = load_scenarios(path)
-    limits = {"temperature": 0, "context_tokens": CONTEXT_TOKENS, "max_tokens": REPLY_TOKENS}
-    for scenario in file.scenarios:
-        players = {
-            "create_agent": create_agent_player(file, scenario, model),
-            "turnkeeper": turnkeeper_player(file, scenario, f"ollama/{model}", guidance="auto", **limits),
-        }
-        for agent, player in players.items():
-            for outcome in play(file, scenario, player):
-                yield {"agent": agent, "file": path.stem} | asdict(outcome)
+def player(side: str, file: ScenarioFile, scenario: Scenario, model: str) -> AbstractContextManager[Player]:
+    if side == "create_agent":
+        return create_agent_player(file, scenario, model)
+    guidance = "on" if side == "guided" else "off"
+    return turnkeeper_player(file, scenario, f"ollama/{model}", guidance=guidance, **LIMITS)
 
 
 def totals(rows: list[Row]) -> Row:
     return {
-        "turns": len(rows),
-        "right": sum(not row["faults"] for row in rows),
+        "right": f"{sum(not row['faults'] for row in rows)}/{len(rows)}",
         "unasked_side_effects": sum(row["unasked"] for row in rows),
         "requests": sum(row["played"]["requests"] for row in rows),
-        "output_tokens": sum(row["played"]["output_tokens"] for row in rows),
         "seconds": round(sum(row["seconds"] for row in rows)),
     }
-
-
-def summary(rows: list[Row]) -> Row:
-    parts = {name: [row for row in rows if row["file"] == name] for name in {row["file"]: 0 for row in rows}}
-    parts["chinese"] = [row for row in rows if any("一" <= char <= "鿿" for char in row["user"])]
-    figures: Row = {
-        name: {agent: totals([r for r in part if r["agent"] == agent]) for agent in ("create_agent", "turnkeeper")}
-        for name, part in (parts | {"all": rows}).items()
-    }
-    ours, theirs = (figures["all"][agent]["seconds"] for agent in ("turnkeeper", "create_agent"))
-    return figures | {"time_ratio": round(ours / max(theirs, 1), 2)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="its name in Ollama")
     parser.add_argument("files", nargs="*", type=Path, default=sorted(SHIPPED.glob("*.yaml")))
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--output", type=Path, default=Path("conversation.jsonl"), help="every turn, as it comes")
     args = parser.parse_args()
     # Loading the model is nobody's time.
     ChatOllama(model=args.model, num_ctx=CONTEXT_TOKENS, num_predict=1).invoke("Hello")
-    rows = []
     with args.output.open("w", encoding="utf-8") as saved:
-        for path in args.files:
-            for row in measure(path, args.model):
-                rows.append(row)
-                print(json.dumps(row, ensure_ascii=False), file=saved, flush=True)
-    print(json.dumps({"model": args.model} | summary(rows), indent=2))
+        for path, side in product(args.files, args.sides):
+            file, rows = load_scenarios(path), []
+            heading = {"model": args.model, "side": side, "file": path.stem}
+            for scenario in file.scenarios:
+                for outcome in play(file, scenario, player(side, file, scenario, args.model)):
+                    rows.append(heading | asdict(outcome))
+                    print(json.dumps(rows[-1], ensure_ascii=False), file=saved, flush=True)
+            print(json.dumps(heading | totals(rows)))
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ from turnkeeper.tooling.signature import Signature
 
 CONTEXT_TOKENS = 4096
 REPLY_TOKENS = 256
+LIMITS = {"temperature": 0, "context_tokens": CONTEXT_TOKENS, "max_tokens": REPLY_TOKENS, "request_timeout": 1800}
 
 Case = dict[str, Any]
 Call = tuple[str, dict[str, Any]]
@@ -38,9 +39,8 @@ def turnkeeper_step(model: str, case: Case, guidance: str) -> tuple[list[Call], 
         )
         for each in case["tools"]
     ]
-    limits = {"temperature": 0, "context_tokens": CONTEXT_TOKENS, "max_tokens": REPLY_TOKENS, "request_timeout": 1800}
     own = {"system_prompt": case["system"], "clock": lambda: datetime.fromisoformat(case["now"])}
-    with Agent(f"ollama/{model}", tools=tools, db=":memory:", guidance=guidance, **own, **limits) as agent:
+    with Agent(f"ollama/{model}", tools=tools, db=":memory:", guidance=guidance, **own, **LIMITS) as agent:
         session = agent.sessions.load({"history": case["history"]}).id if case["history"] else None
         turn = agent.send(case["message"], session_id=session)
         return [(call.name, call.args) for call in turn.pending], turn.reply
