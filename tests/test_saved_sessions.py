@@ -12,6 +12,7 @@ import pytest
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
+from support.guided import plan, question, step
 from turnkeeper import Agent, ModelError, OutcomeUnknown, tool
 from turnkeeper.evaluation import load_scenarios, play, scenario_from_session, turnkeeper_player
 from turnkeeper.testing import ScriptedModel, call
@@ -135,6 +136,19 @@ def test_a_random_session_replays_with_the_same_requests(seed):
         outcomes = replay(agent, again)
     assert [outcome.faults for outcome in outcomes] == [[]] * 5
     assert again.seen == first.seen
+
+
+def test_a_guided_session_replays_with_the_prompts_that_it_was_sent(guided):
+    script = [plan(step("wire", to="Jo", amount=None)), question("How much?")]
+    script += [plan(step("wire", to="Jo", amount=5)), "No", "Sent."]
+    current = [""]
+    agent = guided(*script, system_prompt=lambda _: current[0])
+    for message in ("Pay Jo.", "5"):
+        current[0] = f"The shift began with {message!r}."
+        agent.send(message, session_id="s", user_id="ada")
+    with ScriptedModel(*script) as model:
+        assert [outcome.faults for outcome in replay(agent, model)] == [[], []]
+    assert list(map(digest, model.requests)) == list(map(digest, agent.script.requests))
 
 
 def test_a_turn_on_which_the_model_was_down_replays_unanswered(make_agent):

@@ -13,6 +13,7 @@ from turnkeeper.evaluation.loading import MAX_FILE_BYTES
 from turnkeeper.evaluation.matching import as_text, is_pattern
 from turnkeeper.evaluation.runner import is_judged, is_sound
 from turnkeeper.evaluation.scenario import SETTINGS, CannedResult, CannedTool
+from turnkeeper.guidance import own_instructions
 from turnkeeper.memory.prompt import SUMMARY_HEADING
 from turnkeeper.memory.rendering import DELETED
 from turnkeeper.repair import mend_arguments
@@ -118,11 +119,12 @@ def _settings(agent: Agent) -> dict[str, Any]:
 
 
 def _prompt_sent(steps: list[Step]) -> str | None:
-    """A function, or one call's own `system_prompt`, leaves its text only in the trace. Guidance adds to it there."""
+    """A function, or one call's own `system_prompt`, leaves its text only in the trace."""
     for step in steps:
-        if step.kind == "model" and step.node == "model" and not step.details.get("purpose"):
+        if step.kind == "model" and step.node in ("model", "guide"):
             first = step.details["request"]["messages"][0]
-            return str(first["content"]).partition(SUMMARY_HEADING)[0] if first["role"] == "system" else ""
+            sent = str(first["content"]).partition(SUMMARY_HEADING)[0] if first["role"] == "system" else ""
+            return own_instructions(sent) if step.details.get("purpose") in ("plan", "check", "reply") else sent
     return None
 
 

@@ -4,6 +4,7 @@ A local server keeps one prompt in its cache, and each token outside it is waiti
 the start, and the requests of a session differ only in a short ending.
 """
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date, timedelta
 
@@ -71,6 +72,11 @@ def calendar(today: date, zone: str) -> str:
     tomorrow, *later = (today + timedelta(ahead) for ahead in range(1, _DAYS_AHEAD + 1))
     week = " ".join(f"Next {day:%A} is {day}." for day in later)
     return f"{week} Tomorrow, {tomorrow:%A}, is {tomorrow}. Today, {today:%A}, is {today} ({zone})."
+
+
+def own_instructions(system: str) -> str:
+    """What follows the rules and the calendar in a guided request's system message."""
+    return re.split(r"Today, \S+, is \d{4}-\d\d-\d\d \(.*\)\.\n\n", system, maxsplit=1)[-1]
 
 
 def time_is(time: str) -> str:
