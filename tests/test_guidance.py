@@ -7,6 +7,7 @@ import pytest
 
 from support.guided import add, notes, plan, question, ran, step, wire, with_odds
 from support.model_server import Reply, calls
+from turnkeeper import tool
 from turnkeeper.results import TextDelta
 from turnkeeper.testing import RawReply, ScriptedModel, call
 
@@ -271,6 +272,16 @@ def test_an_earlier_look_up_is_repeated_only_by_a_model_that_is_sure(guided, cer
 def test_a_tool_that_only_the_schema_chose_does_not_run(guided):
     forced = with_odds(plan(step("add", a=2, b=3), kind="question"), add=0.1)
     assert ran(guided(forced, "Six.").send("2 times 3?")) == []
+
+
+def test_a_look_up_with_no_values_runs_though_the_model_began_another_name(guided):
+    @tool(idempotent=True)
+    def diary() -> str:
+        """Read the diary."""
+        return "Dentist at nine."
+
+    agent = guided(with_odds(plan(step("diary"), kind="question"), diary=0.1), "No", "At ten.", tools=[diary])
+    assert ran(agent.send("When am I free?")) == [("diary", {})]
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,9 @@ def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> boo
     if not run.toolset.tools[call.name].side_effects:
         if proposal.chance is None or proposal.certainty is None:
             return False
-        return proposal.chance < _FORCED_TOOL or (proposal.certainty < _SURE and _was_done(run, call))
+        # With no values, a look-up invents nothing, and its result is better than a reply that denies having it.
+        forced = bool(call.args) and proposal.chance < _FORCED_TOOL
+        return forced or (proposal.certainty < _SURE and _was_done(run, call))
     if plan.kind == "refusal":
         return True
     if _was_done(run, call):
