@@ -351,6 +351,15 @@ def test_the_model_cannot_go_back_to_a_call_that_the_user_edited(guided):
     assert agent.resume("s", decisions=[{"type": "edit", "edited_action": edited}]).reply == "Sent 50."
 
 
+def test_the_reply_after_an_edit_is_asked_for_with_the_values_that_ran(guided):
+    agent = guided(plan(step("wire", to="Jo", amount=500)), "No", "Sent 75.", approval={"wire": True})
+    agent.send("Wire Jo 500.", session_id="s")
+    edited = {"name": "wire", "args": {"to": "Jo", "amount": 75}}
+    agent.resume("s", decisions=[{"type": "edit", "edited_action": edited}])
+    ending = agent.script.requests[-1].messages[-1].content.rpartition("Sent.")[2]
+    assert "amount=75" in ending and "500" not in ending
+
+
 def test_a_failed_call_is_tried_once_more_and_no_further(guided):
     def flaky() -> str:
         """Fetch."""

@@ -89,6 +89,12 @@ def answer_from_results(message: str) -> str:
     return f"\n\n{asked}\nWrite the assistant's answer with the result, in that language, as JSON."
 
 
+def answer_after_edits(edited: Sequence[ToolCall]) -> str:
+    """The message is not said again, or the reply would report the values in it."""
+    ran = " and ".join(map(shown, edited))
+    return f"\n\nThe values in my message were corrected. Tell me the outcome of what really ran, {ran}.{ANSWER}"
+
+
 def result_heading(call: ToolCall) -> str:
     return f"\n\nYou called {shown(call)}. Result: "
 

@@ -30,7 +30,10 @@ class Held:
 def write_answer(run: Run, told: str = "") -> RawReply:
     """Under a schema, since a model that has been shown plans goes on writing them. `told` is a last word to it."""
     message, has_results = run.open_turn[0].text, run.open_turn[-1].kind == "tool"
-    ending = told + (prompts.answer_from_results(message) if has_results else prompts.ANSWER)
+    if edited := _edited(run):
+        ending = told + prompts.answer_after_edits(edited)
+    else:
+        ending = told + (prompts.answer_from_results(message) if has_results else prompts.ANSWER)
     limits = {"pattern": f"^{start}{_ANY_TEXT}$"} if (start := _first_letter(message)) else {}
     schema, show = schemas.text_schema("reply", **limits), run.setup.answer_model is None
     reply = _write(run, "reply", ending, schema=schema, show=show, copies=has_results)
@@ -50,6 +53,12 @@ def write_question(run: Run, held: Held | None) -> RawReply:
     if not held:
         return RawReply()
     return RawReply(f"{held.call.name}: {', '.join(held.lacking)}?" if held.lacking else f"{prompts.shown(held.call)}?")
+
+
+def _edited(run: Run) -> list[ToolCall]:
+    """The turn's calls that a person changed, as they ran."""
+    changed = {entry.call_id for entry in run.open_turn if entry.kind == "tool" and "notice" in entry.data}
+    return [call for entry in run.open_turn for call in entry.calls if call.id in changed]
 
 
 def _first_letter(message: str) -> str:
