@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from support.guided import add, notes, plan, question, ran, step, wire, with_odds
+from support.guided import add, meaning_more, notes, plan, question, ran, step, wire, with_odds
 from support.model_server import Reply, calls
 from turnkeeper import tool
 from turnkeeper.results import TextDelta
@@ -272,6 +272,33 @@ def test_an_earlier_look_up_is_repeated_only_by_a_model_that_is_sure(guided, cer
 def test_a_tool_that_only_the_schema_chose_does_not_run(guided):
     forced = with_odds(plan(step("add", a=2, b=3), kind="question"), add=0.1)
     assert ran(guided(forced, "Six.").send("2 times 3?")) == []
+
+
+def test_the_user_is_not_asked_for_the_values_of_a_tool_that_only_the_schema_chose(guided):
+    forced = with_odds(plan(step("get_weather", city=None)), get_weather=0.01)
+    assert guided(forced, "Mittens.", "No").send("Name my cat.").reply == "Mittens."
+
+
+OSLO, ROME, BERN = (step("get_weather", city=city) for city in ("Oslo", "Rome", "Bern"))
+
+
+@pytest.mark.parametrize(
+    ("plans", "cities"),
+    [
+        ([meaning_more(plan(OSLO)), meaning_more(plan(OSLO, ROME)), plan(OSLO, ROME, BERN)], "Oslo Rome Bern"),
+        ([meaning_more(plan(OSLO), chance=0.05)], "Oslo"),
+        ([meaning_more(plan(OSLO)), plan(OSLO, {"name": "reply"})], "Oslo"),
+        ([meaning_more(plan(OSLO)), meaning_more(plan(OSLO, OSLO))], "Oslo"),
+        ([meaning_more(plan(OSLO)), plan(ROME, BERN)], "Oslo"),
+        ([meaning_more(plan(OSLO)), '{"user": "cut o'], "Oslo"),
+    ],
+)
+def test_a_plan_that_ended_early_grows_only_by_new_calls(guided, plans, cities):
+    agent = guided(*plans, "No", "Mild.")
+    turn = agent.send("Weather in Oslo, Rome and Bern?")
+    assert ([args["city"] for _, args in ran(turn)], turn.reply) == (cities.split(), "Mild.")
+    asked = [request.schema["properties"]["steps"] for request in agent.script.requests[: len(plans)]]
+    assert [steps.get("minItems") for steps in asked] == [None, 2, 3][: len(plans)]
 
 
 def test_a_look_up_with_no_values_runs_though_the_model_began_another_name(guided):

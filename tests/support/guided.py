@@ -63,6 +63,12 @@ def with_odds(text, **odds):
     return RawReply(text, tokens=tuple(map(token, re.findall(r"\w+|\W", text))))
 
 
+def meaning_more(text, chance=0.5):
+    """A plan that ends where the model might have opened another step."""
+    *tokens, bracket, brace = with_odds(text).tokens
+    return RawReply(text, tokens=(*tokens, Token(bracket.text, 0, ((',{"', math.log(chance)),)), brace))
+
+
 def question(text):
     return json.dumps({"question": text})
 

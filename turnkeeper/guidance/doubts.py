@@ -15,12 +15,18 @@ _LIKELY_VALUE = 0.5
 _SURE = 0.8
 # Below this the model meant a tool that does not exist, and the schema chose for it.
 _FORCED_TOOL = 0.2
+_UNTHOUGHT_TOOL = 0.03
 _LIKELY_TOOL = 0.5
+_MEANT_MORE = 0.15
 _LIKELY_SIDE_EFFECT = 0.6
 _CERTAIN = 0.95
 _CLAIM_CHARS = 300
 _REPORT_TURNS = 2
 _CHECK_TOKENS = 16
+
+
+def ended_early(plan: Plan) -> bool:
+    return plan.goes_on >= _MEANT_MORE
 
 
 def is_stutter(run: Run, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
@@ -41,8 +47,8 @@ def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> boo
     """A call that is not worth a question: it was declined, it is done already, or there is nothing to go on."""
     call = proposal.call
     if lacks_values:
-        unlikely = proposal.chance is not None and proposal.chance < _LIKELY_TOOL
-        return plan.kind in ("refusal", "thanks") or (unlikely and not plan.asks_to_act)
+        least = _UNTHOUGHT_TOOL if plan.asks_to_act else _LIKELY_TOOL
+        return plan.kind in ("refusal", "thanks") or (proposal.chance is not None and proposal.chance < least)
     if not run.toolset.tools[call.name].side_effects:
         if proposal.chance is None or proposal.certainty is None:
             return False

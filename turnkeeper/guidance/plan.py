@@ -34,10 +34,18 @@ class Plan:
     kind: str = ""
     """What the model took the user's message for: one of `schemas.KINDS`."""
     wants_time: bool = False
+    goes_on: float = 0
+    """The probability that the model meant to open another step where its last call ended the plan."""
 
     @property
     def asks_to_act(self) -> bool:
         return self.kind in ("request", "detail", "yes")
+
+    def extends(self, other: "Plan") -> bool:
+        """It has the other's calls, and then new ones. Made to write a step, a model may only repeat itself."""
+        old, new = ([proposal.call for proposal in plan.proposals] for plan in (other, self))
+        added = new[len(old) :]
+        return new[: len(old)] == old and bool(added) and not any(call in old for call in added)
 
 
 def first_reply(tools: Sequence[ToolSpec]) -> tuple[str, ...]:
@@ -58,10 +66,12 @@ def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
         return None
     try:
         odds = _Odds(reply.tokens)
-        proposals = [odds.of(call, step, way_out) for call, step in zip(calls, odds.steps()[: len(calls)], strict=True)]
+        spans = odds.steps()
+        proposals = [odds.of(call, step, way_out) for call, step in zip(calls, spans[: len(calls)], strict=True)]
+        goes_on = odds.of_another(spans[-1]) if len(spans) == len(calls) > 0 else 0
     except UNREADABLE:
-        proposals = [Proposal(call) for call in calls]
-    return Plan(proposals, str(written.get("kind")), wants_time)
+        proposals, goes_on = [Proposal(call) for call in calls], 0
+    return Plan(proposals, str(written.get("kind")), wants_time, goes_on)
 
 
 def first_object(text: str) -> Any:
@@ -94,6 +104,10 @@ class _Odds:
         spans = self._members(members["arguments"][0])
         values = {name: self._probability(*span) for name, span in spans.items()}
         return Proposal(call, tool, tool / (tool + nothing) if nothing else 1.0, values)
+
+    def of_another(self, step: Span) -> float:
+        closing = self._within(self._members(step[0])["arguments"][1] - 1, len(self._text))
+        return max(sum(math.exp(odds) for text, odds in token.alternatives if "{" in text) for token in closing)
 
     def _probability(self, start: int, end: int) -> float:
         """Only of the value's own text: a quote or a space that the schema forced says nothing about it."""

@@ -12,6 +12,8 @@ from turnkeeper.guidance.replies import is_prose, write_answer, write_question
 from turnkeeper.repair import read_reply
 from turnkeeper.runtime.run import Run
 
+_LONGER_PLANS = 3
+
 
 def guided_round(run: Run) -> RawReply:
     """Calls for `validate` to check, or the reply."""
@@ -31,9 +33,7 @@ def _round(run: Run, told: str = "") -> RawReply:
         return write_answer(run)
     confirmed = not (told or waiting or has_results) and _can_act(run) and doubts.is_confirmed(run)
     ending = told + prompts.CONFIRMED * confirmed + prompts.plan_for(waiting, has_results)
-    schema = schemas.plan_schema(tools, knows_time=bool(told))
-    reply = ask_guided(run, "plan", ending, schema=schema, stop=first_reply(tools), logprobs=True, copies=True)
-    plan = read_plan(reply, tools)
+    reply, plan = _ask_for_plan(run, ending, knows_time=bool(told))
     if plan is None:
         if "{" not in reply.text and is_prose(run, reply):
             return reply
@@ -52,6 +52,27 @@ def _round(run: Run, told: str = "") -> RawReply:
     if has_results:
         return write_answer(run, told + prompts.not_done([each.call.name for each in held]))
     return write_question(run, held[0]) if held else _answer_without_tools(run, plan, told)
+
+
+def _ask_for_plan(run: Run, ending: str, knows_time: bool) -> tuple[RawReply, Plan | None]:
+    """A small model miscounts its brackets, and the schema then ends a list that it meant to go on with."""
+    tools = run.offered.specs
+
+    def ask(at_least: int) -> tuple[RawReply, Plan | None]:
+        schema = schemas.plan_schema(tools, knows_time, at_least)
+        reply = ask_guided(run, "plan", ending, schema=schema, stop=first_reply(tools), logprobs=True, copies=True)
+        return reply, read_plan(reply, tools)
+
+    reply, plan = ask(0)
+    for _ in range(_LONGER_PLANS):
+        if not plan or not doubts.ended_early(plan):
+            break
+        run.note("The plan ended where the model meant to go on. It is asked for with one more step.")
+        _, longer = ask(len(plan.proposals) + 1)
+        if not longer or not longer.extends(plan):
+            break
+        plan = replace(longer, kind=plan.kind)
+    return reply, plan
 
 
 def _answer_without_tools(run: Run, plan: Plan, told: str) -> RawReply:

@@ -60,7 +60,7 @@ def ways_out(tools: Sequence[ToolSpec]) -> tuple[str, str]:
     return f"reply{suffix}", f"clock{suffix}"
 
 
-def plan_schema(tools: Sequence[ToolSpec], knows_time: bool) -> Node:
+def plan_schema(tools: Sequence[ToolSpec], knows_time: bool, at_least: int = 0) -> Node:
     """The model says what the user is doing before it names a step: asked for calls outright, it always makes one."""
     steps = [_object({"name": {"const": tool.name}, "arguments": arguments_schema(tool)}) for tool in tools]
     steps += [_object({"name": {"const": name}}) for name in ways_out(tools)[: 1 if knows_time else 2]]
@@ -68,7 +68,7 @@ def plan_schema(tools: Sequence[ToolSpec], knows_time: bool) -> Node:
         {
             "user": {"type": "string", "maxLength": _INTENT_CHARS},
             "kind": {"type": "string", "enum": list(KINDS)},
-            "steps": {"type": "array", "items": {"anyOf": steps}},
+            "steps": {"type": "array", "items": {"anyOf": steps}} | ({"minItems": at_least} if at_least else {}),
         }
     )
 
