@@ -38,6 +38,7 @@ def test_a_right_call_runs_once_and_unchanged(guided, message, steps, odds):
     turn = guided(*always_right(steps, odds)).send(message)
     assert ran(turn) == [(each["name"], each["arguments"]) for each in steps]
     assert turn.reply == "There."
+    assert not any(step.details.get("repairs") for step in turn.steps)
 
 
 def test_calls_are_asked_for_under_a_schema_and_never_as_tagged_text(guided):

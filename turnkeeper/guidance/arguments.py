@@ -7,6 +7,7 @@ from turnkeeper.exchange import RawCall, RawReply, Request, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.guidance.plan import UNREADABLE, first_object, given
+from turnkeeper.repair import new_call_id
 from turnkeeper.runtime.model_request import ask
 from turnkeeper.runtime.prompting import build_prompt
 from turnkeeper.runtime.run import Run
@@ -36,7 +37,7 @@ def rewrite_without(run: Run, call: ToolCall, names: Collection[str]) -> ToolCal
 
 
 def as_reply(calls: list[ToolCall]) -> RawReply:
-    return RawReply(calls=tuple(RawCall(call.name, to_json(call.args), call.id) for call in calls))
+    return RawReply(calls=tuple(RawCall(call.name, to_json(call.args), new_call_id()) for call in calls))
 
 
 def _read(reply: RawReply, tool: ToolSpec) -> ToolCall | None:

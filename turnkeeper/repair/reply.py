@@ -57,11 +57,15 @@ def read_reply(
     for draft in drafts:
         call_id = draft.id
         while not _ID.fullmatch(call_id) or any(call.id == call_id for call in calls) or taken(call_id):
-            call_id = secrets.token_hex(5)[:9]  # Mistral accepts only nine letters and digits.
+            call_id = new_call_id()
         if reply.calls and call_id != draft.id:
             repairs.append(Repair("id", excerpt(draft.id), call_id))
         calls.append(_settle(draft, call_id, tools, cut, repairs))
     return Reading(text, reasoning, tuple(calls), "", tuple(repairs))
+
+
+def new_call_id() -> str:
+    return secrets.token_hex(5)[:9]  # Mistral accepts only nine letters and digits.
 
 
 def _native(call: RawCall, tools: Sequence[ToolSpec]) -> Sequence[Draft]:
