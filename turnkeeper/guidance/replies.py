@@ -52,7 +52,10 @@ def write_question(run: Run, held: Held | None) -> RawReply:
     run.note("The model asked no question of its own.")
     if not held:
         return RawReply()
-    return RawReply(f"{held.call.name}: {', '.join(held.lacking)}?" if held.lacking else f"{prompts.shown(held.call)}?")
+    name = held.call.name
+    shown = RawReply(f"{name}: {', '.join(held.lacking)}?" if held.lacking else f"{prompts.shown(held.call)}?")
+    # Repair reads this reply next, and must not find a call in it.
+    return shown if is_prose(run, shown) else RawReply(f"{name}?")
 
 
 def _edited(run: Run) -> list[ToolCall]:
