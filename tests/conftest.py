@@ -50,12 +50,18 @@ def model_server(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def postgres():
+def postgres_server():
     if find_programs() is None and not os.environ.get("CI"):
         pytest.skip("PostgreSQL is not installed")
     server = PostgresServer()
     yield server
     server.remove()
+
+
+@pytest.fixture
+def postgres(postgres_server):
+    postgres_server.drop_databases()  # Those of the last test, whose agents are closed by now.
+    return postgres_server
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -23,6 +23,8 @@ class PostgresServer:
         self.programs = find_programs()
         self.folder = Path(tempfile.mkdtemp(prefix="turnkeeper-postgres-"))
         self.port = free_port()
+        self.url = f"postgresql://postgres@127.0.0.1:{self.port}"
+        self.databases = []
         # The server refuses to run as root.
         self.user = "postgres" if os.geteuid() == 0 else None
         if self.user:
@@ -42,10 +44,19 @@ class PostgresServer:
         shutil.rmtree(self.folder)
 
     def new_database(self):
-        name, server = f"test_{uuid.uuid4().hex}", f"postgresql://postgres@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        name = f"test_{uuid.uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name}")
+        self.databases.append(name)
+        return f"{self.url}/{name}"
+
+    def drop_databases(self):
+        """Each has some 300 files, which are slow to delete on some disks once they have been written out."""
+        while self.databases:
+            self._execute(f"DROP DATABASE {self.databases.pop()} WITH (FORCE)")
+
+    def _execute(self, statement):
+        with psycopg.connect(f"{self.url}/postgres", autocommit=True) as connection:
+            connection.execute(statement)
 
     def _run(self, program, *args):
         command = [self.programs / program, "-D", self.folder / "data", *args]
