@@ -55,7 +55,7 @@ def test_the_research_notebook_ends_in_an_approved_email(model_server):
         *(calls("search_documents", query="desk lamp suppliers"), last_result),
         *(table(["Northlight", "32"], ["Lumaworks", "27"]), last_result),
         *(table(["Northlight", "32"], ["Lumaworks", "25"]), last_result),
-        *(calls("draft_email", **mail), "Drafted.", calls("send_email", **mail), "Sent."),
+        *(calls("send_email", **mail), "Sent."),
     ]
     shown = run("research")
     assert "suppliers.md" in shown and "Received for purchasing@example.org - Lamps" in shown
