@@ -26,8 +26,9 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # At four bits the default model misplaces facts that it gets right at eight.
 _QUANTIZATION = "Q8_0"
 _COMPLETE = "complete"
-# Left free, the model spends a third of its tokens on line breaks and indents.
-_ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False}}
+# Left free, the model spends a third of its tokens on line breaks and indents. With no space after a key's colon,
+# it writes another JSON object inside its reply.
+_ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False, "key_separator": ": "}}
 
 log = logging.getLogger(__name__)
 OnStage = Callable[[str], None]
