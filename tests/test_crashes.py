@@ -114,7 +114,7 @@ def test_a_graph_invoked_directly_goes_on_from_its_checkpoint_after_a_kill(db, t
                         Command(resume={"decisions": [{"type": "reject"}]} if unknown else APPROVE), config
                     )
                 assert state["messages"][-1].text == "done a", session_id
-            elif place == 0:  # The first checkpoint is written in the background, and this kill came before it.
+            elif not agent.sessions.list():  # The first checkpoint is written in the background: this came before it.
                 assert not log.counts()
                 continue
             assert audit(agent, log, session_id) == [], session_id
