@@ -6,8 +6,8 @@ from turnkeeper.tooling.tool import tool
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)
 def read_document(path: str, ctx: ToolContext, part: int = 1) -> str:
     """Read one of the user's files by name."""
+    from turnkeeper.files.formats.document import Unreadable
     from turnkeeper.integrations.documents.folder import open_folder
-    from turnkeeper.integrations.documents.sections import Unreadable
 
     folder = open_folder(services(ctx).settings)
     name, file = folder.find(path)

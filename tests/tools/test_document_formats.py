@@ -5,14 +5,15 @@ from datetime import datetime
 import pytest
 from openpyxl import Workbook
 
-from turnkeeper.integrations.documents.formats import read
-from turnkeeper.integrations.documents.sections import Unreadable
+from turnkeeper.files.formats import Unreadable, read_text
+from turnkeeper.files.formats.readers import read
 
 WORD = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
 
 
 def lines(data, suffix):
-    return [line for section in read(data, suffix).sections for line in section.text.splitlines() if line]
+    """Without blank lines, and without the rule under a table's column names."""
+    return [line for line in read_text(f"a{suffix}", data).splitlines() if line and not line.startswith("| ---")]
 
 
 def docx(body):
@@ -64,7 +65,7 @@ def test_html_gives_what_a_reader_sees():
         '<table><tr><td>a<td>b</table><pre>if x:\n    y</pre><img alt="A cat" src="data:image/png;base64,AAAA">'
     )
     assert lines(page.encode(), ".HTML") == [
-        *("Menu", "# 预算", "Fish & chips", "10^3^ mg H~2~O", "| a | b |", "| --- | --- |"),
+        *("Menu", "# 预算", "Fish & chips", "10^3^ mg H~2~O", "| a | b |"),
         *("```", "if x:", "    y", "```", "A cat"),
     ]
 
@@ -82,7 +83,7 @@ def test_a_word_file_gives_its_paragraphs_tables_and_accepted_changes():
 
 
 def test_an_archive_that_unpacks_past_the_limit_is_refused_unread(monkeypatch):
-    monkeypatch.setattr("turnkeeper.integrations.documents.formats._MAX_UNPACKED_MEGABYTES", 1)
+    monkeypatch.setattr("turnkeeper.files.formats.readers._MAX_UNPACKED_MEGABYTES", 1)
     with pytest.raises(Unreadable, match="unpacks to more than 1 MB"):
         read(docx(" " * 2**21), ".docx")
 

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from turnkeeper.common.text import one_line, storable
 from turnkeeper.errors import ConfigError, InvalidInput
-from turnkeeper.integrations.documents.formats import READERS, read
-from turnkeeper.integrations.documents.sections import Document, Section, Unreadable
+from turnkeeper.files.formats.document import Document, Section, Unreadable
+from turnkeeper.files.formats.readers import READERS, read
 from turnkeeper.settings import Settings
 
 MAX_MEGABYTES = 25

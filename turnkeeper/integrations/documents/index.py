@@ -9,8 +9,8 @@ from pathlib import Path
 
 from turnkeeper.common.forks import at_fork
 from turnkeeper.common.words import keywords, words
+from turnkeeper.files.formats.document import Unreadable
 from turnkeeper.integrations.documents.folder import Folder, Version, split
-from turnkeeper.integrations.documents.sections import Unreadable
 
 _PASSAGE_CHARS = 700
 _MAX_TERMS = 64

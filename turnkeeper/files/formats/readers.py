@@ -11,9 +11,9 @@ from pypdf import PageObject, PdfReader
 from pypdf.errors import FileNotDecryptedError
 
 from turnkeeper.common.text import one_line, storable
-from turnkeeper.integrations.documents.decoding import decode, decode_html
-from turnkeeper.integrations.documents.sections import Document, Section, Unreadable
-from turnkeeper.integrations.documents.tables import read_csv, read_xlsx
+from turnkeeper.files.formats.decoding import decode, decode_html
+from turnkeeper.files.formats.document import Document, Section, Unreadable
+from turnkeeper.files.formats.tables import read_csv, read_xlsx
 
 _MAX_UNPACKED_MEGABYTES = 100
 _PAGES_NAMED = 20

@@ -6,7 +6,7 @@ import chardet
 import webencodings  # type: ignore[import-untyped]
 from bs4.dammit import EncodingDetector
 
-from turnkeeper.integrations.documents.sections import Unreadable
+from turnkeeper.files.formats.document import Unreadable
 
 # With every encoding to choose from, a detector takes a short GBK or Western note for another script.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "gb18030", "cp1252")

@@ -11,8 +11,8 @@ from typing import Any
 import clevercsv
 from openpyxl import load_workbook
 
-from turnkeeper.integrations.documents.decoding import decode
-from turnkeeper.integrations.documents.sections import Document, Section
+from turnkeeper.files.formats.decoding import decode
+from turnkeeper.files.formats.document import Document, Section
 
 _EXCEL_HINT = re.compile(r"\Asep=.\n")
 _SAMPLE_CHARS = 10_000
@@ -36,7 +36,7 @@ def read_xlsx(data: bytes) -> Document:
         closing(load_workbook(io.BytesIO(data), read_only=True)) as formulas,
     ):
         sheets = zip(values.worksheets, formulas.worksheets, strict=True)
-        return Document(tuple(_table(_rows(sheet, twin), f"Sheet: {sheet.title}\n") for sheet, twin in sheets))
+        return Document(tuple(_table(_rows(sheet, twin), f"Sheet: {sheet.title}\n\n") for sheet, twin in sheets))
 
 
 def _rows(values: Any, formulas: Any) -> Iterator[list[str]]:
@@ -62,18 +62,22 @@ def _shown(cell: Any, formula: object) -> str:
 
 
 def _table(rows: Iterable[list[str]], title: str = "") -> Section:
-    lines: list[str] = []
+    kept: list[list[str]] = []
     widths: list[int] = []
     for row in rows:
         cells = [" ".join(cell.split()).replace("|", "\\|") if cell else "" for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            lines.append(f"| {' | '.join(cells)} |")
+            kept.append(cells)
             widths.append(sum(map(bool, cells)))
-    if not lines:
+    if not kept:
         return Section("")
     # A title above the column names fills fewer cells than they do.
     widest = max(widths[:_HEADER_WITHIN_ROWS])
-    header = next(line for line, width in zip(lines, widths, strict=True) if 2 * width > widest)
-    return Section(title + "\n".join(lines), heading=title + header)
+    top = next(number for number, width in enumerate(widths) if 2 * width > widest)
+    columns = max(map(len, kept[top:]))
+    lines = [f"| {' | '.join(cells + [''] * (columns - len(cells)))} |" for cells in kept[top:]]
+    lines.insert(1, "|" + " --- |" * columns)
+    above = "".join(f"{' '.join(filter(None, cells))}\n\n" for cells in kept[:top])
+    return Section(title + above + "\n".join(lines), heading=title + "\n".join(lines[:2]))
