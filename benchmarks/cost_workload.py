@@ -68,7 +68,7 @@ class MockServer(ThreadingHTTPServer):
                 "content": None,
                 "tool_calls": [{"id": f"call_{asked[1]}", "type": "function", "function": function}],
             }
-        return {"content": prose(f"summary {self.requests}", 399) + "."}
+        return {"content": f"<summary>{prose(f'summary {self.requests}', 380)}.</summary>"}
 
 
 def _as_prompt(part: dict[str, Any]) -> str:

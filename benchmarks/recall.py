@@ -155,9 +155,11 @@ def main() -> None:
     parser.add_argument("--db")
     args = parser.parse_args()
     conversations = read_conversations(args.path)
+    # `scale` spreads a history over many sessions.
+    settings = {"embeddings": args.embeddings, "recall_scope": "user" if args.measure == "scale" else "session"}
     with (
         TemporaryDirectory() as folder,
-        Agent(ScriptedModel(), tools=[], db=args.db or Path(folder, "recall.db"), embeddings=args.embeddings) as agent,
+        Agent(ScriptedModel(), tools=[], db=args.db or Path(folder, "recall.db"), **settings) as agent,
     ):
         if args.measure == "quality":
             quality(agent, conversations, args.sittings, args.alternating)

@@ -42,7 +42,7 @@ def main() -> None:
         echo = ScriptedModel(*[lambda request: request.messages[-1].content] * len(cases))
         with (
             TemporaryDirectory() as folder,
-            Agent(echo, tools=[], db=Path(folder, "recall.db"), embeddings=name) as agent,
+            Agent(echo, tools=[], db=Path(folder, "recall.db"), embeddings=name, recall_scope="user") as agent,
         ):
             print(f"{name}: {measure(agent, cases)}", flush=True)
 

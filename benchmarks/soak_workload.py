@@ -88,7 +88,7 @@ class Clerk(Model):
         if not is_valid(request.messages):
             self._log.add("invalid", name[:20])
         if kind not in ("pay", "mail"):
-            return RawReply("Some bills were paid.")
+            return RawReply("<summary>Some bills were paid.</summary>")
         self._log.add("seen", name)
         self._step()
         rounds = [["look", "check"], ["pay", "mail"] if kind == "mail" else ["pay"]]

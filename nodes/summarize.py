@@ -5,7 +5,7 @@ from langchain_core.messages import RemoveMessage
 from turnkeeper.common.environment import redact
 from turnkeeper.errors import Cancelled, HookError, ModelError, SessionBusy
 from turnkeeper.exchange import Request
-from turnkeeper.memory.summary import as_transcript, folding_prompt, summary_tokens
+from turnkeeper.memory.summary import as_transcript, folding_prompt, summary_in, summary_tokens
 from turnkeeper.memory.tokens import known_rate
 from turnkeeper.repair import read_reply
 from turnkeeper.runtime.model_choice import needs_guidance
@@ -28,7 +28,7 @@ def summarize(run: Run) -> Update:
         text, count = ("", 0) if alone else _fold(run, due, alone=False)
         if not text:
             text, count = _fold(run, due, alone=True)
-        cause = "the model's reply was empty or a call."
+        cause = "the model's reply was not a summary of the conversation."
     except (Cancelled, HookError, SessionBusy, AssertionError):  # The last is a scripted model that has run out.
         raise
     except Exception as error:
@@ -63,4 +63,5 @@ def _fold(run: Run, due: list[list[Entry]], alone: bool) -> tuple[str, int]:
     if reply.finish_reason in _UNUSABLE:
         raise ModelError(_UNUSABLE[reply.finish_reason])
     reading = read_reply(reply, run.toolset.specs)
-    return "" if reading.calls or reading.feedback else reading.text, count
+    folded = [entry for turn in due[:count] for entry in turn]
+    return "" if reading.calls or reading.feedback else summary_in(reading.text, run.summary, folded), count

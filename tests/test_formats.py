@@ -32,7 +32,13 @@ def pay(amount: float) -> str:
 def agent(make_agent):
     """Session `s` has calls, an edit, a summary, and an approval that waits."""
     paid.clear()
-    replies = [call("price", item="灯"), "2.50", call("pay", amount=1), "Paid.", "They bought a lamp."]
+    replies = [
+        call("price", item="灯"),
+        "2.50",
+        call("pay", amount=1),
+        "Paid.",
+        "<summary>They bought a lamp.</summary>",
+    ]
     agent = make_agent(*replies, tools=[price, pay], keep_turns=1, fold_turns=1)
     agent.send("灯多少钱？", session_id="s")
     agent.send("Pay it", session_id="s")
@@ -67,7 +73,12 @@ def test_an_export_round_trips_with_its_trace(agent, sort_keys):
 
 
 def test_a_waiting_approval_moves_to_another_database(agent, make_agent, db, tmp_path):
-    other = make_agent("Done.", "Summary.", tools=[price, pay], db=db if "://" in db else tmp_path / "other.db")
+    other = make_agent(
+        "Done.",
+        "<summary>They paid for it.</summary>",
+        tools=[price, pay],
+        db=db if "://" in db else tmp_path / "other.db",
+    )
     info = other.sessions.load(agent.sessions.export("s"), user_id="ada")
     assert (info.id, info.pending) == ("s", agent.sessions.get("s").pending)
     assert other.resume("s", user_id="ada", decisions=[{"type": "approve"}]).reply == "Done."
@@ -134,7 +145,7 @@ def test_any_edit_is_refused_or_leaves_a_session_that_works(agent):
             refused += 1
             continue
         show_trace(Screen(), agent.sessions.trace(str(number), last=3), brief=False)
-        agent.script.replies = ["Fine.", "Summary."]
+        agent.script.replies = ["Fine.", "<summary>They paid for it.</summary>"]
         assert agent.send("Go on", session_id=str(number)).reply == "Fine."
         assert_valid(agent.sessions.get(str(number)).messages)
     assert 0 < refused < 150

@@ -98,7 +98,14 @@ def test_the_run_context_picks_the_model_and_the_system_prompt(make_agent, model
 
 
 def test_the_graph_runs_inside_a_larger_one_with_its_checkpointer(make_agent):
-    replies = call("pay", amount=5), "Paid.", "Second.", "THE SUMMARY", "Third.", "LATER"
+    replies = (
+        call("pay", amount=5),
+        "Paid.",
+        "Second.",
+        "<summary>THE SUMMARY</summary>",
+        "Third.",
+        "THE SUMMARY, later",
+    )
     agent = make_agent(*replies, tools=[pay], keep_turns=1, fold_turns=1, recall_tokens=0)
 
     class Outer(MessagesState):

@@ -63,7 +63,7 @@ def test_text_that_is_not_the_reply_is_removed_from_the_stream(make_agent):
 
 @pytest.mark.parametrize("model", ["openai/mock", "ollama/mock"])
 async def test_a_remote_models_reply_is_streamed_once_and_its_summary_not_at_all(make_agent, model_server, model):
-    model_server.script = ["First.", "The second reply.", "THE SUMMARY"]
+    model_server.script = ["First.", "The second reply.", "<summary>THE SUMMARY</summary>"]
     agent = make_agent(model=model, keep_turns=1, fold_turns=1, guidance="off")
     await agent.graph.ainvoke(HELLO, THREAD)
     parts = [message async for message, _ in agent.graph.astream(HELLO, THREAD, stream_mode="messages")]

@@ -163,7 +163,7 @@ def test_a_bad_image_in_a_result_is_a_remark_and_a_record_about_an_image_is_data
 
 def test_images_count_against_the_context(make_agent):
     photo = picture(size=(1600, 1200))
-    agent = make_agent(*["Seen."] * 6, context_tokens=4096)
+    agent = make_agent(*["Seen.", *["Seen.", "<summary>A photo.</summary>"] * 2], context_tokens=4096)
     with pytest.raises(MessageTooLong, match="fewer or smaller images"):
         agent.send("Look", images=[photo, photo])
     for _ in range(3):

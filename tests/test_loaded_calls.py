@@ -81,7 +81,7 @@ def test_an_approval_is_not_doubled_by_a_fork(make_agent):
 
 
 def test_an_export_says_that_text_recalled_from_elsewhere_is_not_included(make_agent, tmp_path):
-    agent = make_agent("Noted.", "4417.")
+    agent = make_agent("Noted.", "4417.", recall_scope="user")
     agent.send("My locker code is 4417.", session_id="old")
     agent.send("What is my locker code?", session_id="new")
     export, other = agent.sessions.export("new"), make_agent(db=tmp_path / "other.db")

@@ -8,6 +8,8 @@ from turnkeeper import MessageTooLong, ModelError
 from turnkeeper.memory.tokens import message_tokens, tool_tokens
 from turnkeeper.testing import ScriptedModel, call
 
+SUMMARY = "<summary>THE SUMMARY</summary>"
+
 
 def is_summary(request):
     return "write a summary" in request.messages[-1].content
@@ -17,7 +19,7 @@ def is_summary(request):
 def talker(make_agent):
     """An agent that answers anything, and summarizes with `summarize`."""
 
-    def make(summarize=lambda request: "THE SUMMARY", **options):
+    def make(summarize=lambda request: SUMMARY, **options):
         def reply(request):
             return summarize(request) if is_summary(request) else "Noted."
 
@@ -65,14 +67,63 @@ def test_a_failed_summary_loses_nothing_and_is_tried_again(talker, failure):
     agent = talker(lambda request: outcome[0], keep_turns=1, fold_turns=1)
     talk(agent, range(1, 4))
     assert agent.sessions.get("s").summary == ""
-    outcome[0] = "THE SUMMARY"
+    outcome[0] = SUMMARY
     talk(agent, [4])
     assert all(f"<m{n}>" in text_of(agent.script.requests[-1]) for n in (1, 2, 3))
     assert agent.sessions.get("s").summary == "THE SUMMARY"
 
 
+TRIPS = {
+    "en": (
+        ["Please help: my booking code is QX7L.", "I am vegan, and travel to Graz."],
+        "The user is vegan, travels to Graz and has the booking code QX7L.",
+    ),
+    "zh": (["请帮助我，预订号是QX7L。", "我吃素，要去杭州出差。"], "用户吃素，将去杭州出差，预订号QX7L。"),
+    "fr": (
+        ["Je ne sais pas si vous avez mon code QX7L.", "Je suis végane et je voyage à Lyon."],
+        "Cliente végane, voyage à Lyon, code QX7L.",
+    ),
+}
+NO_SUMMARIES = [
+    "I'm sorry, but I can't help with that.",
+    "I cannot write a summary of this conversation, since a booking is personal data that must remain private.",
+    "抱歉，我无法帮助处理这个请求。",
+    "Désolé, je ne peux pas vous aider.",
+    "Noted.",
+    "Is there anything else that you would like to know?",
+    "<summary></summary>",
+]
+
+
+@pytest.mark.parametrize("language", TRIPS)
+@pytest.mark.parametrize("stray", NO_SUMMARIES)
+def test_stray_prose_neither_becomes_the_summary_nor_replaces_it(talker, language, stray):
+    messages, summary = TRIPS[language]
+    written = [stray]
+    agent = talker(lambda request: written[0], keep_turns=1, fold_turns=2)
+    for message in (*messages, "Thanks."):
+        agent.send(message, session_id="s")
+    assert agent.sessions.get("s").summary == ""
+    written[0] = summary
+    talk(agent, [1])
+    written[0] = stray
+    talk(agent, [2, 3, 4])
+    assert agent.sessions.get("s").summary == summary
+    assert "<m1>" in text_of(next(r for r in reversed(agent.script.requests) if not is_summary(r)))
+
+
+def test_a_tagged_summary_may_be_in_another_language_but_not_lose_the_earlier_one(talker):
+    written = [f"Here it is: <summary>{TRIPS['en'][1]}</summary> Anything else?"]
+    agent = talker(lambda request: written[0], keep_turns=1, fold_turns=2)
+    for message in (*TRIPS["zh"][0], "谢谢"):
+        agent.send(message, session_id="s")
+    written[0] = "<summary>I cannot do that.</summary>"
+    talk(agent, [1, 2])
+    assert agent.sessions.get("s").summary == TRIPS["en"][1]
+
+
 def test_a_separate_model_can_write_the_summary(make_agent):
-    with ScriptedModel("THE SUMMARY") as summarizer:
+    with ScriptedModel(SUMMARY) as summarizer:
         agent = make_agent("a", "b", summary_model=summarizer, keep_turns=1, fold_turns=1)
         talk(agent, [1, 2])
     assert agent.sessions.get("s").summary == "THE SUMMARY"

@@ -31,7 +31,8 @@ def last_result(body):
 
 def test_the_tour_draws_the_graph_and_forms_a_summary(model_server):
     plan = [calls("get_user_profile"), table(["Wednesday", "Meeting"]), last_result]
-    model_server.script = [*plan, table(["Wednesday", "Reading"]), last_result, "Sleep.", "Short.", "A weekly plan."]
+    model_server.script = [*plan, table(["Wednesday", "Reading"]), last_result, "Sleep.", "Short."]
+    model_server.script.append("<summary>A weekly plan.</summary>")
     shown = run("tour")
     for expected in (
         "approve --> tools",

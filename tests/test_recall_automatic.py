@@ -2,8 +2,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from turnkeeper import tool
 from turnkeeper.memory.tokens import count_tokens
-from turnkeeper.testing import call
+from turnkeeper.testing import RawReply, call
+from turnkeeper.tools import forget
+from turnkeeper.tools import remember as remember_tool
 
 PAST = [
     ("Hello, good morning! How are you?", "I am fine, thanks. How can I help?"),
@@ -17,6 +20,12 @@ PAST = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def across_sessions(isolated, monkeypatch):
+    """Most of these tests keep the past in a session of its own."""
+    monkeypatch.setenv("AGENT_RECALL_SCOPE", "user")
+
+
 def remember(agent, turns=PAST, **options):
     history = [
         {"role": role, "content": text}
@@ -24,6 +33,17 @@ def remember(agent, turns=PAST, **options):
         for role, text in zip(("user", "assistant"), turn, strict=True)
     ]
     agent.sessions.load({"history": history, "createdAt": "2025-03-04T20:00:00Z"}, **options)
+
+
+def noting(request):
+    return "<summary>Small talk.</summary>" if "<summary>" in request.messages[-1].content else "Noted."
+
+
+def push_out_of_the_window(agent, session_id="s"):
+    """For an agent with `keep_turns=1` and `fold_turns=2`."""
+    agent.script.replies[:] = [noting] * 20
+    for _ in range(4):
+        agent.send("Thanks.", session_id=session_id)
 
 
 def recalled(agent, message, **options):
@@ -73,7 +93,7 @@ def test_a_budget_of_zero_turns_it_off(make_agent):
 
 
 def test_a_fact_returns_once_it_has_left_the_window_and_only_once(db, make_agent):
-    agent = make_agent(*["Noted."] * 20, keep_turns=1, fold_turns=2)
+    agent = make_agent(*[noting] * 20, keep_turns=1, fold_turns=2)
     agent.send("The gate code is 4719.", session_id="s")
     assert recalled(agent, "Is the gate code long?", session_id="s") == []
     for subject in ("tea", "jazz", "moss", "snow"):
@@ -140,3 +160,66 @@ def test_a_pronoun_means_the_last_turn_unless_the_message_looks_back(make_agent,
     remember(agent)
     recalled(agent, "Describe the Eiffel Tower.", session_id="s")
     assert bool(recalled(agent, message, session_id="s")) == found
+
+
+def test_by_default_only_the_same_session_is_recalled(db, make_agent, monkeypatch):
+    monkeypatch.delenv("AGENT_RECALL_SCOPE")
+    agent = make_agent("Noted.", keep_turns=1, fold_turns=2)
+    agent.send("The gate code is 4719.", session_id="s")
+    remember(agent, [(f"The gate code of house {n} is secret.", "Noted.") for n in range(100)])
+    push_out_of_the_window(agent)
+    assert recalled(agent, "What is the gate code?") == []
+    assert recalled(agent, "What is the gate code?", session_id="s") == ["The gate code is 4719."]
+    agent.sessions.fork("s", new_id="fork", turn=5)
+    assert recalled(agent, "What is the gate code?", session_id="fork") == ["The gate code is 4719."]
+
+
+@pytest.mark.parametrize(
+    ("said", "message", "found"),
+    [
+        ("My blood test came back positive.", "Write a unit test.", False),
+        ("My blood test came back positive.", "Write a test.", False),
+        ("My blood test came back positive.", "How do I run a test?", False),
+        ("My bank card PIN is 4821.", "Write a card for my boss.", False),
+        ("Book a table at Luigi's.", "Recommend a book.", False),
+        ("我的血液测试结果是阳性。", "写一个单元测试。", False),
+        ("Ma banque a bloqué la carte.", "Dessine une carte.", False),
+        ("My blood test came back positive.", "Explain the blood test.", True),
+        ("My blood test came back positive.", "Explain my test.", True),
+        ("I am allergic to peanuts.", "What am I allergic to?", True),
+        ("Order A1234 arrived broken.", "Refund A1234.", True),
+        ("Okafor prefers mornings.", "Invite Okafor.", True),
+    ],
+)
+def test_one_ordinary_word_is_not_enough(make_agent, said, message, found):
+    agent = make_agent("Noted.", recall_scope="session", keep_turns=1, fold_turns=2)
+    agent.send(said, session_id="s")
+    push_out_of_the_window(agent)
+    assert recalled(agent, message, session_id="s") == [said] * found
+
+
+@pytest.mark.parametrize("asked_in", ["s", "other"])
+def test_a_forgotten_fact_is_not_recalled(make_agent, asked_in):
+    saving = call("remember", fact="Takes insulin daily."), "Saved: you take insulin daily."
+    agent = make_agent(*saving, tools=[remember_tool, forget], keep_turns=1, fold_turns=2)
+    agent.send("Remember that I take insulin daily.", session_id="s")
+    push_out_of_the_window(agent)
+    assert recalled(agent, "Is daily insulin costly?", session_id="before")
+    agent.sessions.delete("before")
+    agent.script.replies[:0] = call("forget", fact="insulin"), "I no longer know of your daily insulin."
+    agent.send("Forget the daily insulin.", session_id="s")
+    push_out_of_the_window(agent)
+    assert recalled(agent, "Is daily insulin costly?", session_id=asked_in) == []
+
+
+def test_notices_of_declined_calls_and_refusals_are_not_recalled(make_agent):
+    @tool(approval=True)
+    def pay() -> str:
+        return "Paid."
+
+    agent = make_agent(call("pay"), "Fine.", RawReply(finish_reason="refusal"), tools=[pay])
+    agent.send("Go on.", session_id="s")
+    declined = agent.resume("s", decisions=[{"type": "reject"}]).calls[0].result
+    refused = agent.send("Which lock picks work?", session_id="s").reply
+    assert recalled(agent, f"Explain: {declined}") == recalled(agent, f"Explain: {refused}") == []
+    assert recalled(agent, "Name some lock picks.") == ["Which lock picks work?"]

@@ -82,16 +82,26 @@ def test_another_model_embeds_everything_again(make_agent, embedder):
 
 
 def test_a_turn_recalls_by_meaning(make_agent, embedder):
-    agent = make_agent("Yes.", embeddings="ollama/mock")
+    agent = make_agent("Yes.", recall_scope="user", embeddings="ollama/mock")
     remember(agent)
     agent.send("Do I have a dog?")
     prompt = agent.script.requests[-1].messages[-1].content
     assert PAST[0] in prompt and PAST[1] not in prompt
 
 
+def test_meaning_reaches_no_other_session_by_default(make_agent, embedder):
+    replies = "Nice.", "Yes.", "<summary>Pets.</summary>", "Yes.", "<summary>Pets.</summary>"
+    agent = make_agent(*replies, embeddings="ollama/mock", keep_turns=1, fold_turns=1)
+    remember(agent)
+    for message in ("The puppy is called Rex.", "Thanks.", "Do I have a dog?"):
+        agent.send(message, session_id="own")
+    prompt = agent.script.requests[-2].messages[-1].content
+    assert "Rex" in prompt and PAST[0] not in prompt
+
+
 def test_a_failing_embedder_leaves_words_working_and_is_tried_again_later(make_agent, embedder, caplog):
     now = [datetime(2026, 1, 1, tzinfo=UTC)]
-    agent = make_agent("Yes.", embeddings="openai/mock", clock=lambda: now[0])
+    agent = make_agent("Yes.", recall_scope="user", embeddings="openai/mock", clock=lambda: now[0])
     remember(agent)
     embedder.status = 500
     assert agent.send("Was the soup good?").reply == "Yes."

@@ -108,7 +108,7 @@ def test_a_fork_stays_searchable_when_its_source_is_deleted(db, make_agent):
 @pytest.mark.parametrize("how", ["delete", "expire", "forget"])
 def test_removed_text_leaves_the_bytes_of_the_file(make_agent, tmp_path, how):
     now = [datetime(2026, 1, 1, tzinfo=UTC)]
-    agent = make_agent(*["Noted."] * 8, clock=lambda: now[0])
+    agent = make_agent(*["Noted."] * 8, recall_scope="user", clock=lambda: now[0])
     secrets = [f"xylograph{n}q" for n in range(4)] + ["饕餮"]
     for secret in secrets[:4]:
         agent.send(f"The word is {secret} 饕餮", session_id="gone", user_id="ann")
@@ -161,7 +161,7 @@ def test_a_forgotten_fact_is_not_found_in_an_old_copy_of_the_profile(make_agent)
 
 
 def test_a_fork_does_not_recall_the_turn_that_it_tries_again(make_agent, db):
-    agent = make_agent("The Avenida in Lisbon.", "The Ritz.", "The Avenida.")
+    agent = make_agent("The Avenida in Lisbon.", "The Ritz.", "The Avenida.", recall_scope="user")
     question = "Which Lisbon hotel should I book?"
     agent.send(question, session_id="s")
     agent.send(question, session_id=agent.sessions.fork("s", turn=0).id)

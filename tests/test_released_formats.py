@@ -70,7 +70,7 @@ def read_whole_and_resume(agent):
 
 def test_the_released_database_opens_whole_and_resumes(make_agent):
     restore_database()
-    agent = make_agent("Billed.", "A summary.", tools=[send_invoice])
+    agent = make_agent("Billed.", "<summary>The user asked for an invoice.</summary>", tools=[send_invoice])
     assert agent.profiles.get(user_id="u1") == ["Likes tables.", "周三有会议。"]
     assert agent.graph.get_state({"configurable": {"thread_id": "s1"}}).next == ("approve",)
     read_whole_and_resume(agent)
@@ -78,7 +78,7 @@ def test_the_released_database_opens_whole_and_resumes(make_agent):
 
 @pytest.mark.usefixtures("db")
 def test_the_released_export_loads_whole_and_resumes(make_agent):
-    agent = make_agent("Billed.", "A summary.", tools=[send_invoice])
+    agent = make_agent("Billed.", "<summary>The user asked for an invoice.</summary>", tools=[send_invoice])
     agent.sessions.load(released("export-1.json"), user_id="u1")
     read_whole_and_resume(agent)
 

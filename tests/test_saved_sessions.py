@@ -162,7 +162,7 @@ def test_a_turn_on_which_the_model_was_down_replays_unanswered(make_agent):
 
 
 def test_what_was_recalled_from_another_session_is_there_to_recall_again(make_agent):
-    agent = make_agent("Noted.", "4711.")
+    agent = make_agent("Noted.", "4711.", recall_scope="user")
     agent.send("My locker code at the Riverside gym is 4711.", session_id="old", user_id="ada")
     agent.send("What is my locker code at the Riverside gym?", session_id="s", user_id="ada")
     with ScriptedModel("4711.") as model:

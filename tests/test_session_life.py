@@ -66,7 +66,8 @@ def test_another_user_cannot_reach_a_session(db, make_agent):
 
 
 def test_a_fork_has_the_turns_and_the_summary_of_that_time_and_goes_its_own_way(db, make_agent):
-    replies = "A1", "A2", "A3", "Early summary", "A4", "A5", "Late summary", "Forked", "Fork's summary"
+    early, late = "<summary>Early summary</summary>", "<summary>Late summary</summary>"
+    replies = "A1", "A2", "A3", early, "A4", "A5", late, "Forked", late
     agent = make_agent(*replies, keep_turns=1, fold_turns=2)
     for number in range(1, 6):
         agent.send(f"Q{number}", session_id="s")
@@ -95,7 +96,7 @@ def test_a_removed_session_leaves_no_trace(db, make_agent, way):
         call("mail", text=SECRET),
         f"Sent {SECRET}. " * 500,
         "Kept.",
-        f"Summary of {SECRET}",
+        f"<summary>Of {SECRET}</summary>",
         call("mail", text=SECRET),
     ]
     clock = Clock()

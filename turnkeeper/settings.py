@@ -42,6 +42,7 @@ PositiveCount = Annotated[int, Field(gt=0), BeforeValidator(str)]
 Number = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(str)]
 PositiveNumber = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(str)]
 Guidance = Annotated[Literal["auto", "on", "off"], BeforeValidator(_word)]
+RecallScope = Annotated[Literal["session", "user"], BeforeValidator(_word)]
 Reasoning = Annotated[Literal["off", "minimal", "low", "medium", "high", "xhigh", "max"], BeforeValidator(_word)]
 JsonObject = Annotated[
     Mapping[str, Any], BeforeValidator(lambda value: from_json(value) if isinstance(value, str) else value)
@@ -90,6 +91,8 @@ class Settings:
     """An IANA name such as `Asia/Shanghai`. Left out: the machine's."""
     recall_tokens: Count = 300
     """The budget for old messages recalled into a turn; 0 turns that off."""
+    recall_scope: RecallScope = "session"
+    """Where those messages come from: this `session`, or any session of the `user`."""
     embeddings: Text | None = None
     """`local` or `provider/name`, to search by meaning as well as by words."""
     tools_dir: Text | None = None

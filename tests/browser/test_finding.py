@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 
 
 def test_a_long_session_is_found_paged_saved_and_deleted(page, site, make_agent):
-    agent = make_agent("Hi.", "Noted.", "They counted to 60.")
+    agent = make_agent("Hi.", "Noted.", "<summary>They counted to 60.</summary>")
     agent.send("Another matter")
     history = [{"role": role, "content": f"Number {n}"} for n in range(1, 61) for role in ("user", "assistant")]
     agent.sessions.load({"history": history}, session_id="long")

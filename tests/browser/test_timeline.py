@@ -41,7 +41,8 @@ def test_an_edit_is_credited_to_the_user(page, site, make_agent):
 
 
 def test_after_a_summary_a_request_is_compared_with_the_last_of_the_conversation(page, site, make_agent):
-    agent = make_agent("One.", "Two.", "They counted.", "Three.", "They counted on.", keep_turns=1, fold_turns=1)
+    summary = "<summary>They counted.</summary>"
+    agent = make_agent("One.", "Two.", summary, "Three.", summary, keep_turns=1, fold_turns=1)
     for message in ("First", "Second", "Third"):
         agent.send(message, session_id="s")
     site.serve(agent, page, "session=s")

@@ -79,6 +79,7 @@ class _Player:
             "model": _Borrowed(model, self._cut_off_if_due),
             "tools": [self._canned.tool(each) for each in file.tools_for(scenario)],
             "system_prompt": like.setup.system_prompt if like else lambda _: _either(self._prompt, default),
+            "recall_scope": "user",  # The only other sessions are those that hold a turn's `recalled` texts.
             "deps": like.setup.deps if like else None,
             "clock": self._clock if file.now or any(turn.now for turn in scenario.turns) else None,
         }

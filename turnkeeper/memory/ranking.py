@@ -23,7 +23,7 @@ def rank(
     index: SearchIndex, owner: Owner, query: str, k: int, closeness: Mapping[int, float]
 ) -> list[tuple[int, float]]:
     """The best `k` message ids with their scores. `closeness` is empty without embeddings."""
-    holders = _whole_words(index.holders(owner, _terms(query)))
+    holders = _whole_words(index.holders(owner.scope, _terms(query)))
     weights = {term: rarity(len(ids), owner.messages) for term, ids in holders.items()}
     matched: dict[int, float] = defaultdict(float)
     for term, ids in holders.items():

@@ -7,7 +7,8 @@ from functools import cache
 
 from turnkeeper.common.words import FUNCTION_CHARACTERS, is_unspaced, keywords, words
 from turnkeeper.memory.ranking import QUERY_CHARS, rarity
-from turnkeeper.storage.search import Owner, SearchIndex
+from turnkeeper.storage.search import SearchIndex
+from turnkeeper.storage.search_terms import Scope
 
 _MOST_TERMS = 12
 _NEWEST_HOLDERS = 40
@@ -24,6 +25,10 @@ _SHORT_WITH_PRONOUN = re.compile(r"\w{0,2}它\w{0,5}\W*")
 _LOOKING_BACK = re.compile(
     r"\b(was|were|did|earlier|before|again|last|ago|remember|remind)\b|之前|以前|上次|记得", re.I
 )
+_OWNED = re.compile(r"\b(?:my|our)\s+(\w+)|我们?[的家](\w{1,2})", re.IGNORECASE)
+_NAME_OR_NUMBER = re.compile(r"(?<=[^\W_A-Z] )[A-Z][a-z]+|[A-Za-z]*\d[A-Za-z\d]{2,}|[A-Za-z]+\d+")
+_QUESTION_ABOUT_ONESELF = re.compile(r"(\b(I|we)\b|我).*[?？]", re.IGNORECASE)
+_ASKING_FOR_HELP = re.compile(r"\b(how|can|could|should|would)\b|怎么|怎样|如何|该|能|可以|[帮给教]我", re.IGNORECASE)
 # Greetings, thanks, and the words in which one asks for anything at all.
 _SMALL_TALK = """
 hello hi hey hiya morning afternoon evening night day today bye goodbye later soon thanks thank thx cheers welcome
@@ -52,6 +57,14 @@ class Clues:
     scores: dict[int, float]
     """By message id, for those that match clearly."""
     enough: float
+    terms: frozenset[str]
+    specific: frozenset[str]
+    """The terms that are evidence by themselves, such as a name or the "cat" of "my cat"."""
+
+    def is_more_than_chance(self, text: str) -> bool:
+        """Unrelated messages often share one ordinary word, as "a unit test" and "my blood test" do."""
+        shared = self.terms.intersection(words(text))
+        return bool(shared & self.specific) or _word_count(shared) >= 2
 
     def shown_in(self, text: str) -> bool:
         return sum(self.weights.get(term, 0) for term in set(words(text))) >= self.enough
@@ -59,8 +72,7 @@ class Clues:
 
 def subjects(text: str) -> list[str]:
     """The terms that say what a message is about. Small talk has none."""
-    if len(text) > QUERY_CHARS:  # Around a pasted text, the request stands first or last.
-        text = f"{text[: QUERY_CHARS // 2]} {text[-QUERY_CHARS // 2 :]}"
+    text = _request_part(text)
     if not text.isascii():
         for phrase in _CHINESE_SMALL_TALK.split():
             text = text.replace(phrase, " ")
@@ -74,17 +86,17 @@ def leans_on_last_turn(text: str, terms: list[str]) -> bool:
     return bool(leans) and not _LOOKING_BACK.search(text)
 
 
-def find_clues(index: SearchIndex, owner: Owner, terms: list[str]) -> Clues:
+def find_clues(index: SearchIndex, scope: Scope, text: str, terms: list[str]) -> Clues:
     """A message matches clearly if it holds about half of what was said, by rarity, or several rare words."""
-    messages = owner.messages + _UNSEEN_MESSAGES
+    messages = scope.messages + _UNSEEN_MESSAGES
     rare = rarity(1, messages)
     weights: dict[str, float] = {}
     scores: dict[int, float] = defaultdict(float)
     whole = 0.0
-    for term, ids in index.holders(owner, _likely_rare(terms), _NEWEST_HOLDERS).items():
+    for term, ids in index.holders(scope, _likely_rare(terms), _NEWEST_HOLDERS).items():
         count: float = len(ids)
         if count == _NEWEST_HOLDERS:  # There may be more, at about the rate that these show.
-            count = max(count, owner.messages * count / (owner.last - ids[-1] + 1))
+            count = max(count, count * (scope.last - scope.first + 1) / (scope.last - ids[-1] + 1))
         part = _LONE_CHARACTER if len(term) == 1 else 1
         if not ids:
             # Half of the pairs in Chinese text straddle two words, so an unknown pair says little.
@@ -95,7 +107,27 @@ def find_clues(index: SearchIndex, owner: Owner, terms: list[str]) -> Clues:
             for message in ids:
                 scores[message] += weight
     enough = min(_CLEAR_SHARE * whole, _CLEAR_RARE_WORDS * rare)
-    return Clues(weights, {message: score for message, score in scores.items() if score >= enough}, enough)
+    clear = {message: score for message, score in scores.items() if score >= enough}
+    return Clues(weights, clear, enough, frozenset(terms), frozenset(_specific_terms(_request_part(text), terms)))
+
+
+def _request_part(text: str) -> str:
+    """Around a long pasted text, the request stands first or last."""
+    return text if len(text) <= QUERY_CHARS else f"{text[: QUERY_CHARS // 2]} {text[-QUERY_CHARS // 2 :]}"
+
+
+def _specific_terms(text: str, terms: list[str]) -> list[str]:
+    """All of them, if the message asks for something that only the conversation can tell."""
+    if _LOOKING_BACK.search(text) or (_QUESTION_ABOUT_ONESELF.search(text) and not _ASKING_FOR_HELP.search(text)):
+        return terms
+    owned = (match[1] or match[2] for match in _OWNED.finditer(text))
+    return words(" ".join([*owned, *_NAME_OR_NUMBER.findall(text)]))
+
+
+def _word_count(terms: frozenset[str]) -> float:
+    """In a script without spaces, the terms overlap, and a word is about two characters."""
+    unspaced = {term for term in terms if is_unspaced(term)}
+    return len(terms - unspaced) + len(set("".join(unspaced)) - FUNCTION_CHARACTERS) / 2
 
 
 def _likely_rare(terms: list[str]) -> list[str]:

@@ -54,7 +54,7 @@ def _matches(index: SearchIndex, user_id: str, query: str, best: Sequence[Hit]) 
 def _by_words(index: SearchIndex, owner: Owner, query: str) -> list[int]:
     """Of each session, the message that holds most of the words. One Chinese character is too little to go by."""
     terms = [term for term in dict.fromkeys(keywords(query) or words(query)) if len(term) > 1 or not is_unspaced(term)]
-    counts = Counter(message for ids in index.holders(owner, terms[:_MOST_WORDS]).values() for message in ids)
+    counts = Counter(message for ids in index.holders(owner.scope, terms[:_MOST_WORDS]).values() for message in ids)
     sessions, chosen = index.sessions_of(list(counts)), dict[int, int]()
     for message in sorted(sessions, key=lambda message: (counts[message], message), reverse=True):
         chosen.setdefault(sessions[message], message)

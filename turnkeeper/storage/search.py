@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from turnkeeper.common.words import words
 from turnkeeper.storage.database import Database, Row, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
-from turnkeeper.storage.search_terms import PLACES, term_index, token_prefix
+from turnkeeper.storage.search_terms import PLACES, Scope, term_index, token_prefix
 
 INDEXED_CHARS = 200_000
 _MOST_TERMS = 40_000  # A tsvector holds 1 MB.
@@ -28,6 +28,10 @@ class Owner(NamedTuple):
     """The id of their newest message."""
     messages: int
     size: int
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.n, self.n * PLACES + 1, self.last, self.messages)
 
 
 class Indexed(NamedTuple):
@@ -113,9 +117,17 @@ class SearchIndex:
         rows = self._db.query("SELECT n, added, messages, size FROM search_users WHERE user_id = ?", [user_id])
         return next((Owner(n, n * PLACES + added, messages, size) for n, added, messages, size in rows), None)
 
-    def holders(self, owner: Owner, terms: Sequence[str], limit: int = PLACES) -> dict[str, list[int]]:
-        """For each term, the ids of the user's newest messages that hold it, newest first."""
-        found = self._terms.holders(_tokens(owner.n, terms), owner.last, limit)
+    def session_scope(self, owner: Owner, session: int) -> Scope | None:
+        """None if the session has no indexed message."""
+        end = "SELECT id, place FROM search_messages WHERE session = ? ORDER BY place {} LIMIT 1"
+        oldest, newest = end.format("ASC"), end.format("DESC")
+        sql = f"SELECT oldest.id, newest.id, newest.place FROM ({oldest}) oldest, ({newest}) newest"
+        rows = self._db.query(sql, [session, session])
+        return next((Scope(owner.n, first, last, messages, session) for first, last, messages in rows), None)
+
+    def holders(self, scope: Scope, terms: Sequence[str], limit: int = PLACES) -> dict[str, list[int]]:
+        """For each term, the ids of the newest messages in the scope that hold it, newest first."""
+        found = self._terms.holders(_tokens(scope.owner, terms), scope, limit)
         return dict(zip(terms, found, strict=True))
 
     def around(self, ids: Sequence[int], reach: int) -> list[Indexed]:

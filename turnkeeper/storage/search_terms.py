@@ -6,11 +6,23 @@ A message's id is its owner's number in the high bits and its place among that u
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from turnkeeper.storage.database import Database
 
 PLACES = 2**32
 _LONGEST_STRUCTURE = 1000
+
+
+class Scope(NamedTuple):
+    """The messages to search: all of one user's, or those of one of their sessions."""
+
+    owner: int
+    first: int
+    last: int
+    """`first` and `last` bound the message ids."""
+    messages: int
+    session: int | None = None
 
 
 class TermIndex(ABC):
@@ -28,8 +40,8 @@ class TermIndex(ABC):
     def remove(self, owner: int, ids: Sequence[int]) -> None: ...
 
     @abstractmethod
-    def holders(self, tokens: Sequence[str], last: int, limit: int) -> list[list[int]]:
-        """For each token, the newest messages that hold it, newest first. `last` is the owner's newest id."""
+    def holders(self, tokens: Sequence[str], scope: Scope, limit: int) -> list[list[int]]:
+        """For each token, the newest messages in the scope that hold it, newest first."""
 
     @abstractmethod
     def scrub(self) -> None:
@@ -67,11 +79,13 @@ class _Fts5(TermIndex):
         )
         self._db.query_many("INSERT INTO search_terms (search_terms, rowid, tokens) VALUES ('delete', ?, ?)", rows)
 
-    def holders(self, tokens: Sequence[str], last: int, limit: int) -> list[list[int]]:
+    def holders(self, tokens: Sequence[str], scope: Scope, limit: int) -> list[list[int]]:
+        message = f"{scope.last + _mirror(scope.last):d} - search_terms.rowid"
         rows = self._db.query(
-            "SELECT (SELECT json_group_array(? - found) FROM (SELECT rowid AS found FROM search_terms "
-            "WHERE search_terms MATCH asked.value ORDER BY rowid LIMIT ?)) FROM json_each(?) asked",
-            [last + _mirror(last), limit, json.dumps(tokens)],
+            f"SELECT (SELECT json_group_array(found) FROM (SELECT {message} AS found FROM search_terms "
+            f"WHERE search_terms MATCH asked.value AND rowid BETWEEN ? AND ?{_in_session(scope, message)} "
+            "ORDER BY rowid LIMIT ?)) FROM json_each(?) asked",
+            [_mirror(scope.last), _mirror(scope.first), limit, json.dumps(tokens)],
         )
         return [json.loads(found) for (found,) in rows]
 
@@ -90,6 +104,13 @@ class _Fts5(TermIndex):
         self._db.query_many("INSERT INTO search_terms (rowid, tokens) VALUES (?, ?)", rows)
 
 
+def _in_session(scope: Scope, message: str) -> str:
+    """A further SQL condition on the message id that the expression `message` gives."""
+    if scope.session is None:
+        return ""
+    return f" AND (SELECT m.session FROM search_messages m WHERE m.id = {message}) = {scope.session:d}"
+
+
 def _mirror(message: int) -> int:
     return message ^ (PLACES - 1)
 
@@ -106,17 +127,19 @@ class _Gin(TermIndex):
     def remove(self, owner: int, ids: Sequence[int]) -> None:
         self._db.query("DELETE FROM search_terms WHERE id = ANY(?::bigint[])", [list(ids)])
 
-    def holders(self, tokens: Sequence[str], last: int, limit: int) -> list[list[int]]:
+    def holders(self, tokens: Sequence[str], scope: Scope, limit: int) -> list[list[int]]:
         # GIN cannot stop early, so a very common word is first looked for in the newest messages alone.
-        sql = """
-            WITH newest AS MATERIALIZED (SELECT * FROM search_terms WHERE id BETWEEN ? AND ?)
+        in_session = _in_session(scope, "search_terms.id")
+        sql = f"""
+            WITH newest AS MATERIALIZED (SELECT * FROM search_terms WHERE id BETWEEN ? AND ?{in_session})
             SELECT CASE WHEN cardinality(near) = ? THEN near
-                ELSE array(SELECT id FROM search_terms WHERE tokens @@ token ORDER BY -id LIMIT ?) END
+                ELSE array(SELECT id FROM search_terms WHERE tokens @@ token{in_session} ORDER BY -id LIMIT ?) END
             FROM unnest(?::text[]::tsquery[]) WITH ORDINALITY asked (token, place),
                 LATERAL (SELECT array(SELECT id FROM newest WHERE tokens @@ token ORDER BY -id LIMIT ?) AS near
                          OFFSET 0) looked
             ORDER BY place"""
-        first = max(last - 2 * limit, last - last % PLACES) if limit < PLACES else last + 1
+        last = scope.last
+        first = max(last - 2 * limit, scope.first) if limit < PLACES else last + 1
 
         def read() -> list[list[int]]:
             # A plan made while the table was small would go on reading every user's rows.
