@@ -5,7 +5,7 @@ import io
 import json
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from support.images import BLUE, RED, encoded, picture
 from support.model_server import Reply, calls
@@ -85,6 +85,36 @@ def test_an_image_is_sent_upright_and_as_every_provider_takes_it(make_agent, mod
     sent = Image.open(io.BytesIO(base64.b64decode(data)))
     assert (head, sent.format, sent.size) == (f"data:image/{form.lower()};base64", form, size)
     assert list(agent.sessions.export("s")["images"].values()) == [encoded(given)]
+
+
+@pytest.mark.parametrize("width", [40, 2400])
+@pytest.mark.parametrize(
+    ("mode", "ground", "marks", "options"),
+    [
+        ("I;16", 3000, [60000], {}),
+        ("I;16", 100, [4000], {}),
+        ("RGBA", (0, 0, 0, 0), ["black"], {}),
+        ("RGBA", (255, 255, 255, 0), ["white"], {}),
+        ("RGBA", (0, 0, 0, 0), ["white", "black"], {}),
+        ("RGBA", (0, 0, 0, 0), ["white"], {"format": "webp", "lossless": True}),
+        ("LA", (255, 0), [(255, 255)], {}),
+        ("L", 254, [255], {"transparency": 254}),
+        ("P", (1, 1, 1), ["white"], {"format": "gif", "transparency": 0}),
+        ("1", 1, [0], {}),
+        ("CMYK", (0, 0, 0, 0), [(0, 0, 0, 255)], {"format": "jpeg"}),
+    ],
+)
+def test_marks_stand_out_in_every_image_mode(make_agent, model_server, width, mode, ground, marks, options):
+    given = Image.new(mode, (width, 40), ground)
+    for number, colour in enumerate(marks, 1):
+        ImageDraw.Draw(given).rectangle((number * width // 4, 0, (number + 1) * width // 4, 40), colour)
+    given.save(saved := io.BytesIO(), **{"format": "png"} | options)
+    make_agent(model="openai/mock").send("Look", images=[saved.getvalue()])
+    url = model_server.requests[0]["messages"][-1]["content"][0]["image_url"]["url"]
+    # As a provider reads it, with no thought for transparency or depth.
+    sent = Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2]))).convert("L")
+    behind, *shades = (sent.getpixel((sent.width * (2 * n + 1) // 8, 5)) for n in range(len(marks) + 1))
+    assert all(abs(shade - behind) > 100 for shade in shades)
 
 
 def test_a_model_known_to_lack_vision_refuses_a_new_image_and_takes_over_a_session(make_agent, model_server):

@@ -6,7 +6,7 @@ from turnkeeper.tooling.tool import tool
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)
 def read_document(path: str, ctx: ToolContext, part: int = 1) -> str:
     """Read one of the user's files by name."""
-    from turnkeeper.files.formats.document import Unreadable
+    from turnkeeper.files.formats import Unreadable
     from turnkeeper.integrations.documents.folder import open_folder
 
     folder = open_folder(services(ctx).settings)

@@ -8,7 +8,7 @@ _NAMES_SHOWN = 10
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)
 def search_documents(query: str, ctx: ToolContext) -> str:
     """Search the user's notes and files by keywords."""
-    from turnkeeper.files.formats.readers import READERS
+    from turnkeeper.files.formats import READERS
     from turnkeeper.integrations.documents.folder import open_folder
     from turnkeeper.integrations.documents.index import index_of
 

@@ -23,7 +23,7 @@ import turnkeeper.tools.render_markdown_table
 from turnkeeper import tools
 assert forget is direct
 assert all(getattr(tools, name).name == name for name in dir(tools))
-assert not {"pypdf", "bs4", "openpyxl", "mammoth", "mcp", "smtplib"} & sys.modules.keys()
+assert not {"pypdfium2", "bs4", "openpyxl", "mammoth", "mcp", "smtplib"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

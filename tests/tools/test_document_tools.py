@@ -1,29 +1,11 @@
-import io
 import os
 import re
 
 import pytest
-from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+from support.documents import workbook, xlsx
+from support.pdfs import pdf
 from turnkeeper.tools import read_document, search_documents
-
-
-def pdf(*pages, password=None):
-    def named(**values):
-        return DictionaryObject({NameObject(f"/{key}"): value for key, value in values.items()})
-
-    writer, file = PdfWriter(), io.BytesIO()
-    font = named(Type=NameObject("/Font"), Subtype=NameObject("/Type1"), BaseFont=NameObject("/Helvetica"))
-    for text in pages:
-        page, content = writer.add_blank_page(300, 300), DecodedStreamObject()
-        page[NameObject("/Resources")] = named(Font=named(F1=font))
-        content.set_data(f"BT /F1 12 Tf 10 100 Td ({text}) Tj ET".encode())
-        page.replace_contents(content)
-    if password:
-        writer.encrypt(password)
-    writer.write(file)
-    return file.getvalue()
 
 
 @pytest.fixture
@@ -93,6 +75,13 @@ def test_a_row_far_down_a_table_is_found_with_its_column_names(search, read, fol
     for result in (search("item400"), read("stock.csv", 2).result):
         assert result.splitlines()[1] == "| Name | Count | Place |" and result.count("| Name |") == 1
     assert "| item400 | 400 | stock |" in search("item400")
+
+
+def test_a_row_of_a_second_table_is_found_with_its_own_column_names(search, folder):
+    debts = [[f"Shop {number}", number] for number in range(200)]
+    rows = [["Month", "Income"], ["May", 5200], [], ["Unpaid"], ["Customer", "Debt"], *debts, ["Zelkova", 9400]]
+    (folder / "accounts.xlsx").write_bytes(xlsx(workbook(rows)))
+    assert "| Customer | Debt |" in (found := search("Zelkova")) and "Income" not in found
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk"])

@@ -24,6 +24,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 _SENT_SIDE = 2000
 _SENT_BYTES = 3_700_000
 _ORIENTATION = 0x0112
+_LEAST_CONTRAST = 48
 
 
 class NotAnImage(InvalidInput):
@@ -113,11 +114,11 @@ def _fit(file: ImageFile) -> tuple[str, str]:
     with Pillow.open(io.BytesIO(file.data), formats=_FORMATS) as picture:
         orientation = _orientation(picture)
         small = max(picture.size) <= _SENT_SIDE and len(file.data) <= _SENT_BYTES
-        if small and kind in ("image/png", "image/jpeg") and orientation == 1:
+        if small and kind in ("image/png", "image/jpeg") and orientation == 1 and _is_plain(picture):
             return kind, to_base64(file.data)
-        copy = picture.convert("RGBA")
+        copy = _in_eight_bits(picture).convert("RGBA")
     copy.thumbnail((_SENT_SIDE, _SENT_SIDE))
-    copy = Pillow.alpha_composite(Pillow.new("RGBA", copy.size, "white"), copy).convert("RGB")
+    copy = Pillow.alpha_composite(Pillow.new("RGBA", copy.size, _background(copy)), copy).convert("RGB")
     copy.getexif()[_ORIENTATION] = orientation
     ImageOps.exif_transpose(copy, in_place=True)
     for form in ("jpeg",) if kind == "image/jpeg" else ("png", "jpeg"):
@@ -125,6 +126,36 @@ def _fit(file: ImageFile) -> tuple[str, str]:
         if saved.tell() <= _SENT_BYTES:
             break
     return f"image/{form}", to_base64(saved.getvalue())
+
+
+def _is_plain(picture: Any) -> bool:
+    """Opaque, in 8-bit grey or RGB. Providers drop transparency and clip deeper values, which can leave a blank."""
+    if picture.mode not in ("1", "L", "LA", "P", "RGB", "RGBA"):
+        return False
+    return not picture.has_transparency_data or picture.convert("RGBA").getchannel("A").getextrema()[0] == 255
+
+
+def _in_eight_bits(picture: Any) -> Any:
+    """16-bit grey is stretched over the range that it uses: scanners and X-rays often fill only 10 or 12 bits."""
+    if not picture.mode.startswith("I"):
+        return picture
+    low, high = (deep := picture.convert("I")).getextrema()
+    low, high = (low, high) if low < high else (0, 2**16 - 1)
+    grey = deep.point(lambda value: (value - low) * (255 / (high - low)) + 0.5).convert("L")
+    grey.info.pop("transparency", None)  # It names a 16-bit value.
+    return grey
+
+
+def _background(picture: Any) -> tuple[int, int, int]:
+    """White, black or grey: the first that the fewest visible pixels would vanish against."""
+    counts = picture.convert("L").histogram(picture.getchannel("A"))
+    negligible = sum(counts) // 100
+
+    def vanishing(shade: int) -> int:
+        return int(max(sum(counts[max(shade - _LEAST_CONTRAST, 0) : shade + _LEAST_CONTRAST]), negligible))
+
+    shade = min((255, 0, 128), key=vanishing)
+    return shade, shade, shade
 
 
 def _orientation(picture: Any) -> object:

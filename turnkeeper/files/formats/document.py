@@ -7,7 +7,7 @@ from turnkeeper.errors import InvalidInput
 
 
 class Unreadable(InvalidInput):
-    """The message goes on from the file's name."""
+    """A file of an unknown kind, or one that is damaged, locked or too large."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Section:
 class Document:
     sections: tuple[Section, ...]
     gap: str = ""
-    """What was left unread. It goes on from the file's name."""
+    """What was left unread, as a sentence whose subject is the file: `has no readable text on page 2.`"""
 
 
 def _tidy(text: str) -> str:

@@ -1,83 +1,78 @@
-"""CSV files and Excel workbooks as text, a row to a line."""
+"""The rows of a sheet as Markdown tables. One sheet may hold several, each with a title above it."""
 
-import csv
-import io
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from datetime import datetime, time
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
 
-import clevercsv
-from openpyxl import load_workbook
+from turnkeeper.files.formats.document import Section, Unreadable
 
-from turnkeeper.files.formats.decoding import decode
-from turnkeeper.files.formats.document import Document, Section
+Row = dict[int, str]
+"""The filled cells by column, so that a far-off cell costs no more than a near one."""
 
-_EXCEL_HINT = re.compile(r"\Asep=.\n")
-_SAMPLE_CHARS = 10_000
+_MAX_CELLS = 20_000_000
 _HEADER_WITHIN_ROWS = 10
+# An amount or a date, but not a year, which is as likely to be a column's name.
+_VALUE = re.compile(r"(?!(?:19|20)\d\d$)\W{0,3}\d[\d\W]*")
 
 
-def read_csv(data: bytes) -> Document:
-    text = _EXCEL_HINT.sub("", decode(data))
-    dialect = clevercsv.Sniffer().sniff(text[:_SAMPLE_CHARS], delimiters=[",", ";", "\t", "|"])
-    delimiter = (dialect and dialect.delimiter) or ","
-    rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    try:
-        return Document((_table(rows),))
-    except csv.Error:  # A stray quote would swallow the rows after it. As plain lines, they keep their meaning.
-        return Document((Section(text),))
+def to_row(cells: Iterable[tuple[int, str]]) -> Row:
+    return {column: text for column, cell in cells if (text := " ".join(cell.split()).replace("|", "\\|"))}
 
 
-def read_xlsx(data: bytes) -> Document:
-    with (
-        closing(load_workbook(io.BytesIO(data), read_only=True, data_only=True)) as values,
-        closing(load_workbook(io.BytesIO(data), read_only=True)) as formulas,
-    ):
-        sheets = zip(values.worksheets, formulas.worksheets, strict=True)
-        return Document(tuple(_table(_rows(sheet, twin), f"Sheet: {sheet.title}\n\n") for sheet, twin in sheets))
+def tables(rows: Mapping[int, Row], sheet: str = "") -> Iterator[Section]:
+    """`rows` are by row number, with a blank row left out."""
+    cells = 0
+    for number, part in enumerate(_split(rows, in_workbook=bool(sheet))):
+        # A title above the column names fills fewer cells than they do, and ends sooner.
+        widest = max(part[:_HEADER_WITHIN_ROWS], key=len)
+        top = next(i for i, row in enumerate(part) if 2 * len(row) > len(widest) or max(row) >= max(widest))
+        columns = sorted({column for row in part[top:] for column in row})
+        if (cells := cells + len(columns) * len(part)) > _MAX_CELLS:
+            raise Unreadable(f"has a sheet of more than {_MAX_CELLS // 10**6} million cells. Split it.")
+        lines = [_line(row, columns) for row in part[top:]]
+        lines.insert(1, "|" + " --- |" * len(columns))
+        titles = [_line(row, sorted({*columns, *row})) if len(row) > 1 else row[min(row)] for row in part[:top]]
+        name = [f"Sheet: {sheet}"] if sheet else []
+        text = "\n\n".join([*(() if number else name), *titles, "\n".join(lines)])
+        heading = "\n\n".join([*name, "\n".join(lines[:2])])
+        yield Section(text, heading=heading)
 
 
-def _rows(values: Any, formulas: Any) -> Iterator[list[str]]:
-    """A workbook that no spreadsheet has opened holds formulas without results, so these stand in."""
-    values.reset_dimensions()  # Some programs declare a wrong size, which would cut the sheet short.
-    formulas.reset_dimensions()
-    for row, written in zip(values.rows, formulas.values, strict=True):
-        yield [_shown(cell, formula) for cell, formula in zip(row, written, strict=True)]
+def _line(row: Row, columns: list[int]) -> str:
+    return f"| {' | '.join([row.get(column, '') for column in columns])} |"
 
 
-def _shown(cell: Any, formula: object) -> str:
-    value = cell.value
-    if value is None:
-        return formula if isinstance(formula, str) and cell.data_type != "str" else ""
-    if isinstance(value, datetime):
-        return str(value.date() if value.time() == time() else value)
-    if type(value) not in (int, float):
-        return str(value)
-    style = re.sub(r'"[^"]*"|\\.', "", cell.number_format or "")
-    if "%" in style:
-        return f"{value * 100:.15g}%"
-    return f"{value:0{len(style) if set(style) == {'0'} else 1}.15g}"
+def _split(rows: Mapping[int, Row], in_workbook: bool) -> Iterator[list[Row]]:
+    """A new table can begin only below a blank row or a title, which is a row with one cell."""
+    table: list[Row] = []
+    columns: set[int] = set()
+    titles: list[Row] = []
+    last = 0
+    for number, row in rows.items():
+        if len(row) == 1:
+            titles.append(row)
+            continue
+        blank_above = number - last > len(titles) + 1
+        if table and (blank_above or titles):
+            # In a CSV file a blank row alone says little: many have stray ones.
+            set_apart = blank_above and (in_workbook or bool(titles))
+            if _starts_table(row, table[-1], rows.get(number + 1, {}), columns, set_apart):
+                # Rows of one cell that adjoin the table above, and not this one, are its last rows or its notes.
+                notes = next((i for i in range(len(titles) + 1) if last + 1 + i not in rows), 0)
+                yield table + titles[:notes]
+                table, columns, titles = [], set(), titles[notes:]
+        table += [*titles, row]
+        columns.update(row)
+        titles, last = [], number
+    if table or titles:
+        yield table + titles
 
 
-def _table(rows: Iterable[list[str]], title: str = "") -> Section:
-    kept: list[list[str]] = []
-    widths: list[int] = []
-    for row in rows:
-        cells = [" ".join(cell.split()).replace("|", "\\|") if cell else "" for cell in row]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            kept.append(cells)
-            widths.append(sum(map(bool, cells)))
-    if not kept:
-        return Section("")
-    # A title above the column names fills fewer cells than they do.
-    widest = max(widths[:_HEADER_WITHIN_ROWS])
-    top = next(number for number, width in enumerate(widths) if 2 * width > widest)
-    columns = max(map(len, kept[top:]))
-    lines = [f"| {' | '.join(cells + [''] * (columns - len(cells)))} |" for cells in kept[top:]]
-    lines.insert(1, "|" + " --- |" * columns)
-    above = "".join(f"{' '.join(filter(None, cells))}\n\n" for cells in kept[:top])
-    return Section(title + above + "\n".join(lines), heading=title + "\n".join(lines[:2]))
+def _starts_table(row: Row, above: Row, below: Row, columns: set[int], set_apart: bool) -> bool:
+    if _values(row):
+        return not columns.issuperset(row) and set_apart
+    names_over_values = _values(below) & row.keys()
+    return bool(names_over_values and _values(above)) or (bool(below) and (set_apart or not columns.issuperset(row)))
+
+
+def _values(row: Row) -> set[int]:
+    return {column for column, text in row.items() if _VALUE.fullmatch(text)}

@@ -9,11 +9,9 @@ from pathlib import Path
 
 from turnkeeper.common.text import one_line, storable
 from turnkeeper.errors import ConfigError, InvalidInput
-from turnkeeper.files.formats.document import Document, Section, Unreadable
-from turnkeeper.files.formats.readers import READERS, read
+from turnkeeper.files.formats import MAX_MEGABYTES, READERS, Document, Section, Unreadable, read
 from turnkeeper.settings import Settings
 
-MAX_MEGABYTES = 25
 _PART_CHARS = 3000
 _ROOM_FOR_HEADING = 400
 _NOT_DOCUMENTS = (".", "~$", "thumbs.db", "desktop.ini")  # Office's lock files start with ~$.

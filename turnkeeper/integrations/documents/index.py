@@ -9,7 +9,7 @@ from pathlib import Path
 
 from turnkeeper.common.forks import at_fork
 from turnkeeper.common.words import keywords, words
-from turnkeeper.files.formats.document import Unreadable
+from turnkeeper.files.formats import Unreadable
 from turnkeeper.integrations.documents.folder import Folder, Version, split
 
 _PASSAGE_CHARS = 700
