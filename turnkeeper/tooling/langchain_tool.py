@@ -5,18 +5,19 @@ import inspect
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.types import Command
+from pydantic import BaseModel
 
 from turnkeeper.common.image_blocks import inline_data
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.hints import hint
 from turnkeeper.tooling.injection import Injector, injector
-from turnkeeper.tooling.signature import Arguments, Signature, json_schema
+from turnkeeper.tooling.signature import Arguments, Signature, json_schema, validated
 
 _MEDIA = ("image", "image_url", "audio", "video", "file")
 
@@ -32,12 +33,13 @@ def of_langchain_tool(tool: BaseTool) -> Signature:
     parameters = dict(schema) if isinstance(schema, dict) else json_schema(schema)
     parameters.pop("description", None)
     async_only = getattr(tool, "coroutine", None) is not None and getattr(tool, "func", None) is None
-    injectors = _injectors(tool)
+    injectors, lax_schema = _injectors(tool), _lax(tool.args_schema)
 
     def invoke(args: Arguments, context: ToolContext) -> Any:
         injected = {name: inject(context) for name, inject in injectors.items()}
         call = {"type": "tool_call", "name": tool.name, "args": args | injected, "id": context._call_id}
         watched, values = _watched(tool)
+        watched.args_schema = lax_schema
 
         async def invoke_async() -> Any:
             return _returned(tool, await watched.ainvoke(call), values)
@@ -47,9 +49,13 @@ def of_langchain_tool(tool: BaseTool) -> Signature:
     def parse(args: Arguments) -> Arguments:
         if isinstance(schema, dict):
             return args
-        if isinstance(tool.args_schema, type) and set(schema.model_fields) == set(tool.args_schema.model_fields):  # type: ignore[union-attr]
-            return dict(tool.args_schema.model_validate(args))  # type: ignore[union-attr]  # It has the validators.
-        return dict(schema.model_validate(args))
+        whole: Any = tool.args_schema  # It has the validators, but also any injected fields.
+        usable = (
+            isinstance(whole, type)
+            and issubclass(whole, BaseModel)
+            and set(schema.model_fields) == set(whole.model_fields)
+        )
+        return dict(validated(whole if usable else schema, args))
 
     return Signature(tool.name, tool.description, parameters, invoke, parse, return_direct=tool.return_direct)
 
@@ -67,6 +73,19 @@ def unpacked(value: Any) -> Returned:
     if value.status == "error":
         raise ToolException(_text_of_blocks(value.content, keep_images=False))
     return Returned(_text_of_blocks(value.content), value.artifact)
+
+
+def _lax(schema: Any) -> Any:
+    """LangChain validates the arguments again, as Python values, among which a strict model takes no date as text."""
+    if not (isinstance(schema, type) and issubclass(schema, BaseModel)):
+        return schema
+
+    def model_validate(cls: type[BaseModel], args: Arguments) -> BaseModel:
+        return cast(BaseModel, cls.__pydantic_validator__.validate_python(args, strict=False))
+
+    return type(
+        schema.__name__, (schema,), {"model_validate": classmethod(model_validate), "__module__": schema.__module__}
+    )
 
 
 def _injectors(tool: BaseTool) -> dict[str, Injector]:

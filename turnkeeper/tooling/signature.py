@@ -3,6 +3,7 @@
 import functools
 import inspect
 import logging
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from typing import Annotated, Any, get_args, get_origin
 import docstring_parser
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaError
+from pydantic_core import SchemaError, to_json
 
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
@@ -21,6 +22,16 @@ from turnkeeper.tooling.injection import Injector, injector
 
 log = logging.getLogger("turnkeeper")
 Arguments = dict[str, Any]
+_DECIMAL = r"^[-+]?[0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?$"
+_HEADING = "(?:Args|Arguments|Parameters|Params)"
+_INDENTED = r"(?:\n+[ \t]+.*)*"
+_PARAMETER_NOTES = re.compile(
+    rf"^{_HEADING}:[ \t]*${_INDENTED}\n*"  # Google
+    rf"|^{_HEADING}\n-+(?:\n+[*\w]+(?:, *\w+)*(?: *:.*)?$(?!\n-){_INDENTED})*\n*"  # NumPy
+    rf"|^[:@](?:param|parameter|arg|argument|key|keyword|type) .*{_INDENTED}\n*",  # Sphinx and Epydoc
+    re.MULTILINE,
+)
+"""The part of a docstring that describes the parameters, which the model gets in the schema."""
 
 
 @dataclass(frozen=True)
@@ -34,20 +45,30 @@ class Signature:
     """The arguments as Python values, defaults filled in. Raises if they are not valid."""
     returns: TypeAdapter[Any] | None = None
     return_direct: bool = False
+    instructions: str = ""
+    """For the system prompt, while the tool is offered. The tools of one MCP server share theirs."""
 
 
-class _NoTitles(GenerateJsonSchema):
-    """A title repeats the name, and costs tokens in every request."""
-
+class _ToolSchema(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
+        """A title repeats the name, and costs tokens in every request."""
         return False
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """Servers and SDKs round a JSON number to a float. A number that is sent anyway is repaired into its digits."""
+        return {"type": "string", "pattern": _DECIMAL}
 
 
 def json_schema(model: type[BaseModel]) -> dict[str, Any]:
-    schema = model.model_json_schema(schema_generator=_NoTitles)
+    schema = model.model_json_schema(schema_generator=_ToolSchema)
     for part in (schema, *schema.get("$defs", {}).values()):
         part.pop("title", None)
     return schema
+
+
+def validated(model: type[BaseModel], args: Arguments) -> BaseModel:
+    """Validate as JSON, in which a strict model takes a date as text and a tuple as a list."""
+    return model.model_validate_json(to_json(args))
 
 
 def of_function(function: Callable[..., Any]) -> Signature:
@@ -56,8 +77,7 @@ def of_function(function: Callable[..., Any]) -> Signature:
         source = source.func
     name = getattr(source, "__name__", type(source).__name__)
     annotated = source if inspect.isroutine(source) else type(source).__call__
-    doc = docstring_parser.parse(inspect.getdoc(source) or "")
-    notes = {parameter.arg_name.lstrip("*"): parameter.description for parameter in doc.params}
+    description, notes = _read_docstring(inspect.getdoc(source) or "")
     taken = _parameters(function, name)
     hidden: dict[str, Injector] = {}
     # Fields are numbered, since Pydantic reserves names that parameters may have, such as `json` or `_id`.
@@ -79,7 +99,7 @@ def of_function(function: Callable[..., Any]) -> Signature:
         raise
 
     def parse(args: Arguments) -> Arguments:
-        valid = model.model_validate(args)
+        valid = validated(model, args)
         return {label: getattr(valid, field) for label, field in shown.items()}
 
     def invoke(args: Arguments, context: ToolContext) -> Any:
@@ -87,7 +107,15 @@ def of_function(function: Callable[..., Any]) -> Signature:
         ordered = _by_position(taken, values)
         return function(*ordered, **values)
 
-    return Signature(name, (doc.description or "").strip(), schema, invoke, parse, _checker(annotated))
+    return Signature(name, description, schema, invoke, parse, _checker(annotated))
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str | None]]:
+    """All that it says but for the parameters, and its note on each of those."""
+    parameters = docstring_parser.parse(text).params
+    notes = {name.strip("* "): each.description for each in parameters for name in each.arg_name.split(",")}
+    # The parser drops sections that it does not know, and any text after them, so the rest is taken as written.
+    return (_PARAMETER_NOTES.sub("", text) if notes else text).strip(), notes
 
 
 def _parameters(function: Callable[..., Any], name: str) -> list[inspect.Parameter]:
