@@ -7,7 +7,7 @@ from turnkeeper.tooling.tool import tool
 def read_document(path: str, ctx: ToolContext, part: int = 1) -> str:
     """Read one of the user's files by name."""
     from turnkeeper.files.formats import Unreadable
-    from turnkeeper.integrations.documents.folder import open_folder
+    from turnkeeper.integrations.documents import open_folder
 
     folder = open_folder(services(ctx).settings)
     name, file = folder.find(path)

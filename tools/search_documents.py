@@ -9,8 +9,7 @@ _NAMES_SHOWN = 10
 def search_documents(query: str, ctx: ToolContext) -> str:
     """Search the user's notes and files by keywords."""
     from turnkeeper.files.formats import READERS
-    from turnkeeper.integrations.documents.folder import open_folder
-    from turnkeeper.integrations.documents.index import index_of
+    from turnkeeper.integrations.documents import index_of, open_folder
 
     found = index_of(open_folder(services(ctx).settings)).search(query, _PASSAGES)
     blocks = [

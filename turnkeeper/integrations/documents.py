@@ -1,13 +1,18 @@
-"""The files that may be read: visible documents that really lie inside the folder."""
+"""A folder of the user's documents: finding them, reading them in parts, and searching them."""
 
 import difflib
 import os
+import sqlite3
+import threading
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
+from turnkeeper.common.forks import at_fork
 from turnkeeper.common.text import one_line, storable
+from turnkeeper.common.words import keywords, words
 from turnkeeper.errors import ConfigError, InvalidInput
 from turnkeeper.files.formats import MAX_MEGABYTES, READERS, Document, Section, Unreadable, read
 from turnkeeper.settings import Settings
@@ -18,10 +23,23 @@ _NOT_DOCUMENTS = (".", "~$", "thumbs.db", "desktop.ini")  # Office's lock files 
 _BREAKS = ("\n#", "\n\n", "\n", "。", ". ", "，", " ")
 
 Version = tuple[int, ...]
+_PASSAGE_CHARS = 700
+_MAX_TERMS = 64
+_SCHEMA = """
+CREATE TABLE passage (id INTEGER PRIMARY KEY, name TEXT, part INTEGER, page INTEGER, text TEXT);
+CREATE INDEX passage_name ON passage (name);
+CREATE VIRTUAL TABLE terms USING fts5 (name, text, tokenize = 'ascii');
+"""
+_BEST = """
+SELECT p.name, p.part, p.page, p.text FROM terms JOIN passage p ON p.id = terms.rowid
+WHERE terms MATCH ? ORDER BY bm25(terms), p.name, p.id LIMIT ?
+"""
 
 
 @dataclass(frozen=True)
 class Folder:
+    """The files that may be read: visible documents that really lie inside the folder."""
+
     root: Path
     part_chars: int
 
@@ -102,10 +120,10 @@ def _in_parts(path: Path, version: Version, size: int) -> Document:
     except OSError as error:
         raise Unreadable(f"cannot be opened ({error.strerror}).") from None
     whole = read(data, path.suffix)
-    return Document(tuple(part for section in whole.sections for part in split(section, size)), whole.gap)
+    return Document(tuple(part for section in whole.sections for part in _split(section, size)), whole.gap)
 
 
-def split(section: Section, size: int) -> Iterator[Section]:
+def _split(section: Section, size: int) -> Iterator[Section]:
     """Sections of at most `size` characters, which all start with a table's heading unless it would crowd them."""
     heading = f"{section.heading}\n" if 0 < len(section.heading) < size // 2 else ""
     for number, text in enumerate(_cut(section.text, size - len(heading))):
@@ -123,3 +141,91 @@ def _cut(text: str, size: int) -> Iterator[str]:
         if text[start:end].strip():
             yield text[start:end].strip("\n")
         start = end
+
+
+@dataclass(frozen=True)
+class Passage:
+    name: str
+    part: int
+    page: int | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Found:
+    passages: list[Passage]
+    """Best first."""
+    readable: list[str]
+    faults: dict[str, str]
+    """What is wrong with each file that was left out, in whole or in part."""
+
+
+class Index:
+    """Full-text search. It is kept in memory, so a deleted document leaves no copy on disk."""
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+        weakref.finalize(self, self._db.close).atexit = False
+        self._seen: dict[str, tuple[Version, str]] = {}
+        self._lock = threading.Lock()
+
+    def search(self, query: str, limit: int) -> Found:
+        terms = list(dict.fromkeys(keywords(query) or words(query)))[:_MAX_TERMS]
+        expression = " OR ".join('"' + term.replace('"', '""') + '"' for term in terms)
+        with self._lock:
+            faults = self._refresh()
+            rows = self._db.execute(_BEST, [expression, limit]).fetchall() if terms else []
+            readable = [name for (name,) in self._db.execute("SELECT DISTINCT name FROM passage ORDER BY name")]
+            return Found([Passage(*row) for row in rows], readable, faults)
+
+    def _refresh(self) -> dict[str, str]:
+        """Read only the files that are new or changed."""
+        listed, faults = self._folder.listing()
+        for name in self._seen.keys() - listed.keys():
+            self._drop(name)
+        for name, path in listed.items():
+            try:
+                version = self._folder.version(path)
+            except Unreadable as error:
+                self._drop(name)
+                faults[name] = str(error)
+                continue
+            if name not in self._seen or self._seen[name][0] != version:
+                self._drop(name)
+                self._seen[name] = version, self._add(name, path)
+            if fault := self._seen[name][1]:
+                faults[name] = fault
+        return faults
+
+    def _add(self, name: str, path: Path) -> str:
+        """Returns what is wrong with the file, if anything is."""
+        try:
+            document = self._folder.read(path)
+        except Unreadable as error:
+            return str(error)
+        title = " ".join(words(name.removesuffix(path.suffix)))
+        with self._db:
+            for number, part in enumerate(document.sections, 1):
+                for text in (passage.text for passage in _split(part, _PASSAGE_CHARS)):
+                    sql = "INSERT INTO passage (name, part, page, text) VALUES (?, ?, ?, ?)"
+                    row = self._db.execute(sql, [name, number, part.page, text]).lastrowid
+                    sql = "INSERT INTO terms (rowid, name, text) VALUES (?, ?, ?)"
+                    self._db.execute(sql, [row, title, " ".join(words(text))])
+        return document.gap
+
+    def _drop(self, name: str) -> None:
+        if self._seen.pop(name, None):
+            with self._db:
+                self._db.execute("DELETE FROM terms WHERE rowid IN (SELECT id FROM passage WHERE name = ?)", [name])
+                self._db.execute("DELETE FROM passage WHERE name = ?", [name])
+
+
+@lru_cache(maxsize=8)
+def index_of(folder: Folder) -> Index:
+    return Index(folder)
+
+
+# A thread of the parent may hold an index's lock, in the middle of a change.
+at_fork(after_in_child=index_of.cache_clear)

@@ -1,1 +1,0 @@
-"""A folder of the user's documents: finding them, reading them as text, and searching them."""
