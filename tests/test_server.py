@@ -283,7 +283,7 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", f"{one}/fork", {}),
         ("post", "/v1/sessions", {"history": [{"role": "user", "content": "Hi"}]}),
         ("post", "/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}),
-        *(("get", path, None) for path in ("/v1/agent", "/v1/models", "/v1/models/{model}", "/health")),
+        *(("get", path, None) for path in ("/v1/me", "/v1/agent", "/v1/models", "/v1/models/{model}", "/health")),
         ("delete", one, None),
         ("get", one, None),
     ]

@@ -82,7 +82,7 @@ def test_a_key_works_until_it_is_revoked_and_is_never_stored(make_agent, db, cap
     keys("create", "--user", "ada", "--label", "laptop")
     secret = capsys.readouterr().out.strip()
     client.headers["Authorization"] = f"Bearer {secret}"
-    assert client.get("/v1/agent", headers={"Host": "agent.example"}).json()["userId"] == "ada"
+    assert client.get("/v1/me", headers={"Host": "agent.example"}).json()["userId"] == "ada"
     assert not any(secret.encode() in file.read_bytes() for file in Path().glob("agent.db*"))
     keys("list")
     listed = capsys.readouterr().out
@@ -106,7 +106,7 @@ def test_a_placeholder_key_passes_on_loopback_only_while_there_are_no_keys(make_
 def test_keys_can_come_from_the_environment(make_agent, monkeypatch):
     monkeypatch.setenv("AGENT_API_KEYS", f"{'b' * 20}, org:ada:{'a' * 20}")
     client = local(make_agent(), require_key=True)
-    users = [client.get("/v1/agent", headers={"Authorization": f"Bearer {c * 20}"}).json()["userId"] for c in "ab"]
+    users = [client.get("/v1/me", headers={"Authorization": f"Bearer {c * 20}"}).json()["userId"] for c in "ab"]
     assert users == ["org:ada", None]
     for wrong in ("hunter2", f":{'a' * 20}", f"ada:{'a' * 20},{'a' * 20}"):
         monkeypatch.setenv("AGENT_API_KEYS", wrong)
@@ -121,7 +121,7 @@ def test_another_users_session_is_not_found_on_any_route(make_agent, key_user, q
     agent = make_agent(call("bill", customer_name="Ada"), tools=[bill])
     agent.send("Bill Ada", user_id="ada", session_id="s")
     before = agent.sessions.export("s", user_id="ada")
-    client = local(agent, require_key=True)
+    client = local(agent, require_key=True, grant=["inspect", "load"])
     client.headers.update(key_for(agent, key_user))
     approve = {"decisions": [{"type": "approve"}]}
     requests = [
@@ -146,7 +146,7 @@ def test_another_users_session_is_not_found_on_any_route(make_agent, key_user, q
 
 def test_only_a_back_end_names_users_and_models(make_agent, model_server):
     agent = make_agent("Scripted.")
-    client = local(agent, require_key=True)
+    client = local(agent, require_key=True, grant=["inspect", "choose_model"])
     client.headers.update(key_for(agent, None))
     assert say(client, userId="bo", model="openai/other").json()["reply"] == "All right."
     assert client.get("/v1/sessions?user_id=bo").json()["sessions"][0]["id"] == "s"

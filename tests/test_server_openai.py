@@ -103,6 +103,58 @@ def test_regenerating_forks_and_an_edited_reply_starts_afresh(connect):
     assert transcript(agent, edited) == ["Q1", "Changed", "Q4", "A4"]
 
 
+def test_a_session_from_elsewhere_is_found_by_its_history_and_only_for_its_user(connect, db):
+    agent, client = connect("A1", "A2", "A3", "A4", "Other.")
+    for question in ("Q1", "Q2"):
+        agent.send(question, session_id="s", user_id="ada")
+    messages = [user("Q1"), assistant("A1"), user("Q2"), assistant("A2"), user("Q3")]
+    assert ask(client, messages, user="ada")[1]["sessionId"] == "s"
+    messages += [assistant("A3"), user("Q4")]
+    agent.sessions.fork("s", user_id="ada", new_id="copy")
+    agent.sessions.delete("s", user_id="ada")
+    assert ask(client, messages, user="ada")[1]["sessionId"] == "copy"
+    assert ask(client, messages, user="bo")[1]["sessionId"] != "copy"
+    for each in ("ada", "bo"):
+        agent.sessions.forget_user(each)
+    assert not agent.setup.store.db.query("SELECT * FROM histories")
+
+
+def test_a_reply_that_was_cut_off_does_not_lose_the_session(connect):
+    bill, _ = billing()
+    agent, client = connect(call("bill", customer_name="Ada"), *[ModelError("Down.")] * 2, "Here.", tools=[bill])
+    notice, first = ask(client, [user("Bill Ada")])
+    messages = [user("Bill Ada"), assistant(notice)]
+    for question in ("A story?", "Another?"):
+        with pytest.raises(openai.APIError):
+            ask(client, [*messages, user(question)])
+        messages += [user(question), assistant("Once upon")]
+    assert ask(client, [*messages, user("Hello?")])[1]["sessionId"] == first["sessionId"]
+    assert "Once upon" not in text_of(agent.script.requests[-1])
+
+
+def test_a_reply_that_quotes_a_notice_is_only_text(connect):
+    quote = "Your message was not passed on. This needs your decision before it can go on:"
+    _, client = connect(quote, "Yes.")
+    first = ask(client, [user("Quote it")])[1]
+    assert ask(client, [user("Quote it"), assistant(quote), user("Sure?")])[1]["sessionId"] == first["sessionId"]
+
+
+@pytest.mark.parametrize(
+    "naming",
+    [
+        lambda name: {"extra_headers": {"X-OpenWebUI-User-Id": name}},
+        lambda name: {"safety_identifier": name},
+        lambda name: {"user": name, "safety_identifier": "shared"},
+    ],
+)
+def test_each_account_of_a_front_end_is_a_user_of_its_own(connect, naming):
+    agent, client = connect("Noted.", "Noted.")
+    for name in ("alice", "bob"):
+        ask(client, [user(f"I am {name}")], **naming(name))
+    titles = [[each.title for each in agent.sessions.list(user_id=name)] for name in ("alice", "bob", "default")]
+    assert titles == [["I am alice"], ["I am bob"], []]
+
+
 def test_conversations_that_begin_alike_do_not_mix(connect, gate):  # noqa: F811
     agent, client = connect("Hello.", "Hello.", gate.reply, "Other.")
     start = [user("Hi"), assistant("Hello.")]

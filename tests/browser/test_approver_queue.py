@@ -22,7 +22,7 @@ def test_the_customer_waits_and_the_supervisor_edits_from_the_queue(page, site, 
     agent = make_agent(call("refund", amount=500, why="<img src=stolen>"), "You get 300.", tools=[refund])
     keys = Keys(agent.setup.store.db, agent.setup.store.now)
     ann, maria = keys.create("ann")[1], keys.create("maria", roles=["supervisor"])[1]
-    site.serve(agent, page, require_key=True)
+    site.serve(agent, page, require_key=True, grant=["inspect"])
     sign_in(page, ann)
     say(page, "Refund me")
     expect(page.locator(".card")).to_contain_text('the role "supervisor"')

@@ -48,6 +48,8 @@ def test_an_address_that_names_a_user_or_a_model_does_not_trap_the_owner_of_a_ke
     say(page, "Hello")
     expect(page.locator(".markdown")).to_have_text("Hi.")
     expect(button(page, "Stop")).to_be_hidden()
+    expect(page.locator(".inspect")).to_contain_text("--grant inspect")
+    expect(page.get_by_role("alert")).to_have_count(0)
     page.goto(f"{page.url}&model=openai/other")
     say(page, "Once more")
     expect(page.locator(".markdown")).to_have_text(["Hi.", "Again."])

@@ -27,7 +27,8 @@ def agent():
 
 
 def served(agent, **options):
-    return TestClient(create_app(agent, user=lambda request: "ann", **options), raise_server_exceptions=False)
+    app = create_app(agent, user=lambda request: "ann", grant=["load", "instruct"], **options)
+    return TestClient(app, raise_server_exceptions=False)
 
 
 def chat(client, *texts, **fields):

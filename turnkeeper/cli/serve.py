@@ -25,7 +25,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--require-key", action="store_true", help="on loopback too, as is needed behind a proxy")
     parser.add_argument("--allow-origin", action="append", metavar="URL", help="let this site's pages call the service")
     parser.add_argument("--no-inspector", action="store_true", help="serve only the API")
-    parser.add_argument("--chat-only", action="store_true", help="serve only what an end user's chat page needs")
+    parser.add_argument(
+        "--grant", action="append", default=[], metavar="ACTION", help="let users' keys inspect, load or instruct too"
+    )
+    parser.add_argument("--chat-only", action="store_true", help="hold back ends to a user's actions too")
     parser.add_argument("--quiet", action="store_true", help="log no line for each request")
     add_options(parser, "model", "db", "agent")
     limits = parser.add_argument_group("limits", "Each can also be set as AGENT_<NAME>. See docs/serving.md.")
@@ -47,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
             agent,
             require_key=require_key,
             allow_origins=args.allow_origin,
+            grant=args.grant,
             chat_only=args.chat_only,
             inspector=not args.no_inspector,
             **{name: getattr(args, name) for name in _LIMITS},

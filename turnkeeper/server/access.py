@@ -1,10 +1,10 @@
-"""Who is asking, and whether they may."""
+"""Authentication and authorization: who is calling, and which actions they may take."""
 
 import inspect
 import ipaddress
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
@@ -20,15 +20,61 @@ _SHORTEST_KEY = 16
 _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip", "via")
 _SEND_A_KEY = 'Send "Authorization: Bearer KEY" with a key from "turnkeeper keys create".'
 
+Action = Literal[
+    "send", "resume", "approve", "edit", "read", "fork", "delete", "inspect", "load", "instruct", "choose_model"
+]
+Authorize = Callable[[Request, str | None, Action], bool | Awaitable[bool]]
+
+_MEANINGS: dict[Action, str] = {
+    "send": "send messages",
+    "resume": "resume a turn or decide on its calls",
+    "approve": "see or decide the calls that wait for an approver",
+    "edit": "edit a call",
+    "read": "read sessions",
+    "fork": "fork a session",
+    "delete": "delete a session",
+    "inspect": "see traces, exports or the agent's tools",
+    "load": "load a session or bring a history of your own",
+    "instruct": "give the model system messages or prompts of your own",
+    "choose_model": "choose the model",
+}
+_CHAT: frozenset[Action] = frozenset(("send", "resume", "approve", "edit", "read", "fork", "delete"))
+"""What an end user may do, unless the developer grants more."""
+
+ROUTE_ACTIONS: dict[str, Action | None] = {
+    "take_turn": "send",
+    "resume_turn": "resume",
+    "list_approvals": "approve",
+    "check_edit": "edit",
+    "list_sessions": "read",
+    "get_session": "read",
+    "get_usage": "read",
+    "get_image": "read",
+    "fork_session": "fork",
+    "delete_session": "delete",
+    "describe_agent": "inspect",
+    "trace_session": "inspect",
+    "export_session": "inspect",
+    "session_stats": "inspect",
+    "session_scenario": "inspect",
+    "load_session": "load",
+    "describe_caller": None,
+    # What these need depends on the body.
+    "complete_chat": None,
+    "list_models": None,
+    "get_model": None,
+}
+"""Every route is listed, or the service does not start."""
+
 
 @dataclass(frozen=True)
 class Client:
     name: str
-    """What limits are counted against."""
+    """The rate limit and the limit on running turns are counted under this name."""
     own_user: str | None = None
     """None: a back end or a local program, which may name any user and any model."""
     roles: tuple[str, ...] = ()
-    """Those that its key carries."""
+    """The approver roles that its key carries."""
 
     @property
     def signature(self) -> str:
@@ -36,6 +82,7 @@ class Client:
         return self.own_user or self.name
 
     def user(self, named: str | None, session_id: str | None = None) -> str:
+        """The user whom a request acts as. Another user's session is reported as not found."""
         if self.own_user is None:
             return DEFAULT_USER if named is None else checked_id(named, "userId")
         if named in (None, self.own_user):
@@ -69,7 +116,10 @@ class Access:
         return bool(self._given) or self.keys.any()
 
     def check_site(self, request: Request) -> None:
-        """A browser lends any page its cookies and its place on loopback. It never lends a key."""
+        """Guard against CSRF and DNS rebinding: any page can make a browser send cookies, or call loopback.
+
+        A browser never adds an API key by itself, so a service that takes only keys needs neither check.
+        """
         keyless = self._takes_keyless(request)
         if keyless and not _is_loopback(_host_name(request.headers.get("host", ""))):
             raise Refusal(
@@ -103,9 +153,38 @@ class Access:
         raise _unauthorized(f"This request needs an API key. {_SEND_A_KEY}")
 
     def _takes_keyless(self, request: Request) -> bool:
-        # Where another application listens is unknown here, and behind a proxy everyone looks local.
+        # A mounted service cannot tell where its host listens, and behind a proxy every client looks local.
         mounted = "app_root_path" in request.scope
         return not self._user_of and not (mounted if self._require_key is None else self._require_key)
+
+
+class Permissions:
+    def __init__(self, chat_only: bool, grant: Iterable[str], authorize: Authorize | None) -> None:
+        granted = {grant} if isinstance(grant, str) else set(grant)
+        if unknown := granted - _MEANINGS.keys():
+            grantable = ", ".join(action for action in _MEANINGS if action not in _CHAT)
+            raise ConfigError(f'There is no action "{min(unknown)}" to grant. Give any of: {grantable}.')
+        self._end_user_actions = _CHAT | granted
+        self._chat_only = chat_only
+        self._authorize = authorize
+
+    async def allow(self, request: Request, client: Client, action: Action) -> bool:
+        if not self._is_granted(client, action):
+            return False
+        return self._authorize is None or bool(await call_back(self._authorize, request, client.own_user, action))
+
+    async def allowed(self, request: Request, client: Client) -> list[Action]:
+        return [action for action in _MEANINGS if await self.allow(request, client, action)]
+
+    async def require(self, request: Request, client: Client, action: Action) -> None:
+        if not await self.allow(request, client, action):
+            message = f'This service does not let you {_MEANINGS[action]} (action "{action}").'
+            if not self._is_granted(client, action):
+                message += f" Whoever runs it can allow that with --grant {action}, or create_app's grant."
+            raise Refusal(403, "forbidden", message)
+
+    def _is_granted(self, client: Client, action: Action) -> bool:
+        return action in self._end_user_actions or (client.own_user is None and not self._chat_only)
 
 
 async def call_back(function: Callable[..., Any], *args: object) -> Any:

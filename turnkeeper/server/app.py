@@ -1,7 +1,7 @@
 """The ASGI application: its routes, the inspector's files, and what wraps them all."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
 
@@ -18,12 +18,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnkeeper.agent import Agent
 from turnkeeper.errors import ConfigError
 from turnkeeper.inspector import STATIC
-from turnkeeper.server import approvals, bodies, chat_routes, session_routes, turn_routes
-from turnkeeper.server.access import Access, UserOf
+from turnkeeper.server import approvals, bodies, chat_completions, session_routes, turn_routes
+from turnkeeper.server.access import Access, Action, Authorize, Permissions, UserOf
 from turnkeeper.server.error_responses import log, refusal_for
 from turnkeeper.server.limits import RateLimit, read_limits
 from turnkeeper.server.live_turns import RunningTurns
-from turnkeeper.server.permissions import Authorize, Permissions
 from turnkeeper.server.service import DepsOf, RolesOf, Service
 from turnkeeper.storage.keys import Keys
 
@@ -40,6 +39,7 @@ def create_app(
     agent: Agent,
     *,
     user: UserOf | None = None,
+    grant: Iterable[Action] = (),
     chat_only: bool = False,
     authorize: Authorize | None = None,
     deps: DepsOf | None = None,
@@ -53,10 +53,11 @@ def create_app(
 
     Args:
         user: Your own sign-in, in place of API keys: a function from the request to a user's id, or None to refuse.
-        chat_only: Serve only what a chat page needs: no inspector, trace, export or loading, no system message or
-            history from the client, and no choice of model.
+        grant: Further actions for signed-in users and users' keys, such as `inspect`, `load` and `instruct`.
+            Without these they can chat, but can neither see nor steer what the model is sent.
+        chat_only: Hold back ends and local programs to a user's actions too, and leave out the inspector.
         authorize: A function of the request, the signed-in user's id (None for a back end) and an action.
-            False refuses. It cannot allow what `chat_only` leaves out.
+            False refuses. It cannot allow an action that the caller was not granted.
         deps: A function from the request and the id of the session's user to the `deps` of that request's turn.
             When an approver decides, the request is the approver's, so go by the id.
         roles: A function from the request and the signed-in user's id to the roles that they hold as an approver.
@@ -70,7 +71,7 @@ def create_app(
     bounds = read_limits(limits, environment)
     access = Access(Keys(store.db, store.now), environment, user, require_key, origins)
     rate, turns = RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment)
-    service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, authorize), deps, roles)
+    service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, grant, authorize), deps, roles)
     expiry = _Expiry(agent)
 
     @asynccontextmanager
@@ -95,7 +96,7 @@ def create_app(
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
-    for routes in (turn_routes, approvals, session_routes, chat_routes):
+    for routes in (turn_routes, approvals, session_routes, chat_completions):
         app.include_router(routes.router)
 
     @app.get("/health", operation_id="health", responses={503: {"model": bodies.ErrorBody}})

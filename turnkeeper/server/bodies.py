@@ -6,6 +6,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from turnkeeper import results
 from turnkeeper.results import CallStatus, FinishReason, Status
 from turnkeeper.tooling.decisions import Decision
 
@@ -187,6 +188,12 @@ class Tool(Answer):
     parameters: dict[str, Any]
 
 
+class Caller(Answer):
+    user_id: str | None = Field(description="Null for a back end or a local program, which may name any user.")
+    roles: list[str] = Field(description="The approvers whose calls the caller may decide.")
+    actions: list[str]
+
+
 class AgentInfo(Answer):
     model: str
     tools: list[Tool]
@@ -207,3 +214,9 @@ class Error(Answer):
 
 class ErrorBody(Answer):
     error: Error
+
+
+def as_json(result: results.Turn | results.Call) -> dict[str, Any]:
+    """For a stream, whose events FastAPI does not serialize."""
+    body = Turn if isinstance(result, results.Turn) else Call
+    return body.model_validate(result).model_dump(mode="json", by_alias=True)

@@ -5,10 +5,15 @@ from typing import Any, Literal
 from pydantic import AliasChoices, BaseModel, Field
 
 from turnkeeper.common.image_blocks import read_block
-from turnkeeper.common.images import ImageFile, check_count
+from turnkeeper.common.images import check_count
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server import bodies
+from turnkeeper.server.messages import ClientMessage
 from turnkeeper.tooling.decisions import Decision
+
+_SYSTEM_ROLES = ("system", "developer")
+_MOST_IMAGES = 100
+"""Each image of a client's history is decoded again with every request."""
 
 
 class Part(BaseModel):
@@ -29,10 +34,14 @@ class ChatMessage(BaseModel):
             raise InvalidInput("Only text and the user's images can be read. Leave out any other part, such as audio.")
         return "\n".join(part.text for part in texts)
 
-    def images(self) -> tuple[ImageFile, ...]:
-        parts = [part for part in self.content if part.type == "image_url"] if isinstance(self.content, list) else []
+    def read(self) -> ClientMessage:
+        parts = [part for part in self.parts() if part.type == "image_url"]
         check_count(len(parts))
-        return tuple(read_block(vars(part), f"Image {number}") for number, part in enumerate(parts, 1))
+        images = tuple(read_block(vars(part), f"Image {number}") for number, part in enumerate(parts, 1))
+        return ClientMessage("tool" if self.role == "function" else self.role, self.text(), images)
+
+    def parts(self) -> list[Part]:
+        return self.content if isinstance(self.content, list) else []
 
 
 class StreamOptions(BaseModel):
@@ -48,10 +57,23 @@ class ChatRequest(BaseModel):
     stream_options: StreamOptions | None = None
     n: Literal[1] | None = None
     user: str | None = Field(None, description="The user, unless the key has its own.")
+    safety_identifier: str | None = Field(None, description="The same as `user`.")
     metadata: dict[str, Any] | None = Field(None, description="`session_id` here names the session.")
     user_id: str | None = Field(None, validation_alias=AliasChoices("userId", "user_id"))
     session_id: str | None = Field(None, validation_alias=AliasChoices("sessionId", "session_id"))
     decisions: list[Decision] | None = Field(None, description="Resumes the named session; `messages` is not read.")
+
+    def instructions(self) -> list[str]:
+        return [each.text() for each in self.messages if each.role in _SYSTEM_ROLES]
+
+    def conversation(self) -> list[ClientMessage]:
+        """The other messages, which end with the new one. Decoding their images takes a while."""
+        if sum(part.type == "image_url" for each in self.messages for part in each.parts()) > _MOST_IMAGES:
+            raise InvalidInput(f"The messages hold over {_MOST_IMAGES} images. Leave out the oldest.")
+        messages = [each.read() for each in self.messages if each.role not in _SYSTEM_ROLES]
+        if not messages or messages[-1].is_empty or messages[-1].role != "user":
+            raise InvalidInput('The last message must have the role "user" and some text or an image. Add one.')
+        return [each for each in messages if not each.is_empty]
 
 
 class Reply(BaseModel):

@@ -16,7 +16,7 @@ from turnkeeper.repair import read_reply
 from turnkeeper.results import Event, FinishReason, Status, TextDelta, Turn, Usage
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.model_request import retrying
-from turnkeeper.server.histories import History
+from turnkeeper.server.messages import ClientMessage
 from turnkeeper.storage.usage import count_request
 from turnkeeper.tooling.hook_chain import HookChain
 
@@ -25,7 +25,7 @@ _UNUSUAL: dict[str, FinishReason] = {"length": "length", "refusal": "refusal"}
 
 
 async def plain_reply(
-    agent: Agent, user_id: str, deps: object, instructions: Sequence[str], said: History
+    agent: Agent, user_id: str, deps: object, instructions: Sequence[str], said: Sequence[ClientMessage]
 ) -> AsyncGenerator[Event | Turn, None]:
     """The reply as the events of a turn that belongs to no session. Hooks guard it as they do any other."""
     caller = Caller()
@@ -38,15 +38,17 @@ async def plain_reply(
     yield turn
 
 
-def _take(agent: Agent, instructions: Sequence[str], said: History, hooks: HookChain, caller: Caller) -> Turn:
-    *history, (role, text, files) = said
+def _take(
+    agent: Agent, instructions: Sequence[str], said: Sequence[ClientMessage], hooks: HookChain, caller: Caller
+) -> Turn:
+    *history, last = said
     usage = Usage()
     try:
         said = [
-            *((who, hooks.past(who, words), own) for who, words, own in history),
-            (role, hooks.message(text), files),
+            *(replace(each, text=hooks.past(each.role, each.text)) for each in history),
+            replace(last, text=hooks.message(last.text)),
         ]
-        image_data = {file.image.id: file.data for _, _, own in said for file in own}
+        image_data = {file.image.id: file.data for each in said for file in each.images}
         reply = _ask(
             agent, Request(with_newest_images(_prompt(instructions, said)), image_data=image_data), hooks, caller
         )
@@ -58,13 +60,13 @@ def _take(agent: Agent, instructions: Sequence[str], said: History, hooks: HookC
     return Turn("", 0, Status.ANSWERED, text, [], [], usage, finish_reason=_UNUSUAL.get(reply.finish_reason, "stop"))
 
 
-def _prompt(instructions: Sequence[str], said: History) -> tuple[PromptMessage, ...]:
-    if any(role == "tool" for role, _, _ in said):
+def _prompt(instructions: Sequence[str], said: Sequence[ClientMessage]) -> tuple[PromptMessage, ...]:
+    if any(each.role == "tool" for each in said):
         raise InvalidInput(f"{MODEL_ID} has no tools. Leave out the messages that hold a tool's result.")
     system = [PromptMessage("system", (storable("\n\n".join(instructions)),))] if any(instructions) else []
     messages = (
-        PromptMessage(cast(Role, role), (storable(text),), images=tuple(file.image for file in files))
-        for role, text, files in said
+        PromptMessage(cast(Role, each.role), (storable(each.text),), images=tuple(file.image for file in each.images))
+        for each in said
     )
     return (*system, *messages)
 

@@ -4,19 +4,22 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
 
 from turnkeeper.agent import Agent
 from turnkeeper.errors import InvalidInput
-from turnkeeper.server.access import Access, Client, call_back
+from turnkeeper.results import Turn
+from turnkeeper.server.access import ROUTE_ACTIONS, Access, Action, Client, Permissions, call_back
 from turnkeeper.server.bodies import ErrorBody
-from turnkeeper.server.limits import Limits, RateLimit
-from turnkeeper.server.live_turns import RunningTurns
-from turnkeeper.server.permissions import ROUTE_ACTIONS, Action, Permissions
-from turnkeeper.server.request_body import read_json
+from turnkeeper.server.limits import Limits, RateLimit, read_json
+from turnkeeper.server.live_turns import Events, RunningTurn, RunningTurns
+from turnkeeper.server.messages import ClientMessage
 
+IdempotencyKey = Annotated[
+    str | None, Header(alias="Idempotency-Key", description="Sending it again returns the same turn.")
+]
 DepsOf = Callable[[Request, str], Any]
 RolesOf = Callable[[Request, str], Iterable[str] | Awaitable[Iterable[str] | None] | None]
 
@@ -35,7 +38,7 @@ class Service:
 
 @dataclass(frozen=True)
 class Visit:
-    """One admitted request."""
+    """One authenticated request, with what it may ask of the service."""
 
     request: Request
     service: Service
@@ -72,6 +75,33 @@ class Visit:
     async def deps(self, user_id: str) -> Any:
         """None leaves the agent's own."""
         return await call_back(self.service.deps_of, self.request, user_id) if self.service.deps_of else None
+
+    def send(
+        self, message: ClientMessage, session_id: str, streamed: bool, keep_running: bool, **options: Any
+    ) -> RunningTurn:
+        """Start a turn. `options` are those of `Agent.send`, and include `user_id`."""
+        options |= {"session_id": session_id, "images": [file.data for file in message.images]}
+        events = (self.agent.astream if streamed else _whole(self.agent.asend))(message.text, **options)
+        return self.start(session_id, options["user_id"], events, keep_running)
+
+    def resume(self, session_id: str, streamed: bool, keep_running: bool, **options: Any) -> RunningTurn:
+        """Go on with a turn. `options` are those of `Agent.resume`, and include `user_id`."""
+        events = (self.agent.astream_resume if streamed else _whole(self.agent.aresume))(session_id, **options)
+        return self.start(session_id, options["user_id"], events, keep_running)
+
+    def start(self, session_id: str, user_id: str | None, events: Events, keep_running: bool = False) -> RunningTurn:
+        """A client that hangs up stops the turn, unless it is to `keep_running`. `user_id` may rejoin it."""
+        tied_to = None if keep_running else self.request
+        return self.service.turns.start(self.client.name, session_id, user_id, events, tied_to)
+
+
+def _whole(take: Callable[..., Awaitable[Turn]]) -> Callable[..., Events]:
+    """A turn that is not streamed, as a stream of one item."""
+
+    async def events(*args: Any, **options: Any) -> Events:
+        yield await take(*args, **options)
+
+    return events
 
 
 async def _visit(

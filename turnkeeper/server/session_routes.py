@@ -43,6 +43,13 @@ class YamlResponse(Response):
     media_type = "application/yaml"
 
 
+@router.get("/me")
+async def describe_caller(visit: Visiting) -> bodies.Caller:
+    """Who the caller is, and what they may do."""
+    actions = await visit.service.permissions.allowed(visit.request, visit.client)
+    return bodies.Caller(user_id=visit.client.own_user, roles=sorted(await visit.roles()), actions=list(actions))
+
+
 @router.get("/agent")
 def describe_agent(visit: Visiting) -> bodies.AgentInfo:
     setup, own_user = visit.agent.setup, visit.client.own_user

@@ -1,30 +1,26 @@
 """Taking and resuming turns, whole or as server-sent events."""
 
-import json
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from typing import Annotated, Any, Unpack
+from collections.abc import AsyncIterator
+from typing import Any
 
 from anyio import from_thread
-from fastapi import Header, Response
+from fastapi import Response
 from starlette.concurrency import run_in_threadpool
 
-from turnkeeper.agent import Agent, ResumeOptions, SendOptions, TurnOptions
+from turnkeeper.agent import TurnOptions
 from turnkeeper.common.images import check_count, from_base64
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
 from turnkeeper.repair.arguments import check as check_arguments
-from turnkeeper.results import CallFinished, CallStarted, Event, TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import CallFinished, CallStarted, TextDelta, TextWithdrawn, Turn
 from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.error_responses import Refusal
-from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, event_stream
-from turnkeeper.server.service import Visit, Visiting, guarded_router
+from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, data_event, event_stream
+from turnkeeper.server.messages import ClientMessage
+from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
 
-Events = AsyncGenerator[Event | Turn, None]
-IdempotencyKey = Annotated[
-    str | None, Header(alias="Idempotency-Key", description="Sending it again returns the same turn.")
-]
 _EVENTS = "Events: `session`, then `text`, `withdraw`, `call` and `result`, and last `turn` or `error`."
 _STREAMABLE: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/event-stream": {"schema": {"type": "string", "description": _EVENTS}}}}
@@ -38,19 +34,18 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
     """Send a message. It declines any pending call, unless one waits for an approver: then it is not taken."""
     user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
-    images = await run_in_threadpool(_decoded, body.images) if body.images else []
+    message = await run_in_threadpool(_read, body) if body.images else _read(body)
     if streamed := _wants_stream(visit, body):
         # Once a stream has begun, its status cannot change.
         row = await run_in_threadpool(visit.agent.setup.store.catalog.find, session_id)
         if row and row.user_id != user_id:
             raise SessionNotFound(session_id)
-        if not (body.message.strip() or images):
+        if message.is_empty:
             raise InvalidInput("The message is empty. Send a string with something in it.")
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
-    events = sending(
-        visit.agent, body.message, streamed, session_id=session_id, request_id=key, images=images, **options
+    return await _answer(
+        visit.send(message, session_id, streamed, key is not None, request_id=key, **options), streamed
     )
-    return await _answer(start(visit, session_id, events, key is not None), session_id, streamed)
 
 
 @router.post("/sessions/{session_id:path}/resume", response_model=bodies.Turn, responses=_STREAMABLE)
@@ -58,17 +53,16 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
     """Decide on the pending calls, or with no decisions go on after an error or a crash."""
     body = body or bodies.Resumption.model_validate({})
     if body.decisions is not None and (review := await review_of(visit, session_id, body.user_id, body.decisions)):
-        running = start(visit, session_id, await review.decide(body.decisions), repeatable=True)
-        return await _answer(running, session_id, _wants_stream(visit, body))
+        running = visit.start(session_id, None, await review.decide(body.decisions), keep_running=True)
+        return await _answer(running, _wants_stream(visit, body))
     user_id, model = visit.user(session_id, body.user_id), await visit.model(body.model)
     if streamed := _wants_stream(visit, body):
         await run_in_threadpool(visit.agent.setup.store.catalog.owned, session_id, user_id)
     decisions = None if body.decisions is None else await allowed_decisions(visit, body.decisions)
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
-    events = resuming(visit.agent, session_id, streamed, decisions=decisions, answer=body.answer, **options)
-    return await _answer(
-        start(visit, session_id, events, "idempotency-key" in visit.request.headers), session_id, streamed
-    )
+    keep_running = "idempotency-key" in visit.request.headers
+    running = visit.resume(session_id, streamed, keep_running, decisions=decisions, answer=body.answer, **options)
+    return await _answer(running, streamed)
 
 
 @router.post("/sessions/{session_id:path}/check-edit")
@@ -88,28 +82,10 @@ def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.Ch
     return bodies.CheckedEdit(args=checked.args)
 
 
-def sending(agent: Agent, message: str, streamed: bool, **options: Unpack[SendOptions]) -> Events:
-    async def whole() -> Events:
-        yield await agent.asend(message, **options)
-
-    return agent.astream(message, **options) if streamed else whole()
-
-
-def resuming(agent: Agent, session_id: str, streamed: bool, **options: Unpack[ResumeOptions]) -> Events:
-    async def whole() -> Events:
-        yield await agent.aresume(session_id, **options)
-
-    return agent.astream_resume(session_id, **options) if streamed else whole()
-
-
-def start(visit: Visit, session_id: str, events: Events, repeatable: bool) -> RunningTurn:
-    return visit.service.turns.start(visit.request, visit.client.name, session_id, events, repeatable)
-
-
-def _decoded(images: Sequence[str]) -> list[bytes]:
-    """As bytes, since the agent would take a client's text for a path."""
-    check_count(len(images))
-    return [from_base64(text, f"Image {number}").data for number, text in enumerate(images, 1)]
+def _read(body: bodies.NewTurn) -> ClientMessage:
+    check_count(len(body.images))
+    images = tuple(from_base64(text, f"Image {number}") for number, text in enumerate(body.images, 1))
+    return ClientMessage("user", body.message, images)
 
 
 def _rounds(visit: Visit, body: bodies.TurnOptions) -> int | None:
@@ -125,14 +101,14 @@ def _wants_stream(visit: Visit, body: bodies.TurnOptions) -> bool:
     return "text/event-stream" in visit.request.headers.get("accept", "")
 
 
-async def _answer(running: RunningTurn, session_id: str, streamed: bool) -> Turn | Response:
-    return event_stream(_events(running, session_id)) if streamed else await running.outcome()
+async def _answer(running: RunningTurn, streamed: bool) -> Turn | Response:
+    return event_stream(_events(running)) if streamed else await running.outcome()
 
 
-async def _events(running: RunningTurn, session_id: str) -> AsyncIterator[str]:
-    yield _event("session", {"sessionId": session_id})
-    while True:
-        match item := await running.next():
+async def _events(running: RunningTurn) -> AsyncIterator[str]:
+    yield _event("session", {"sessionId": running.session_id})
+    async for item in running.follow():
+        match item:
             case None:
                 yield KEEP_ALIVE
             case TextDelta(text):
@@ -142,15 +118,12 @@ async def _events(running: RunningTurn, session_id: str) -> AsyncIterator[str]:
             case CallStarted(call):
                 yield _event("call", {"id": call.id, "name": call.name, "args": call.args})
             case CallFinished(call):
-                yield _event("result", bodies.Call.model_validate(call).model_dump(mode="json", by_alias=True))
+                yield _event("result", bodies.as_json(call))
             case Turn():
-                yield _event("turn", bodies.Turn.model_validate(item).model_dump(mode="json", by_alias=True))
-                return
+                yield _event("turn", bodies.as_json(item))
             case Refusal():
                 yield _event("error", item.body())
-                return
 
 
 def _event(name: str, data: dict[str, Any]) -> str:
-    # As ASCII, because some clients also split lines at U+2028 and its like.
-    return f"event: {name}\ndata: {json.dumps(data)}\n\n"
+    return f"event: {name}\n{data_event(data)}"

@@ -16,6 +16,7 @@ from turnkeeper.sessions.queue import waiting_for
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
+from turnkeeper.storage.histories import Histories
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.ledger import Ledger
@@ -41,6 +42,7 @@ class Sessions:
         hooks_for: Callable[[str, str, Any], "HookChain"] | None = None,
     ) -> None:
         self._store = store
+        self.histories = Histories(store.db, store.now)
         self._tools = tools or {}
         self._hooks_for = hooks_for
 

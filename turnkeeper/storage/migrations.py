@@ -5,6 +5,7 @@ from collections.abc import Callable
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.histories import add_histories
 from turnkeeper.storage.images import create_image_tables
 from turnkeeper.storage.keys import add_key_roles
 from turnkeeper.storage.origins import add_origins
@@ -82,6 +83,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     add_usage,
     index_waiting,
     add_key_roles,
+    add_histories,
 ]
 
 

@@ -49,7 +49,7 @@ class SqliteDatabase(Database):
                 raise StorageError(f"The database {self.label} is closed. Make a new Agent.")
             made = sqlite3.connect(self.label, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
             try:
-                made.executescript("PRAGMA secure_delete=ON; PRAGMA synchronous=NORMAL")
+                made.executescript("PRAGMA secure_delete=ON; PRAGMA synchronous=NORMAL; PRAGMA foreign_keys=ON")
             except BaseException:
                 made.close()
                 raise

@@ -30,8 +30,11 @@ export function Chat() {
 
 const SessionActions = ({ session }) => html`
   <code class="faint id" title=${session.id}>${session.id}</code>
-  <${IconButton} icon="scenario" label="Save as scenario" onClick=${() => showScenario(session.id)} />
-  <${IconButton} icon="download" label="Export" onClick=${() => exportSession(session.id)} />
+  ${
+    state.agent.mayInspect &&
+    html`<${IconButton} icon="scenario" label="Save as scenario" onClick=${() => showScenario(session.id)} />
+    <${IconButton} icon="download" label="Export" onClick=${() => exportSession(session.id)} />`
+  }
   <${IconButton} icon="delete" label="Delete" onClick=${() => update({ dialog: { kind: "delete", session } })} />
 `;
 
@@ -39,7 +42,7 @@ const Welcome = ({ agent }) => html`<div class="welcome">
   <img src="static/icon.svg" alt="" width="44" height="44" />
   <h2>Talk to your agent</h2>
   ${
-    agent &&
+    agent?.mayInspect &&
     html`<p>It runs on <b>${agent.model}</b> with ${plural(agent.tools.length, "tool")}.</p>
     <ul>${agent.tools.map((tool) => html`<li title=${tool.description}><code>${tool.name}</code></li>`)}</ul>`
   }

@@ -53,9 +53,11 @@ function Steps() {
     </header>
     <div class="scroller">
       ${
-        number > 0
-          ? html`<${Timeline} turns=${turns} number=${number} waiting=${waiting} />`
-          : html`<p class="empty">A turn's steps appear here, with all that the model was sent and returned.</p>`
+        state.agent?.mayInspect === false
+          ? html`<p class="empty">You may not see a turn's steps. The server allows that with --grant inspect.</p>`
+          : number > 0
+            ? html`<${Timeline} turns=${turns} number=${number} waiting=${waiting} />`
+            : html`<p class="empty">A turn's steps appear here, with all that the model was sent and returned.</p>`
       }
     </div>
     <${Charts} points=${state.points} number=${pickedTurn()} onPick=${pickTurn} />

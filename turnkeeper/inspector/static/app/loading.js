@@ -32,7 +32,7 @@ export function report(error) {
 async function reconnect() {
   do await pause();
   while (
-    await get("agent").then(
+    await get("me").then(
       () => false,
       (error) => error.status === 0,
     )
@@ -61,8 +61,11 @@ function loader(names, load) {
   };
 }
 
+/** A caller who may not inspect still gets the chat and the approvals, without the model, tools and traces. */
 const loadAgent = loader([], async () => {
-  const agent = await get("agent");
+  const { userId, roles, actions } = await get("me");
+  const mayInspect = actions.includes("inspect");
+  const agent = { ...(mayInspect ? await get("agent") : { tools: [], users: [] }), userId, roles, mayInspect };
   if (state.agent && state.agent.userId !== agent.userId) startOver();
   return { agent };
 });
@@ -92,7 +95,7 @@ export const loadOpen = loader(TURN, async () => {
 });
 
 export const loadPoints = loader(SESSION, async () => {
-  const id = state.route.session;
+  const id = state.agent.mayInspect && state.route.session;
   // Whatever fails here fails in `loadOpen` too, which reports it.
   return {
     points: id
@@ -134,7 +137,8 @@ async function read(id, wanted) {
   const number = Number.isInteger(wanted) && wanted > 0 ? Math.min(wanted, session.turns) : session.turns;
   const end = session.turns - TURNS_PAGE * Math.floor((session.turns - number) / TURNS_PAGE);
   if (end < session.turns) session = await get(sessionPath(id), { turn: end, last: TURNS_PAGE });
-  const { turns } = number ? await get(sessionPath(id, "/trace"), { turn: number, last: 2 }) : { turns: [] };
+  const traced = number && state.agent.mayInspect;
+  const { turns } = traced ? await get(sessionPath(id, "/trace"), { turn: number, last: 2 }) : { turns: [] };
   return { session, turns, number };
 }
 

@@ -1,0 +1,200 @@
+"""The agent as an OpenAI-compatible model, for chat clients."""
+
+import time
+import uuid
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+from urllib.parse import quote, unquote
+
+from fastapi import Header, Response
+from starlette.concurrency import run_in_threadpool
+
+from turnkeeper.agent import Agent, TurnOptions
+from turnkeeper.common.text import checked_id, storable, to_json
+from turnkeeper.errors import InvalidInput
+from turnkeeper.results import TextDelta, TextWithdrawn, Turn
+from turnkeeper.server import bodies, plain_model
+from turnkeeper.server.approvals import allowed_decisions, review_of
+from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
+from turnkeeper.server.chat_sessions import ClientHistory
+from turnkeeper.server.error_responses import Refusal
+from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, data_event, event_stream, held_back
+from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
+from turnkeeper.tooling.context import ToolContext
+
+_FINISHES = {"stop": "stop", "length": "length", "refusal": "content_filter"}
+_CHUNKS = {"schema": {"type": "string", "description": "`chat.completion.chunk` objects, then `[DONE]`."}}
+
+router = guarded_router("OpenAI-compatible")
+
+
+@dataclass(frozen=True)
+class _Chat:
+    """What a request has started."""
+
+    running: RunningTurn
+    history: ClientHistory | None = None
+    """Set if the client will find the session again by its history."""
+
+    async def record(self, turn: Turn, shown: str) -> None:
+        if self.history:
+            await run_in_threadpool(self.history.record_reply, turn, shown)
+
+
+@router.get("/models")
+async def list_models(visit: Visiting) -> ModelList:
+    plain = [ModelCard(id=plain_model.MODEL_ID)] if await visit.may("instruct") else []
+    return ModelList(data=[ModelCard(id="turnkeeper"), *plain])
+
+
+@router.get("/models/{model:path}")
+async def get_model(model: str) -> ModelCard:
+    """Every name but `turnkeeper-plain` means the agent."""
+    return ModelCard(id=model)
+
+
+@router.post(
+    "/chat/completions", response_model=Completion, responses={200: {"content": {"text/event-stream": _CHUNKS}}}
+)
+async def complete_chat(
+    body: ChatRequest,
+    visit: Visiting,
+    response: Response,
+    key: IdempotencyKey = None,
+    in_header: Annotated[str | None, Header(alias="X-Session-Id", description="Percent-encoded.")] = None,
+    account: Annotated[str | None, Header(alias="X-OpenWebUI-User-Id", description="The same as `user`.")] = None,
+) -> dict[str, Any] | Response:
+    """Take a turn with the last message. With no session named, the earlier messages choose it."""
+    session_id = body.session_id or (body.metadata or {}).get("session_id") or (in_header and unquote(in_header))
+    # Clients send ids of their own for the user, which mean nothing beside a user's key or sign-in.
+    clients_user = (body.user or account or body.safety_identifier) if visit.client.own_user is None else None
+    named_user = body.user_id or clients_user or None
+    chat = await _start(visit, body, named_user, checked_id(session_id, "sessionId") if session_id else None, key)
+    headers = {"X-Session-Id": quote(chat.running.session_id)} if chat.running.session_id else {}
+    envelope = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": storable(body.model)}
+    try:
+        # Waiting for the first event lets an early failure have its own status.
+        first = await (chat.running.item(0) if body.stream else chat.running.outcome())
+        if isinstance(first, Refusal):
+            raise first
+    except Refusal as refusal:
+        # A tool may have run, and a client's automatic retry might not find this session again.
+        refusal.headers |= headers | {"X-Should-Retry": "false"}
+        raise
+    if body.stream:
+        with_usage = bool(body.stream_options and body.stream_options.include_usage)
+        return event_stream(_chunks(chat, envelope, bool(visit.agent.setup.toolbox.specs), with_usage), headers)
+    assert isinstance(first, Turn)
+    reply = first.reply or _waiting_notice(first)
+    await chat.record(first, reply)
+    response.headers.update(headers)
+    message = {"role": "assistant", "content": reply}
+    choice = {"index": 0, "message": message, "finish_reason": _FINISHES[first.finish_reason]}
+    return envelope | {"object": "chat.completion", "choices": [choice], "usage": _usage(first), "turnkeeper": first}
+
+
+async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named: str | None, key: str | None) -> _Chat:
+    """Start what the request asks for: a turn, a decision on the `named` session, or a reply from the plain model."""
+    agent, streamed, plain = visit.agent, bool(body.stream), body.model == plain_model.MODEL_ID
+    instructions = body.instructions()
+    await visit.require("send" if plain or body.decisions is None else "resume")
+    if named and body.decisions and not plain and (review := await review_of(visit, named, named_user, body.decisions)):
+        return _Chat(visit.start(named, None, await review.decide(body.decisions), keep_running=True))
+    user_id = visit.user(named, named_user)
+    if plain or any(instructions):
+        await visit.require("instruct")
+    visit.service.turns.check_room(visit.client.name)
+    deps = await visit.deps(user_id)
+    if plain:
+        messages = await run_in_threadpool(body.conversation)
+        return _Chat(visit.start("", None, plain_model.plain_reply(agent, user_id, deps, instructions, messages)))
+
+    async def options(session_id: str) -> TurnOptions:
+        prompt = await run_in_threadpool(_system_prompt, agent, user_id, session_id, deps, instructions)
+        return TurnOptions(user_id=user_id, deps=deps, system_prompt=prompt)
+
+    if body.decisions is not None:
+        if named is None:
+            raise InvalidInput("Decisions belong to a session. Name it with sessionId.")
+        decisions = await allowed_decisions(visit, body.decisions)
+        return _Chat(visit.resume(named, streamed, key is not None, decisions=decisions, **await options(named)))
+
+    history = ClientHistory(agent, user_id, deps, await run_in_threadpool(body.conversation))
+    place = await run_in_threadpool(history.place, named, key)
+    chosen = await options(place.session_id)
+    # Nothing is awaited between this check and the start, or two requests could both find the session free.
+    if place.after_turn is not None and key is None and visit.service.turns.of(place.session_id, user_id):
+        place = place.forked()
+    if place.fork_of or place.load:
+        await visit.require("fork" if place.fork_of else "load")
+        await run_in_threadpool(history.make_session, place)
+    running = visit.send(
+        history.new, place.session_id, streamed, key is not None, request_id=place.request_id, **chosen
+    )
+    return _Chat(running, None if named else history)
+
+
+def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instructions: list[str]) -> str | None:
+    """A client's instructions follow the agent's own, and never replace them."""
+    if not any(instructions):
+        return None
+    own = agent.setup.system_prompt
+    first = own(ToolContext(user_id, session_id, agent.setup.deps if deps is None else deps)) if callable(own) else own
+    return storable("\n\n".join(filter(None, [first, *instructions])))
+
+
+async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_usage: bool) -> AsyncIterator[str]:
+    envelope = envelope | {"object": "chat.completion.chunk"}
+    shown: list[str] = []
+
+    def chunk(delta: dict[str, str], finish: str | None = None, **more: object) -> str:
+        shown.append(delta.get("content", ""))
+        return data_event(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
+
+    yield chunk({"role": "assistant", "content": ""})
+    async for item in held_back(chat.running.follow(), has_tools):
+        match item:
+            case None:
+                yield KEEP_ALIVE
+            case Refusal():
+                yield data_event(item.body())
+            case TextDelta(text):
+                yield chunk({"content": text})
+            case TextWithdrawn():  # The client keeps that text, so the reply starts a new paragraph.
+                yield chunk({"content": "\n\n"})
+            case Turn():
+                if item.pending and not item.reply:
+                    yield chunk({"content": _waiting_notice(item)})
+                await chat.record(item, "".join(shown))
+                yield chunk({}, _FINISHES[item.finish_reason], turnkeeper=bodies.as_json(item))
+                if with_usage:
+                    yield data_event(envelope | {"choices": [], "usage": _usage(item)})
+                yield "data: [DONE]\n\n"
+
+
+def _waiting_notice(turn: Turn) -> str:
+    """A chat client has no approval card, so it is told in words."""
+    if not turn.pending:
+        return ""
+    # Indented, so that Markdown in an argument stays text.
+    calls = "\n".join(
+        f"    {call.name} {to_json(call.question if call.reason == 'question' else call.args)}"
+        + (" (cut off earlier: it may have run)" if call.reason == "unknown_outcome" else "")
+        for call in turn.pending
+    )
+    if roles := ", ".join(sorted({call.approver for call in turn.pending if call.approver})):
+        own = "" if all(call.approver for call in turn.pending) else " The other calls wait for you."
+        return (
+            f"This needs someone else's decision before it can go on:\n\n{calls}\n\nIt waits for someone with the "
+            f"role {roles}, in session {turn.session_id}. A message sent here does not change that.{own}"
+        )
+    return (
+        f"This needs your decision before it can go on:\n\n{calls}\n\nDecide in the inspector, or through the resume "
+        f"route of session {turn.session_id}. Any message sent here declines it, even a yes."
+    )
+
+
+def _usage(turn: Turn) -> dict[str, int]:
+    sent, received = turn.usage.input_tokens, turn.usage.output_tokens
+    return {"prompt_tokens": sent, "completion_tokens": received, "total_tokens": sent + received}

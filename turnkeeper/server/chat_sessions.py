@@ -1,0 +1,128 @@
+"""Choosing the session for a Chat Completions request, whose client sends its whole history each time."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from turnkeeper.agent import Agent
+from turnkeeper.common.image_blocks import to_content
+from turnkeeper.common.text import storable
+from turnkeeper.errors import SessionNotFound, StorageError
+from turnkeeper.results import Turn
+from turnkeeper.runtime.turns import new_session_id
+from turnkeeper.server.messages import ClientMessage
+from turnkeeper.sessions.history_import import OPENING
+from turnkeeper.storage.histories import Exchange, Match
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a client's new message goes."""
+
+    session_id: str
+    request_id: str | None
+    after_turn: int | None = None
+    """Set when the history was recognised: the turn at which it ends."""
+    fork_of: str | None = None
+    """The session is still to be made, as a fork of this one."""
+    load: bool = False
+    """The session is still to be made, from the client's history."""
+
+    def forked(self) -> "Place":
+        """For a second message after the same history, while the first is still starting."""
+        return replace(self, session_id=str(uuid.uuid4()), fork_of=self.session_id)
+
+
+class ClientHistory:
+    """The messages of one request. The methods block, so call them on a thread."""
+
+    def __init__(self, agent: Agent, user_id: str, deps: object, messages: Sequence[ClientMessage]) -> None:
+        self._agent = agent
+        self._histories = agent.sessions.histories
+        self._user_id = user_id
+        self._deps = deps
+        *self._earlier, self.new = messages
+        self._exchanges: list[Exchange] = []
+        self._asked = Exchange("")
+
+    def place(self, named: str | None, key: str | None) -> Place:
+        """The named session; else the one with exactly this history, a fork of one that began so, or a new one."""
+        if named:
+            return self._unless_stored(Place(named, key, load=bool(self._earlier)))
+        self._exchanges, self._asked = self._as_exchanges(), self._opened(self.new)
+        matches = self._histories.find(self._exchanges, user_id=self._user_id)
+        fresh = new_session_id(self._user_id, key)
+        if key and (earlier := self._sent_before(key, [fresh, *(match.session_id for match in matches)])):
+            return Place(earlier, key)
+        for match in matches:
+            # Without the client's key, a request id made of the turn's number lets a retry find its turn.
+            request_id = key or f"chat-turn-{match.turn + 1}"
+            if match.turn == match.turns:
+                self._record(match.session_id, match.turn, self._exchanges)
+                return Place(match.session_id, request_id, match.turn)
+            if key is None and self._is_retry(match, request_id):
+                return Place(match.session_id, request_id)
+        turn = matches[0].turn if matches else len(self._exchanges)
+        request_id = key or f"chat-turn-{turn + 1}"
+        if matches:
+            place = Place(fresh, request_id, turn, fork_of=matches[0].session_id)
+        else:
+            place = Place(fresh, request_id, load=bool(self._earlier))
+        return self._unless_stored(place) if key else place
+
+    def make_session(self, place: Place) -> None:
+        sessions, user_id = self._agent.sessions, self._user_id
+        if place.fork_of:
+            made = sessions.fork(place.fork_of, user_id=user_id, turn=place.after_turn, new_id=place.session_id)
+        else:
+            history = [{"role": each.role, "content": to_content(each.text, each.images)} for each in self._earlier]
+            made = sessions.load({"history": history}, user_id=user_id, session_id=place.session_id, deps=self._deps)
+        if self._exchanges:
+            self._record(made.id, made.turns, self._exchanges)
+
+    def record_reply(self, turn: Turn, shown: str) -> None:
+        """The client's next request will hold the reply exactly as it was `shown`."""
+        self._record(turn.session_id, turn.number, [*self._exchanges, replace(self._asked, reply=shown)])
+
+    def _record(self, session_id: str, turn: int, exchanges: Sequence[Exchange]) -> None:
+        with suppress(StorageError):  # The reply matters more, and most histories can be found from the journal.
+            self._histories.record(session_id, turn, exchanges, user_id=self._user_id)
+
+    def _unless_stored(self, place: Place) -> Place:
+        """A session that exists already has its history."""
+        row = self._agent.setup.store.catalog.find(place.session_id)
+        if row and row.user_id != self._user_id:
+            raise SessionNotFound(place.session_id)
+        return Place(place.session_id, place.request_id) if row else place
+
+    def _sent_before(self, request_id: str, session_ids: Sequence[str]) -> str | None:
+        holders = (
+            each for each in session_ids if self._histories.turn_opened_by(request_id, each, user_id=self._user_id)
+        )
+        return next(holders, None)
+
+    def _is_retry(self, match: Match, request_id: str) -> bool:
+        """The session's last turn has no reply yet, and began with this same history and message."""
+        if not (
+            match.unfinished and match.turns == match.turn + 1 and self._sent_before(request_id, [match.session_id])
+        ):
+            return False
+        stored = self._agent.sessions.get(match.session_id, user_id=self._user_id, turn=match.turns).messages[0]
+        return Exchange(stored.content, tuple(image.id for image in stored.images)) == self._asked
+
+    def _as_exchanges(self) -> list[Exchange]:
+        exchanges: list[Exchange] = []
+        for message in self._earlier:
+            if message.role == "user":
+                exchanges.append(self._opened(message))
+            elif not exchanges:
+                exchanges.append(Exchange(OPENING))
+            if message.role == "assistant":
+                exchanges[-1] = replace(exchanges[-1], reply=message.text)
+        return exchanges
+
+    def _opened(self, message: ClientMessage) -> Exchange:
+        """With the text as the hooks leave it: the session holds that, and a secret's digest could be reversed."""
+        hooks = self._agent.setup.hooks_for(self._user_id, "", self._deps)
+        return Exchange(hooks.past("user", storable(message.text)), message.attachment_ids())
