@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
-from turnkeeper.results import Session, SessionInfo, TurnTrace, Usage
+from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage
 from turnkeeper.sessions.grants import as_loaded
 from turnkeeper.sessions.queue import waiting_for
 from turnkeeper.sessions.traces import traces_of
-from turnkeeper.sessions.views import messages_of, session_info
+from turnkeeper.sessions.views import messages_of, session_info, turn_of
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
 from turnkeeper.storage.histories import Histories
 from turnkeeper.storage.images import find_image
@@ -72,6 +72,20 @@ class Sessions:
         summary = journal.summary()
         info = vars(session_info(journal.session))
         return Session(**info, summary=summary.text if summary else "", messages=messages_of(entries, ledger))
+
+    def turn(self, session_id: str, *, user_id: str = DEFAULT_USER, turn: int | None = None) -> Turn:
+        """A turn as it stands now, by default the last. One that is running or was cut off has no reply yet."""
+        journal = self._store.journal(session_id, user_id)
+        number, _ = _span(journal.session.turns, journal.session.turns if turn is None else turn, None)
+        return turn_of(journal.session, number, journal.turns(number, number))
+
+    def is_running(self, session_id: str, *, user_id: str = DEFAULT_USER) -> bool:
+        """Whether any process is taking a turn in the session."""
+        return bool(self._store.catalog.running([self._store.catalog.owned(session_id, user_id).id]))
+
+    def cancel(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:
+        """Free the session. A turn that any process is taking in it raises SessionBusy at its next write."""
+        self._store.revoke_lease(session_id, user_id)
 
     def trace(
         self,

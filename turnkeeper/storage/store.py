@@ -33,6 +33,10 @@ class Store:
         """The journal of a session that this user owns. `token` is the lease's, if one is held."""
         return Journal(self.db, self.catalog.owned(session_id, user_id), self.now, token)
 
+    def revoke_lease(self, session_id: str, user_id: str) -> None:
+        """Whoever held the session, in any process, is refused their next write."""
+        self.db.query("UPDATE sessions SET holder = NULL WHERE n = ?", [self.catalog.owned(session_id, user_id).n])
+
     def of_children(self) -> "Store":
         """The same database as a sub-agent sees it. Only the original is closed."""
         view = copy.copy(self)
