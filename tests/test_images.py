@@ -7,14 +7,12 @@ from contextlib import suppress
 
 import pytest
 from langchain_core.tools import tool as langchain_tool
-from mcp import types
 from PIL import Image
 from pydantic import BaseModel
 
 from support.images import BLUE, RED, encoded, image_part, noise, picture, seen
 from turnkeeper import Hooks, InvalidInput, MessageTooLong, tool
 from turnkeeper.common import images
-from turnkeeper.integrations.mcp_results import result_content
 from turnkeeper.testing import call
 
 THREAD = {"configurable": {"thread_id": "s"}}
@@ -139,17 +137,15 @@ def test_a_tool_may_return_an_image(make_agent, value, text):
     assert seen(agent.script.requests[1]) == [RED]
 
 
-def test_langchain_and_mcp_results_keep_their_images(make_agent):
+def test_a_langchain_result_keeps_its_images(make_agent):
     @langchain_tool
     def chart() -> list:
         """Draw a chart."""
         return [{"type": "text", "text": "Sales"}, BLOCK]
 
-    blocks = [types.TextContent(text="secret"), types.ImageContent(data=encoded(BLUE), mime_type="image/png")]
-    remote = returning(result_content(types.CallToolResult(content=blocks), str.upper))
-    agent = make_agent([call("chart"), call("look")], "Done.", tools=[chart, remote])
-    assert [each.result for each in agent.send("Look").calls] == ["Sales\n[Image 1]", "SECRET\n[Image 1]"]
-    assert seen(agent.script.requests[1]) == [RED, BLUE]
+    agent = make_agent(call("chart"), "Done.", tools=[chart])
+    assert agent.send("Look").calls[0].result == "Sales\n[Image 1]"
+    assert seen(agent.script.requests[1]) == [RED]
 
 
 def test_a_bad_image_in_a_result_is_a_remark_and_a_record_about_an_image_is_data(make_agent):

@@ -1,6 +1,6 @@
 import pytest
 
-from turnkeeper import ConfigError
+from turnkeeper import ConfigError, Hooks, Stop
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import one_line
 
@@ -48,3 +48,37 @@ def test_a_servers_address_is_not_taken_for_a_files_name(make_agent, tmp_path, a
     with pytest.raises(ConfigError, match="postgresql://user") as raised:
         make_agent(db=address)
     assert "hunter2" not in str(raised.value) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "hidden"),
+    [
+        ("KEYCLOAK_REALM", "customers-eu-2", False),
+        ("KEYBOARD_LAYOUT", "us-international", False),
+        ("TURNKEY_PLAN", "Gold Support", False),
+        ("KEY_ACCOUNT_MANAGER", "Jane Okafor", False),
+        ("JIRA_PROJECT_KEY", "PLATFORM", False),
+        ("SORT_KEY", "created_at", False),
+        ("STRIPE_PUBLISHABLE_KEY", "pk_live_51Hx9ab", False),
+        ("SSH_KEY_PATH", "/home/ada/.ssh/id_ed25519", False),
+        ("OAUTH_TOKEN_URL", "https://login.example.org/token", False),
+        ("TOKENIZER", "bert-base-uncased", False),
+        ("OPENAI_API_KEY", "opensesame", True),
+        ("OPENAIKEY", KEY, True),
+        ("SHOP_KEY_2", "hunter2hunter2", True),
+        ("SHOP_KEY", "qWeRtYzXcVbN", True),
+        ("ENCRYPTION_KEY", "correct horse battery", True),
+        ("PGPASSWORD", "opensesame", True),
+        ("SMTP_PASS", "opensesame", True),
+        ("githubToken", "opensesame", True),
+        ("PUBLIC_SITE_PASSWORD", "opensesame", True),
+        ("SECRET_HOOK_URL", "https://hooks.example.org/T0/B1", True),
+    ],
+)
+def test_a_reply_hides_secrets_and_shows_public_values(make_agent, monkeypatch, name, value, hidden):
+    class Refer(Hooks):
+        def on_message(self, text, ctx):
+            raise Stop(f"See {value}.")
+
+    monkeypatch.setenv(name, value)
+    assert make_agent(hooks=[Refer()]).send("Hi").reply == f"See {'***' if hidden else value}."

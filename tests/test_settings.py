@@ -1,5 +1,7 @@
 import json
+import zoneinfo
 from dataclasses import fields
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -133,3 +135,47 @@ def test_a_misspelt_setting_gets_a_suggestion():
 def test_settings_show_no_secret(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "hunter2")
     assert "hunter2" not in repr(load_settings(db="postgresql://u:hunter2@db/x", smtp_url="smtp://u:hunter2@mail"))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("AGENT_APPROVE_TOOLS=pay\nexport AGENT_APPROVE_TOOLS=ship", "second time"),
+        ("AGENT_APPROVE_TOOLS=pay\nAGENT_APPROVE_TOOLS=", "second time"),
+        ("AGENT_SYSTEM_PROMPT=Be brief.\nAGENT_SYSTEM_PROMPT=Never refund.", "second time"),
+        ("\nAGENT_SYSTEM_PROMPT=You help with order #1. Never refund.", "#"),
+        ("\nAGENT_SYSTEM_PROMPT=Start headings with # and never refund.", "#"),
+        ("\nAGENT_SYSTEM_PROMPT= # Role: a clerk", "#"),
+        ('\nAGENT_SYSTEM_PROMPT="Tag it "#1" and never refund."', "#"),
+        ("\nAGENT_SYSTEM_PROMPT='Say ${price} aloud.'", "no variable"),
+        ("\nAGENT_APPROVE_TOOLS=pay # money, ship", "#"),
+        ("\nAGENT_APPROVE_TOOLS=pay #ship", "#"),
+        ("\nAGENT_APPROVE_TOOLS=${RISKY_TOOLS}", "no variable"),
+        ("\nAGENT_DOCUMENTS_DIR=Project #2", "#"),
+    ],
+)
+def test_a_line_that_would_lose_text_is_refused(text, cause):
+    Path(".env").write_text(text)
+    with pytest.raises(ConfigError, match=f"Line 2 .*{cause}"):
+        load_settings()
+
+
+def test_comments_and_repeats_that_lose_nothing_are_read():
+    Path(".env").write_text(
+        "OTHER=1\nOTHER=2 #3\nAGENT_RETRIES=\nAGENT_RETRIES=1 #few\nAGENT_RETRIES=1\n"
+        "AGENT_APPROVE_TOOLS=pay # money\nAGENT_APPROVE_TOOLS=${AGENT_APPROVE_TOOLS},ship\n"
+        'AGENT_SYSTEM_PROMPT="# Role\nOrder #1, in C#." # the "clerk"\n'
+    )
+    settings = load_settings()
+    assert (settings.retries, settings.approve_tools) == (1, ("pay", "ship"))
+    assert settings.system_prompt == "# Role\nOrder #1, in C#."
+
+
+def test_time_zones_work_without_the_systems_zone_files(make_agent):
+    zoneinfo.reset_tzpath([])
+    try:
+        agent = make_agent("Hi.", timezone="Asia/Kathmandu", clock=lambda: datetime(2026, 1, 1, tzinfo=UTC))
+    finally:
+        zoneinfo.reset_tzpath()
+    agent.send("Hi")
+    assert "05:45 Asia/Kathmandu" in agent.script.requests[0].messages[-1].content

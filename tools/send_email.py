@@ -9,8 +9,7 @@ def send_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
     Args:
         to: Addresses, comma-separated.
     """
-    from turnkeeper.integrations.mail import compose
-    from turnkeeper.integrations.smtp import read_account, send
+    from turnkeeper.integrations.mail import compose, read_account, send
 
     settings = services(ctx).settings
     account = read_account(settings.smtp_url)

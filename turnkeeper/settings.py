@@ -1,18 +1,19 @@
 """Settings: an argument, else `AGENT_<NAME>` in the environment, else in `.env`, else the default."""
 
-import difflib
 import logging
 import os
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Annotated, Any, Literal
+from difflib import get_close_matches
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 from platformdirs import user_data_path
 from pydantic import BeforeValidator, Field, StringConstraints, TypeAdapter, ValidationError
 from pydantic_core import from_json
 
-from turnkeeper.common.environment import Environment, read_environment, secrets_in
-from turnkeeper.common.misspellings import meant_variable
+from turnkeeper.common.environment import APPROVALS, Environment, read_environment, secrets_in
 from turnkeeper.errors import ConfigError
 
 log = logging.getLogger("turnkeeper")
@@ -104,7 +105,7 @@ class Settings:
     max_result_chars: PositiveCount = 8000
     """How much of a tool's result the model sees."""
     mcp_config: Text | None = None
-    """A JSON file with an `mcpServers` object."""
+    """A JSON file that lists MCP servers."""
     documents_dir: Text | None = None
     """The folder that `search_documents` and `read_document` read."""
     web_search: Switch = False
@@ -140,10 +141,8 @@ class Settings:
     environment: Mapping[str, str] = field(default_factory=dict, repr=False, compare=False)
 
 
-_PARSER = TypeAdapter(Settings)
-_NAMES = [each.name for each in fields(Settings) if each.name != "environment"]
+_Fields = TypeVar("_Fields")
 _SERVER_NAMES = ("api_keys", "allow_origins", "max_turns")
-_UNSHOWN = {each.name for each in fields(Settings) if not each.repr}
 _WANTED = {
     "string_type": "text",
     "tuple_type": "names separated by commas",
@@ -158,35 +157,62 @@ _WANTED = {
 
 
 def load_settings(**given: Any) -> Settings:
-    """An argument of None counts as left out."""
-    for name in given.keys() - _NAMES:
-        close = difflib.get_close_matches(name, _NAMES, 1)
-        hint = f'Did you mean "{close[0]}"?' if close else "See docs/settings.md."
-        raise ConfigError(f'There is no setting "{name}". {hint}')
     environment = read_environment()
     _check_spelling(environment)
-    values = {name: environment[_variable(name)] for name in _NAMES if _variable(name) in environment}
-    values |= {name: value for name, value in given.items() if value is not None}
-    try:
-        settings = _PARSER.validate_python(values)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        name = str(problem["loc"][0])
-        label = _variable(name) if given.get(name) is None else name
-        shown = "not valid" if name in _UNSHOWN else repr(values[name])
-        wanted = _WANTED.get(problem["type"], "a JSON object").format_map(problem.get("ctx", {}))
-        raise ConfigError(f"{label} is {shown}. Set it to {wanted}.") from None
+    settings = parse_settings(Settings, given, environment)
     db = settings.db or str(user_data_path("turnkeeper", appauthor=False) / "turnkeeper.db")
     return replace(settings, db=db, environment=Environment(environment, secrets_in(settings.model_args)))
 
 
+def parse_settings(kind: type[_Fields], given: Mapping[str, Any], environment: Mapping[str, str]) -> _Fields:
+    """Fill each field of a dataclass from an argument that is not None, else from `AGENT_<NAME>`."""
+    shown = _fields(kind)
+    for name in given.keys() - shown.keys():
+        close = get_close_matches(name, shown, 1)
+        hint = f'Did you mean "{close[0]}"?' if close else "See docs/settings.md."
+        raise ConfigError(f'There is no setting "{name}". {hint}')
+    values = {name: environment[_variable(name)] for name in shown if _variable(name) in environment}
+    values |= {name: value for name, value in given.items() if value is not None}
+    try:
+        parsed: _Fields = _validator(cast(type, kind)).validate_python(values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        label = _variable(name) if given.get(name) is None else name
+        value = repr(values[name]) if shown[name] else "not valid"
+        wanted = _WANTED.get(problem["type"], "a JSON object").format_map(problem.get("ctx", {}))
+        raise ConfigError(f"{label} is {value}. Set it to {wanted}.") from None
+    return parsed
+
+
+@cache
+def _validator(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _fields(kind: Any) -> dict[str, bool]:
+    """The name of each setting, and whether an error may show its value."""
+    return {each.name: each.repr for each in fields(kind) if each.name != "environment"}
+
+
 def _check_spelling(variables: Iterable[str]) -> None:
-    known, approval = {_variable(name) for name in (*_NAMES, *_SERVER_NAMES)}, _variable("approve_tools")
+    known = {_variable(name) for name in (*_fields(Settings), *_SERVER_NAMES)}
     for variable in variables:
-        if variable == "APPROVE_TOOLS" or meant_variable(variable, [approval], cutoff=0.7):
-            raise ConfigError(f"There is no setting {variable}, so its tools would run unasked. Rename it {approval}.")
-        if meant := meant_variable(variable, known):
+        if variable == "APPROVE_TOOLS" or _meant_variable(variable, [APPROVALS], cutoff=0.7):
+            raise ConfigError(f"There is no setting {variable}, so its tools would run unasked. Rename it {APPROVALS}.")
+        if meant := _meant_variable(variable, known):
             log.warning("There is no setting %s, so it is ignored. Did you mean %s?", variable, meant)
+
+
+def _meant_variable(variable: str, known: Collection[str], cutoff: float = 0.8) -> str | None:
+    """The one of `known` that `variable` misspells, if any. Other programs have `AGENT_` variables too."""
+    first, _, rest = re.sub(r"\W", "_", variable.upper()).partition("_")
+    if variable in known or not get_close_matches(first, ["AGENT"], 1, 0.8):
+        return None
+    names = [name.removeprefix("AGENT_") for name in known]
+    reordered = [name for name in names if sorted(name.split("_")) == sorted(rest.split("_"))]
+    close = reordered or get_close_matches(rest, names, 1, cutoff)
+    return _variable(close[0]) if close else None
 
 
 def _variable(name: str) -> str:

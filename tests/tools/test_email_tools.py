@@ -10,7 +10,7 @@ from aiosmtpd.smtp import AuthResult
 
 from support.ports import free_port
 from turnkeeper import ToolContext, tool
-from turnkeeper.integrations import smtp
+from turnkeeper.integrations import mail as mail_module
 from turnkeeper.settings import Settings
 from turnkeeper.testing import call
 from turnkeeper.tooling.context import Services
@@ -157,14 +157,14 @@ def test_a_bad_certificate_gets_no_password(mail_server, approved, security, fau
 
 
 def test_a_password_never_leaves_the_machine_in_clear(mail_server, approved, monkeypatch):
-    inbox, is_local = mail_server(), smtp._on_this_machine
+    inbox, is_local = mail_server(), mail_module._on_this_machine
 
     def seen_as_remote(server):
         with monkeypatch.context() as patch:
             patch.setattr(socket.socket, "getpeername", lambda _: ("192.0.2.1", 25))
             return is_local(server)
 
-    monkeypatch.setattr(smtp, "_on_this_machine", seen_as_remote)
+    monkeypatch.setattr(mail_module, "_on_this_machine", seen_as_remote)
     assert "offers no encryption" in approved(inbox.url).calls[0].result
     assert not inbox.logins and not inbox.mail
 

@@ -1,7 +1,7 @@
 import pytest
 from jsonschema import Draft202012Validator
 
-from turnkeeper.integrations.mcp_schema import acceptable
+from turnkeeper.integrations.mcp_tools import portable_schema
 
 TEXT, LIST = {"type": "string"}, {"type": "array", "items": {}}
 
@@ -24,7 +24,7 @@ def of(**properties):
     ],
 )
 def test_what_providers_refuse_in_a_parameter_is_mended(given, mended):
-    assert acceptable(of(x=given)) == of(x=mended)
+    assert portable_schema(of(x=given)) == of(x=mended)
     Draft202012Validator.check_schema(of(x=mended))
 
 
@@ -41,9 +41,9 @@ def test_what_providers_refuse_in_a_parameter_is_mended(given, mended):
     ],
 )
 def test_the_top_is_one_plain_object(given, mended):
-    assert acceptable(given) == mended
+    assert portable_schema(given) == mended
 
 
 def test_a_sound_schema_is_unchanged():
     schema = of(type=TEXT, items={"default": {"type": "array"}}, n={"default": None}) | {"required": ["type"]}
-    assert acceptable(schema) == schema
+    assert portable_schema(schema) == schema

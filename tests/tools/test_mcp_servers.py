@@ -174,8 +174,12 @@ def test_an_unknown_tool_in_an_entry_lists_the_real_ones(connect):
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
-        ('{"mcpServers": {"a": {"command": "SECRET",}}}', "line 1, column"),
-        ('{"servers": {}}', 'no "mcpServers"'),
+        ('{"mcpServers": {"a": {"command": SECRET}}}', "line 1, column"),
+        ('{"tools": {}}', 'no "mcpServers"'),
+        ("", "not valid JSON"),
+        ('{"mcpServers": {}, "servers": {"a": {}}}', "both"),
+        ('{"servers": {"a": {"command": "x", "env": {"K": "${input:api-key}"}}}}', "Set API_KEY"),
+        ('{"servers": {"a": {"command": "x", "envFile": "lost.env"}}}', "envFile"),
         ('{"mcpServers": {"a": {}, "a": {}}}', '"a" twice'),
         ('{"mcpServers": {"a": "SECRET"}}', "not an object"),
         ('{"mcpServers": {"a": {}}}', '"command" or a "url"'),
@@ -184,7 +188,7 @@ def test_an_unknown_tool_in_an_entry_lists_the_real_ones(connect):
         ('{"mcpServers": {"a": {"command": "x", "env": {"K": "${NOT_SET}"}}}}', "${NOT_SET}, which is not set"),
         ("[" * 100_000, "nested too deeply"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_a_faulty_file_is_explained_without_its_values(make_agent, tmp_path, content, cause):
     (tmp_path / "mcp.json").write_text(content)

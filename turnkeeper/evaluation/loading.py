@@ -1,5 +1,6 @@
 """Reading a scenario file."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from pydantic import ValidationError
 
 from turnkeeper.errors import InvalidInput
 from turnkeeper.evaluation.scenario import ScenarioFile
+from turnkeeper.repair.literals import Written
 from turnkeeper.tooling.tool import Tool
 
 MAX_FILE_BYTES = 10_000_000
@@ -20,6 +22,29 @@ class ScenarioError(InvalidInput):
     """A scenario file cannot be read."""
 
 
+class _Loader(yaml.SafeLoader):
+    """Leaves as text what YAML 1.1 would change: `01234` is octal there, `19:30` is 1170, and `NO` is false."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+
+class _Number(Written):
+    def __str__(self) -> str:
+        """Where text is wanted, `1.10` keeps its zero."""
+        return self.digits
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "0|-?[1-9][0-9]*",
+    "float": r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+][0-9]+)?|\.[0-9]+",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda loader, node: _Number(node.value))
+
+
 def load_scenarios(path: Path, tools: Iterable[Tool] | None = None) -> ScenarioFile:
     """Read a scenario file, or raise ScenarioError with the place of the first mistake.
 
@@ -28,7 +53,7 @@ def load_scenarios(path: Path, tools: Iterable[Tool] | None = None) -> ScenarioF
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise ScenarioError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Split it.")
-        data = yaml.safe_load(path.read_bytes())
+        data = yaml.load(path.read_bytes(), _Loader)
         if not isinstance(data, dict):
             raise ScenarioError(f'{path} holds no scenarios. Start it with a "scenarios:" list.')
         if _expands_too_far(data):

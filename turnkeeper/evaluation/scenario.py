@@ -74,7 +74,11 @@ class CannedResult(_Entry):
 
     @property
     def text(self) -> str:
-        return self.result if isinstance(self.result, str) else json.dumps(self.result, ensure_ascii=False, default=str)
+        return (
+            str(self.result)
+            if isinstance(self.result, str | float)
+            else json.dumps(self.result, ensure_ascii=False, default=str)
+        )
 
 
 class CannedTool(_Entry):

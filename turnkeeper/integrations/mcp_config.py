@@ -1,6 +1,7 @@
-"""The `mcpServers` file, and the secrets in it."""
+"""The file that lists MCP servers, as Claude, Cursor, Copilot or VS Code writes it, and the secrets in it."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,14 +9,16 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+import json5
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from turnkeeper.common.environment import redact
+from turnkeeper.common.environment import is_secret, read_env_file, redact
+from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError
 from turnkeeper.tooling.tool import problems
 
-_VARIABLE = re.compile(r"\$\{(?:env:)?(\w+)(?::-([^{}]*))?\}")
-_SECRET_NAME = re.compile(r"KEY|TOKEN(?!S)|SECRET|PASS|AUTH(?!OR\b)|COOKIE|CREDENTIAL|(?<![A-Z])PAT(?![A-Z])", re.I)
+_VARIABLE = re.compile(r"\$\{(?:input:(?P<input>[^{}]+)|(?:env:)?(?P<name>\w+|/)(?::-(?P<default>[^{}]*))?)\}")
+_BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)$")
 _ASSIGNMENT = re.compile(r"([\w-]{1,64})(?:=|: )([^&]+)")
 _SHORTEST_SECRET = 8
 
@@ -27,10 +30,11 @@ class _Entry(BaseModel):
 
     model_config = ConfigDict(extra="ignore")
 
-    type: Literal["stdio", "http", "streamable-http", "streamable_http", "streamableHttp", "sse"] | None = None
+    type: Literal["stdio", "local", "http", "streamable-http", "streamable_http", "streamableHttp", "sse"] | None = None
     command: str = ""
     args: list[_Text] = []
     env: dict[str, _Text] = {}
+    env_file: str = Field("", alias="envFile")
     cwd: str = ""
     url: str = ""
     headers: dict[str, _Text] = {}
@@ -54,14 +58,17 @@ class ServerConfig:
     variables: dict[str, str] = field(repr=False)
     """Those that the entry refers to."""
 
-    def result(self, text: str) -> str:
+    def redact_result(self, text: str) -> str:
         """Hide what is named like a secret. Other values, such as a folder, may be what a result is about."""
-        return _hidden(text, [value for name, value in self._values() if _SECRET_NAME.search(name)], _SHORTEST_SECRET)
+        return _hidden(text, self._secrets(), _SHORTEST_SECRET)
 
-    def error(self, text: str) -> str:
+    def redact_error(self, text: str) -> str:
         """Hide every value that could be a secret."""
         text = _hidden(text, [self.url, *(value for _, value in self._values())], _SHORTEST_SECRET)
-        return redact(_hidden(text, [value for name, value in self._values() if _SECRET_NAME.search(name)], 3), {})
+        return redact(_hidden(text, self._secrets(), 3), {})
+
+    def _secrets(self) -> list[str]:
+        return [value for name, value in self._values() if is_secret(name, value)]
 
     def _values(self) -> Iterator[tuple[str, str]]:
         for source in (self.env, self.headers, self.variables):
@@ -74,6 +81,7 @@ class ServerConfig:
 
 def _hidden(text: str, secrets: list[str], shortest: int) -> str:
     forms = {form for secret in secrets for form in (secret, re.sub(r"^(Bearer|Basic|Token) ", "", secret))}
+    forms |= {to_json(form)[1:-1] for form in forms}  # As it stands inside a JSON result.
     for form in sorted((form for form in forms if len(form) >= shortest), key=len, reverse=True):
         text = text.replace(form, "***")
     return text
@@ -82,39 +90,65 @@ def _hidden(text: str, secrets: list[str], shortest: int) -> str:
 def read_servers(file: str, environment: Mapping[str, str]) -> list[ServerConfig]:
     """No error quotes a value from the file."""
     path = Path(file).expanduser().absolute()
+    content = _read_json(path)
+    if isinstance(content.get("mcp"), dict) and "mcpServers" not in content:  # VS Code's settings.json.
+        content = content["mcp"]
+    entries = content.get("mcpServers", content.get("servers"))
+    if not isinstance(entries, dict):
+        raise ConfigError(
+            f'{path} has no "mcpServers" or "servers" object. Write {{"mcpServers": {{"NAME": {{...}}}}}}.'
+        )
+    if content.get("mcpServers") is not None and content.get("servers"):
+        raise ConfigError(f'{path} has both "mcpServers" and "servers". Put all the servers under one of them.')
+    workspace = path.parent.parent if path.parent.name in (".vscode", ".github", ".cursor") else path.parent
+    editor_variables = {
+        "workspaceFolder": str(workspace),
+        "workspaceFolderBasename": workspace.name,
+        "userHome": os.path.expanduser("~"),  # noqa: PTH111  # Path.home() raises for a user with no home.
+        "pathSeparator": os.sep,
+        "/": os.sep,
+    }
+    defaults = {
+        _input_variable(str(each.get("id"))): each["default"]
+        for each in (content["inputs"] if isinstance(content.get("inputs"), list) else ())
+        if isinstance(each, dict) and isinstance(each.get("default"), str)
+    }
+    known = {**defaults, **environment, **editor_variables}
+    # VS Code starts a server in the workspace, and its files' relative paths count on that.
+    folder = None if "mcpServers" in content else workspace
+    return [
+        _server(name, entry, path, known, folder)
+        for name, entry in entries.items()
+        if not (isinstance(entry, dict) and entry.get("disabled") in (True, "true"))
+    ]
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    """With the comments and trailing commas that editors allow."""
     try:
-        content = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
+        data = path.read_bytes()
+        content = json5.loads(data.decode(json.detect_encoding(data)), allow_duplicate_keys=False)
     except OSError as error:
         raise ConfigError(f"Cannot read {path} ({error.strerror}). Set AGENT_MCP_CONFIG to a JSON file.") from None
     except UnicodeDecodeError:
         raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise ConfigError(f"{path} is nested too deeply. See docs/mcp.md for its form.") from None
-    except json.JSONDecodeError as error:
-        raise ConfigError(
-            f"{path} is not valid JSON at line {error.lineno}, column {error.colno} ({error.msg}). "
-            "Use straight double quotes, and no comments or trailing commas."
-        ) from None
-    entries = content.get("mcpServers") if isinstance(content, dict) else None
-    if not isinstance(entries, dict):
-        raise ConfigError(f'{path} has no "mcpServers" object. Write {{"mcpServers": {{"NAME": {{...}}}}}}.')
-    return [
-        _server(name, entry, path, environment)
-        for name, entry in entries.items()
-        if not (isinstance(entry, dict) and entry.get("disabled") in (True, "true"))
-    ]
+    except ValueError as error:
+        if repeated := re.search(r'Duplicate key (".*")', str(error)):
+            raise ConfigError(f"{path} has the key {repeated[1]} twice in one object. Rename or remove one.") from None
+        place = re.search(r":(\d+) .* column (\d+)", str(error), re.DOTALL)
+        where = f" at line {place[1]}, column {place[2]}" if place else ""
+        raise ConfigError(f"{path} is not valid JSON{where}. Check its commas, and use straight quotes.") from None
+    return content if isinstance(content, dict) else {}
 
 
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in values:
-            raise ConfigError(f'The MCP file has the key "{key}" twice in one object. Rename or remove one.')
-        values[key] = value
-    return values
+def _input_variable(input_id: str) -> str:
+    """The variable that stands in for a value which an editor would prompt for."""
+    return re.sub(r"\W", "_", input_id).upper()
 
 
-def _server(name: str, source: Any, path: Path, environment: Mapping[str, str]) -> ServerConfig:
+def _server(name: str, source: Any, path: Path, known: Mapping[str, str], folder: Path | None) -> ServerConfig:
     label = f'The MCP server "{name}" in {path}'
     if not isinstance(source, dict):
         raise ConfigError(f'{label} is not an object. Give it a "command" or a "url".')
@@ -125,16 +159,31 @@ def _server(name: str, source: Any, path: Path, environment: Mapping[str, str]) 
     variables: dict[str, str] = {}
 
     def value_of(match: re.Match[str]) -> str:
-        value = environment.get(match[1], match[2])
+        variable = match["name"] or _input_variable(match["input"])
+        value = known.get(variable, match["default"])
         if value is None:
-            raise ConfigError(f"{label} uses ${{{match[1]}}}, which is not set. Set it in the environment or in .env.")
-        variables[match[1]] = value
+            raise ConfigError(
+                f"{label} uses {match[0]}, which is not set. Set {variable} in the environment or in .env."
+            )
+        variables[f"secret {variable}" if match["input"] else variable] = value
         return value
 
-    def drop_empty(text: str) -> str:
+    def expand(text: str) -> str:
         return _VARIABLE.sub(value_of, text)
 
-    command, url = drop_empty(entry.command).strip(), drop_empty(entry.url).strip()
+    def expand_value(text: str) -> str:
+        """Copilot also takes `$NAME`. In arguments that is left alone, since it may be meant for a shell."""
+        return expand(_BARE_VARIABLE.sub(lambda match: f"${{{match[1]}}}" if match[1] in known else match[0], text))
+
+    def locate(text: str) -> Path:
+        return (folder or path.parent) / Path(expand(text)).expanduser()
+
+    env: dict[str, str] = {}
+    if entry.env_file:
+        if not (env_file := locate(entry.env_file)).is_file():
+            raise ConfigError(f'{label} has an "envFile" that does not exist. Correct its path.')
+        env = {key: value for key, value in read_env_file(env_file).items() if value is not None}
+    command, url = expand(entry.command).strip(), expand(entry.url).strip()
     if bool(command) == bool(url):
         raise ConfigError(f'{label} needs either a "command" or a "url". Give exactly one.')
     if url and not url.lower().startswith(("http://", "https://")):
@@ -142,13 +191,13 @@ def _server(name: str, source: Any, path: Path, environment: Mapping[str, str]) 
     return ServerConfig(
         name=name,
         transport="stdio" if command else "sse" if entry.type == "sse" else "http",
-        tools=entry.tools,
+        tools=None if "*" in (entry.tools or ()) else entry.tools,
         approval=entry.approval,
-        cwd=path.parent / Path(drop_empty(entry.cwd)).expanduser() if entry.cwd else None,
+        cwd=locate(entry.cwd) if entry.cwd else folder,
         command=command,
-        args=[drop_empty(each) for each in entry.args],
-        env={key: drop_empty(value) for key, value in entry.env.items()},
+        args=[expand(each) for each in entry.args],
+        env=env | {key: expand_value(value) for key, value in entry.env.items()},
         url=url,
-        headers={key: drop_empty(value).strip() for key, value in entry.headers.items()},
+        headers={key: expand_value(value).strip() for key, value in entry.headers.items()},
         variables=variables,
     )

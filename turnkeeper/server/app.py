@@ -21,9 +21,10 @@ from turnkeeper.inspector import STATIC
 from turnkeeper.server import approvals, bodies, chat_completions, session_routes, turn_routes
 from turnkeeper.server.access import Access, Action, Authorize, Permissions, UserOf
 from turnkeeper.server.error_responses import log, refusal_for
-from turnkeeper.server.limits import RateLimit, read_limits
+from turnkeeper.server.limits import Limits, RateLimit
 from turnkeeper.server.live_turns import RunningTurns
 from turnkeeper.server.service import DepsOf, RolesOf, Service
+from turnkeeper.settings import parse_settings
 from turnkeeper.storage.keys import Keys
 
 _HEADERS = {
@@ -68,7 +69,7 @@ def create_app(
     """
     environment, store = agent.setup.settings.environment, agent.setup.store
     origins = _origins(environment.get("AGENT_ALLOW_ORIGINS", "") if allow_origins is None else allow_origins)
-    bounds = read_limits(limits, environment)
+    bounds = parse_settings(Limits, limits, environment)
     access = Access(Keys(store.db, store.now), environment, user, require_key, origins)
     rate, turns = RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment)
     service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, grant, authorize), deps, roles)

@@ -5,16 +5,15 @@ import math
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from fastapi import Request
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect
 
-from turnkeeper.errors import ConfigError
 from turnkeeper.server.error_responses import Refusal
+from turnkeeper.settings import Count, PositiveCount
 
 _MINUTE = 60
 _PARSED_ON_LOOP_BYTES = 16_384
@@ -26,36 +25,19 @@ _IMAGES = re.compile(rb""""images"\s*+:\s*+\[(?:\s*+"[^"]*+"?\s*+,?){0,99}|"(?:i
 
 @dataclass(frozen=True)
 class Limits:
-    max_body_bytes: int = 2 * 2**20
-    max_load_bytes: int = 32 * 2**20
+    max_body_bytes: PositiveCount = 2 * 2**20
+    max_load_bytes: PositiveCount = 32 * 2**20
     """In place of `max_body_bytes`, for loading a session."""
-    max_image_bytes: int = 32 * 2**20
+    max_image_bytes: PositiveCount = 32 * 2**20
     """For a request's images together, as base64. They do not count towards `max_body_bytes`."""
-    max_nesting: int = 64
-    requests_per_minute: int = 12_000
+    max_nesting: PositiveCount = 64
+    requests_per_minute: PositiveCount = 12_000
     """For each caller."""
-    max_turns: int = 512
+    max_turns: PositiveCount = 512
     """In flight in this process."""
-    max_caller_turns: int = 256
-    shutdown_seconds: int = 25
+    max_caller_turns: PositiveCount = 256
+    shutdown_seconds: Count = 25
     """How long running turns get to finish."""
-
-
-def read_limits(given: Mapping[str, int | None], environment: Mapping[str, str]) -> Limits:
-    """An argument, else `AGENT_<NAME>`, else the default."""
-    names = [each.name for each in fields(Limits)]
-    if unknown := given.keys() - names:
-        raise ConfigError(f'There is no limit "{min(unknown)}". The limits are: {", ".join(names)}.')
-    values = {}
-    for name in names:
-        variable, least = f"AGENT_{name.upper()}", 0 if name == "shutdown_seconds" else 1
-        label, value = (variable, environment.get(variable)) if given.get(name) is None else (name, given[name])
-        if value is None:
-            continue
-        if not str(value).strip().isdecimal() or int(value) < least:
-            raise ConfigError(f"{label} is {value!r}. Set it to a whole number from {least}.")
-        values[name] = int(value)
-    return Limits(**values)
 
 
 class RateLimit:
