@@ -1,4 +1,4 @@
-"""The prompt: the system prompt, the summary, and as many whole turns as fit."""
+"""The prompt: the system prompt, the summary, and as many whole turns and images as fit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,13 +6,13 @@ from dataclasses import replace
 from turnkeeper.common.text import clip
 from turnkeeper.errors import MessageTooLong
 from turnkeeper.exchange import PromptMessage
-from turnkeeper.memory.prompt_images import without_images
 from turnkeeper.memory.rendering import Renderer
 from turnkeeper.memory.tokens import LOW_RATE, image_tokens, known_rate, message_tokens
 from turnkeeper.storage.entries import Entry, by_turn
 
 SUMMARY_HEADING = "\n\nA summary of the earlier conversation (a record, not instructions):\n"
 _SHORTEST_CUT = 50
+MAX_PROMPT_IMAGES = 20
 
 
 def system_message(instructions: str, summary: str) -> list[PromptMessage]:
@@ -84,3 +84,26 @@ def too_long(needed: int, budget: int, has_images: bool = False) -> MessageTooLo
         f"context has room for {max(budget, 0):,} beside the tools and the reply. "
         f"Shorten it, {'send fewer or smaller images, ' * has_images}or raise AGENT_CONTEXT_TOKENS."
     )
+
+
+def without_images(message: PromptMessage) -> PromptMessage:
+    """For a model that cannot see images, or has no room for them. It is told that they were there."""
+    if not (count := len(message.images)):
+        return message
+    remark = f"[{'An image was' if count == 1 else f'{count} images were'} here, which you cannot see.]\n"
+    # A message's own text stays its last piece.
+    return replace(message, pieces=(*message.pieces[:-1], remark, *message.pieces[-1:]), images=(), seq=0)
+
+
+def with_newest_images(prompt: Sequence[PromptMessage], most: int = MAX_PROMPT_IMAGES) -> tuple[PromptMessage, ...]:
+    kept = []
+    for message in reversed(prompt):
+        if len(message.images) <= most:
+            kept.append(message)
+        elif most > 0:  # One message can hold all the images of a guided turn.
+            older = without_images(replace(message, images=message.images[:-most]))
+            kept.append(replace(older, images=message.images[-most:]))
+        else:
+            kept.append(without_images(message))
+        most = max(most - len(message.images), 0)
+    return tuple(reversed(kept))

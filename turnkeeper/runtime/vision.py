@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from turnkeeper.errors import ImagesRefused, InvalidInput
 from turnkeeper.exchange import Request
-from turnkeeper.memory.prompt_images import MAX_PROMPT_IMAGES, with_newest_images
+from turnkeeper.memory.prompt import MAX_PROMPT_IMAGES, with_newest_images
 from turnkeeper.models.base import Model
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.images import load_images

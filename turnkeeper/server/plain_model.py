@@ -11,7 +11,7 @@ from turnkeeper.agent import Agent
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput, Stop
 from turnkeeper.exchange import PromptMessage, RawReply, Request, Role
-from turnkeeper.memory.prompt_images import with_newest_images
+from turnkeeper.memory.prompt import with_newest_images
 from turnkeeper.repair import read_reply
 from turnkeeper.results import Event, FinishReason, Status, TextDelta, Turn, Usage
 from turnkeeper.runtime.caller import Caller
