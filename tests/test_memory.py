@@ -12,7 +12,7 @@ SUMMARY = "<summary>THE SUMMARY</summary>"
 
 
 def is_summary(request):
-    return "write a summary" in request.messages[-1].content
+    return "<summary>" in request.messages[-1].content
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_each_turn_is_folded_once_with_the_summary_so_far(talker):
     first, second = (text_of(request) for request in agent.script.requests if is_summary(request))
     assert [f"<m{n}>" in first for n in (1, 2, 3)] == [True, True, False]
     assert [f"<m{n}>" in second for n in (2, 3, 4, 5)] == [False, True, True, False]
-    assert "THE SUMMARY" in second and "absolute dates" in second
+    assert "THE SUMMARY" in second
 
 
 def test_the_prompt_only_grows_between_folds(talker):

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
-from turnkeeper.errors import ConfigError
+from turnkeeper import ConfigError
 from turnkeeper.models.bert import Bert
 from turnkeeper.models.sentence_model import SentenceModel
 

@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from turnkeeper.common.words import keywords, words
-from turnkeeper.errors import InvalidInput
+from turnkeeper import InvalidInput
 from turnkeeper.storage import search_terms
 from turnkeeper.storage.search import _digest
 from turnkeeper.testing import call
@@ -23,10 +22,12 @@ def found(agent, query, **options):
     return [hit.text for hit in agent.recall(query, **options)]
 
 
-def test_words_are_stems_without_case_or_accents():
-    assert words("She BOUGHT the Café’s running_shoes, ＡＢ１") == words("she buy the cafe run shoe ab1")
-    assert words("Tom的猫") == ["tom", "的", "的猫", "猫"]
-    assert keywords("What didn't my cats do? 是什么") == ["cat"]
+@pytest.mark.parametrize("query", ["buy", "cafe", "run", "shoe", "ab1", "tom", "猫", "What didn't my shoes do? 是什么"])
+def test_words_match_by_stem_without_case_or_accents(make_agent, query):
+    agent, said = make_agent(), "She BOUGHT the Café’s running_shoes, ＡＢ１, for Tom的猫"
+    load(agent, said)
+    load(agent, "What didn't my friend do? 是什么")
+    assert found(agent, query) == [said]
 
 
 def test_messages_and_results_are_found_whole_once_send_returns(db, make_agent):

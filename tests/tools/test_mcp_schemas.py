@@ -1,9 +1,27 @@
+import json
+import sys
+from pathlib import Path
+
 import pytest
 from jsonschema import Draft202012Validator
 
-from turnkeeper.integrations.mcp_tools import portable_schema
-
+SERVER = str(Path(__file__).with_name("mcp_changing_server.py"))
 TEXT, LIST = {"type": "string"}, {"type": "array", "items": {}}
+
+
+@pytest.fixture
+def sent(make_agent):
+    """The schema that the model is sent for the one that a server lists."""
+
+    def offer(schema):
+        Path("tools.json").write_text(json.dumps([{"name": "act", "inputSchema": {"type": "object"} | schema}]))
+        server = {"command": sys.executable, "args": [SERVER, "tools.json"]}
+        Path("mcp.json").write_text(json.dumps({"mcpServers": {"s": server}}))
+        agent = make_agent("Hello.", mcp_config="mcp.json")
+        agent.send("Hi.")
+        return agent.script.requests[0].tools[0].parameters
+
+    return offer
 
 
 def of(**properties):
@@ -23,8 +41,8 @@ def of(**properties):
         (True, {}),
     ],
 )
-def test_what_providers_refuse_in_a_parameter_is_mended(given, mended):
-    assert portable_schema(of(x=given)) == of(x=mended)
+def test_what_providers_refuse_in_a_parameter_is_mended(sent, given, mended):
+    assert sent(of(x=given)) == of(x=mended)
     Draft202012Validator.check_schema(of(x=mended))
 
 
@@ -40,10 +58,10 @@ def test_what_providers_refuse_in_a_parameter_is_mended(given, mended):
         ),
     ],
 )
-def test_the_top_is_one_plain_object(given, mended):
-    assert portable_schema(given) == mended
+def test_the_top_is_one_plain_object(sent, given, mended):
+    assert sent(given) == mended
 
 
-def test_a_sound_schema_is_unchanged():
+def test_a_sound_schema_is_unchanged(sent):
     schema = of(type=TEXT, items={"default": {"type": "array"}}, n={"default": None}) | {"required": ["type"]}
-    assert portable_schema(schema) == schema
+    assert sent(schema) == schema

@@ -13,7 +13,7 @@ import pytest
 
 from support.images import RED, seen
 from support.ports import free_port
-from turnkeeper import ConfigError, tool
+from turnkeeper import ConfigError
 from turnkeeper.integrations import mcp_tools
 from turnkeeper.testing import call
 
@@ -55,6 +55,12 @@ def use(agent, name, /, **args):
     return agent.send("Go.", session_id="s")
 
 
+def offered(agent):
+    agent.script.replies = ["Hello."]
+    agent.send("Hi.")
+    return [spec.name for spec in agent.script.requests[-1].tools]
+
+
 def assert_gone(pid):
     with pytest.raises(ProcessLookupError):
         os.kill(pid, 0)
@@ -73,7 +79,7 @@ def test_calls_are_validated_approved_and_run_in_one_process_that_ends_with_the_
 
 async def test_sync_and_async_calls_work_inside_a_running_loop(connect):
     agent = connect({"example": STDIO | {"tools": ["add"], "approval": {"add": False}}})
-    assert list(agent.setup.toolbox.tools) == ["add"]
+    assert offered(agent) == ["add"]
     assert use(agent, "add", a=1, b=2).calls[0].result == "3"
     agent.script.replies = [call("add", a=3, b=4), "Done."]
     assert (await agent.asend("Add.")).calls[0].result == "7"
@@ -89,10 +95,9 @@ def test_a_death_mid_call_is_unknown_and_one_while_idle_is_unnoticed(connect, tm
     assert use(agent, "add", a=1, b=2).calls[0].result == "3"
 
 
+@pytest.mark.slow
 def test_a_call_that_hangs_is_unknown_and_the_server_goes_on(connect):
-    agent = connect({"example": STDIO | {"approval": False}})
-    tools = agent.setup.toolbox.tools
-    tools["hang"] = tool(tools["hang"], timeout=0.3)
+    agent = connect({"example": STDIO | {"approval": False}}, tool_timeout=5)
     assert [each.reason for each in use(agent, "hang").pending] == ["unknown_outcome"]
     assert use(agent, "add", a=1, b=2).calls[0].result == "3"
 
@@ -123,7 +128,7 @@ def test_names_are_safe_and_never_collide(connect):
 
     second = STDIO | {"approval": False, "tools": ["add", "long" * 20]}
     agent = connect({"one": STDIO, "two.b": second}, tools=[variable])
-    names = agent.setup.toolbox.tools.keys()
+    names = set(offered(agent))
     assert {"variable", "one_variable", "one_add", "two_b_add", "hang"} <= names and "add" not in names
     assert len(names) == 12 and all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in names)
     assert use(agent, next(name for name in names if name.startswith("two_b_long"))).calls[0].result == "long"
@@ -200,7 +205,7 @@ def test_a_faulty_file_is_explained_without_its_values(make_agent, tmp_path, con
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_windows_file_is_read_and_a_disabled_server_left_alone(make_agent, tmp_path, encoding):
     (tmp_path / "mcp.json").write_text('{"mcpServers":\r\n{"a": {"disabled": true}}}', encoding=encoding)
-    assert "get_weather" in make_agent(mcp_config="mcp.json", tools=None).setup.toolbox.tools
+    assert "get_weather" in offered(make_agent(mcp_config="mcp.json", tools=None))
 
 
 @pytest.mark.slow
