@@ -36,8 +36,17 @@ def failure(response):
 
 def events(response):
     assert response.headers["content-type"].startswith("text/event-stream")
-    blocks = [block.splitlines() for block in response.text.strip().split("\n\n")]
-    return [(name.removeprefix("event: "), json.loads(data.removeprefix("data: "))) for name, data in blocks]
+    return [(name, data) for name, data, _ in read_events(response.text.splitlines())]
+
+
+def read_events(lines):
+    """Each server-sent event's name, data and id, as it arrives."""
+    fields = {}
+    for line in lines:
+        name, _, value = line.partition(": ")
+        fields[name] = value
+        if name == "id":
+            yield fields["event"], json.loads(fields["data"]), value
 
 
 def billing(approval=True):
@@ -127,7 +136,7 @@ def test_an_idempotency_key_returns_the_same_turn(make_agent):
     assert failure(other) == (422, "invalid_input")
 
 
-@pytest.mark.parametrize("session_id", ["s", "team/会话 1?#%"])
+@pytest.mark.parametrize("session_id", ["s", "team/会话 1?#%", "a/events"])
 def test_a_session_is_read_forked_exported_deleted_and_loaded(make_agent, db, session_id):
     client, path = local(make_agent("One.", "Two.")), f"/v1/sessions/{quote(session_id, safe='')}"
     for text in ("First", "Second"):
@@ -281,6 +290,11 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", f"{one}/resume", {"decisions": [{"type": "approve"}]}),
         *(("get", f"{one}{part}", None) for part in ("", "/trace", "/export", "/stats", "/scenario")),
         ("post", f"{one}/fork", {}),
+        ("post", f"{one}/cancel", None),
+        ("get", f"{one}/events", None),
+        ("post", "/v1/ag-ui", {}),
+        ("post", "/v1/ai-sdk", {}),
+        ("get", "/v1/ai-sdk/{session_id}/stream", None),
         ("post", "/v1/sessions", {"history": [{"role": "user", "content": "Hi"}]}),
         ("post", "/v1/chat/completions", {"messages": [{"role": "user", "content": "Hi"}]}),
         *(("get", path, None) for path in ("/v1/me", "/v1/agent", "/v1/models", "/v1/models/{model}", "/health")),

@@ -9,7 +9,7 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 import uvicorn
-from test_server import failure, say
+from test_server import billing, failure, read_events, say
 
 from support.waiting import until
 from turnkeeper.server import create_app, listening
@@ -69,6 +69,44 @@ def test_a_turn_with_an_idempotency_key_outlives_its_connection(make_agent, gate
         gate.set()
         again = client.post("/v1/turns", json={"message": "Pay"}, headers=headers).json()
     assert (again["reply"], again["calls"][0]["status"], runs) == ("Paid.", "ok", [1])
+
+
+@pytest.mark.parametrize("same_process", [True, False])
+def test_a_client_rejoins_a_running_turn_where_it_left_off(make_agent, db, gate, same_process):
+    agent = make_agent(call("bill", customer_name="Ada"), gate.reply, tools=[billing(approval=False)[0]])
+    body, path = {"message": "Bill Ada", "sessionId": "s", "stream": True}, "/v1/sessions/s/events"
+    with serving(agent) as first, serving(make_agent()) as second:
+        with first.stream("POST", "/v1/turns", json=body, headers={"Idempotency-Key": "k"}) as begun:
+            last_id = next(event_id for name, _, event_id in read_events(begun.iter_lines()) if name == "call")
+        client, after = first if same_process else second, {"Last-Event-ID": last_id}
+        assert failure(client.get(path, params={"userId": "bo"}, headers=after)) == (404, "session_not_found")
+        assert failure(first.get(path, headers={"Last-Event-ID": f"{last_id}0"})) == (422, "invalid_input")
+        with client.stream("GET", path, headers=after) as rejoined:
+            gate.set()
+            seen = list(read_events(rejoined.iter_lines()))
+        names = [name for name, _, _ in seen if name != "text"]
+        assert names == ["session", *([] if same_process else ["withdraw"]), "result", "turn"]
+        assert "".join(data["text"] for name, data, _ in seen if name == "text") == seen[-1][1]["reply"] == "Late."
+        assert '"Late."' in client.get(path, headers=after).text
+        assert client.get(path, headers={"Last-Event-ID": seen[-1][2]}).status_code == 204
+        assert client.get(path).status_code == 204
+
+
+@pytest.mark.parametrize(("same_process", "told"), [(True, (503, "cancelled")), (False, (409, "session_busy"))])
+def test_a_turn_is_cancelled_through_any_process_and_can_be_resumed(make_agent, db, gate, same_process, told):
+    agent = make_agent(gate.reply, "Resumed.")
+    with serving(agent) as first, serving(make_agent()) as second, ThreadPoolExecutor() as pool:
+        client, asked = first if same_process else second, pool.submit(say, first)
+        until(lambda: agent.script.requests)
+        assert failure(client.post("/v1/sessions/s/cancel", json={"userId": "bo"})) == (404, "session_not_found")
+        assert client.get("/v1/sessions/s").json()["running"]
+        assert client.post("/v1/sessions/s/cancel").status_code == 204
+        assert not client.get("/v1/sessions/s").json()["running"]
+        gate.set()
+        assert failure(asked.result()) == told
+        assert "cancelled" in client.get("/v1/sessions/s/events", headers={"Last-Event-ID": "gone.1"}).text
+        assert first.post("/v1/sessions/s/resume").json()["reply"] == "Resumed."
+        assert client.post("/v1/sessions/s/cancel").status_code == 204
 
 
 @pytest.mark.parametrize("limit", ["max_turns", "max_caller_turns"])

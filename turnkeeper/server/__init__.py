@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from turnkeeper.errors import missing_extra
 
-if not (find_spec("fastapi") and find_spec("uvicorn")):
+if not all(map(find_spec, ("fastapi", "uvicorn", "ag_ui"))):
     raise missing_extra("Serving over HTTP", "server")
 
 from turnkeeper.server.app import create_app

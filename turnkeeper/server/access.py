@@ -44,6 +44,9 @@ _CHAT: frozenset[Action] = frozenset(("send", "resume", "approve", "edit", "read
 ROUTE_ACTIONS: dict[str, Action | None] = {
     "take_turn": "send",
     "resume_turn": "resume",
+    "rejoin_turn": "read",
+    "rejoin_ai_sdk": "read",
+    "cancel_turn": "send",
     "list_approvals": "approve",
     "check_edit": "edit",
     "list_sessions": "read",
@@ -61,6 +64,8 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "describe_caller": None,
     # What these need depends on the body.
     "complete_chat": None,
+    "run_ag_ui": None,
+    "run_ai_sdk": None,
     "list_models": None,
     "get_model": None,
 }

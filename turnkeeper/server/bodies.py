@@ -216,7 +216,7 @@ class ErrorBody(Answer):
     error: Error
 
 
-def as_json(result: results.Turn | results.Call) -> dict[str, Any]:
+def as_json(result: results.Turn | results.Call | results.Pending) -> dict[str, Any]:
     """For a stream, whose events FastAPI does not serialize."""
-    body = Turn if isinstance(result, results.Turn) else Call
-    return body.model_validate(result).model_dump(mode="json", by_alias=True)
+    forms: dict[type, type[Answer]] = {results.Turn: Turn, results.Call: Call, results.Pending: Pending}
+    return forms[type(result)].model_validate(result).model_dump(mode="json", by_alias=True)

@@ -6,6 +6,7 @@ import secrets
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
+from typing import Any
 
 from fastapi import Request
 from starlette.responses import StreamingResponse
@@ -20,6 +21,10 @@ Events = AsyncGenerator[Event | Turn, None]
 Item = Event | Turn | Refusal | None
 """What a client is sent next. A `Turn` or a `Refusal` is the last. None: nothing has happened for a while."""
 KEEP_ALIVE = ": working\n\n"
+EVENT_STREAM: dict[int | str, dict[str, Any]] = {
+    200: {"content": {"text/event-stream": {"schema": {"type": "string"}}}}
+}
+"""A route's `responses`, for the OpenAPI document."""
 _QUIET_SECONDS = 10
 _HELD_CHARS = 160
 """What a model writes before a call is usually shorter than this."""
@@ -38,6 +43,10 @@ class RunningTurn:
         self._items: list[Item] = []
         self._added = asyncio.Event()
         self.task = asyncio.create_task(self._collect(events))
+
+    @property
+    def count(self) -> int:
+        return len(self._items)
 
     def add(self, item: Item) -> None:
         self._items.append(item)

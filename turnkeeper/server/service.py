@@ -1,20 +1,25 @@
 """The parts that all routes share, and the checks that come before each of them."""
 
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.routing import APIRoute
 from fastapi.security import HTTPBearer
+from starlette.concurrency import run_in_threadpool
+from starlette.routing import Match
+from starlette.types import Scope
 
 from turnkeeper.agent import Agent
-from turnkeeper.errors import InvalidInput
-from turnkeeper.results import Turn
+from turnkeeper.errors import Cancelled, InvalidInput, TurnkeeperError
+from turnkeeper.results import CallFinished, TextDelta, TextWithdrawn, Turn
 from turnkeeper.server.access import ROUTE_ACTIONS, Access, Action, Client, Permissions, call_back
 from turnkeeper.server.bodies import ErrorBody
+from turnkeeper.server.error_responses import refusal_for
 from turnkeeper.server.limits import Limits, RateLimit, read_json
-from turnkeeper.server.live_turns import Events, RunningTurn, RunningTurns
+from turnkeeper.server.live_turns import Events, Item, RunningTurn, RunningTurns
 from turnkeeper.server.messages import ClientMessage
 
 IdempotencyKey = Annotated[
@@ -22,6 +27,7 @@ IdempotencyKey = Annotated[
 ]
 DepsOf = Callable[[Request, str], Any]
 RolesOf = Callable[[Request, str], Iterable[str] | Awaitable[Iterable[str] | None] | None]
+_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,32 @@ class Visit:
         tied_to = None if keep_running else self.request
         return self.service.turns.start(self.client.name, session_id, user_id, events, tied_to)
 
+    async def is_running(self, session_id: str, user_id: str) -> bool:
+        """Whether any process is taking a turn in the session."""
+        return await run_in_threadpool(self.agent.sessions.is_running, session_id, user_id=user_id)
+
+    async def stored_turn(self, session_id: str, user_id: str) -> AsyncIterator[Item]:
+        """The session's last turn once it has ended, for a client that rejoins a turn whose events are not here."""
+        sessions = self.agent.sessions
+        try:
+            while await self.is_running(session_id, user_id):
+                yield None
+                await asyncio.sleep(_POLL_SECONDS)
+            turn = await run_in_threadpool(sessions.turn, session_id, user_id=user_id)
+            if not (turn.reply or turn.pending):
+                raise Cancelled("The turn stopped before its reply. Resume the session to finish it.")
+        except TurnkeeperError as error:
+            error.session_id = session_id
+            yield refusal_for(error, self.agent.setup.settings.environment)
+            return
+        yield TextWithdrawn()
+        for call in turn.calls:
+            if call.status != "pending":
+                yield CallFinished(call)
+        if turn.reply:
+            yield TextDelta(turn.reply)
+        yield turn
+
 
 def _whole(take: Callable[..., Awaitable[Turn]]) -> Callable[..., Events]:
     """A turn that is not streamed, as a stream of one item."""
@@ -131,6 +163,13 @@ class _ReadRequest(Request):
 
 class _GuardedRoute(APIRoute):
     """FastAPI reads a whole body before any dependency runs, so these checks cannot be dependencies."""
+
+    def matches(self, scope: Scope) -> tuple[Match, Scope]:
+        """Routes are matched on the decoded path, where the session `a%2Ftrace` would pass for the trace of `a`."""
+        after_id = self.path.partition("{session_id:path}")[2].count("/")
+        if after_id and b"%2f" in b"".join((scope.get("raw_path") or b"").lower().split(b"/")[-after_id:]):
+            return Match.NONE, {}
+        return super().matches(scope)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle, action = super().get_route_handler(), ROUTE_ACTIONS[self.name]

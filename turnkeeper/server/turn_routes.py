@@ -1,14 +1,14 @@
-"""Taking and resuming turns, whole or as server-sent events."""
+"""Taking, resuming, rejoining and cancelling turns, whole or as server-sent events."""
 
+import json
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Annotated, Any
 
 from anyio import from_thread
-from fastapi import Response
+from fastapi import Header, Response
 from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import TurnOptions
-from turnkeeper.common.images import check_count, from_base64
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
 from turnkeeper.repair.arguments import check as check_arguments
 from turnkeeper.results import CallFinished, CallStarted, TextDelta, TextWithdrawn, Turn
@@ -17,14 +17,16 @@ from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.error_responses import Refusal
-from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, data_event, event_stream
-from turnkeeper.server.messages import ClientMessage
+from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, event_stream, stop_all
+from turnkeeper.server.messages import Attachment, ClientMessage, read_message
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
 
 _EVENTS = "Events: `session`, then `text`, `withdraw`, `call` and `result`, and last `turn` or `error`."
 _STREAMABLE: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/event-stream": {"schema": {"type": "string", "description": _EVENTS}}}}
 }
+_LAST_EVENT = "end"
+"""The id of a turn's last event. Any other's is the id of its run, a dot, and its place."""
 
 router = guarded_router("turns")
 
@@ -34,7 +36,9 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
     """Send a message. It declines any pending call, unless one waits for an approver: then it is not taken."""
     user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
-    message = await run_in_threadpool(_read, body) if body.images else _read(body)
+    message = ClientMessage("user", body.message)
+    if body.images:
+        message = await run_in_threadpool(read_message, "user", body.message, list(map(Attachment, body.images)))
     if streamed := _wants_stream(visit, body):
         # Once a stream has begun, its status cannot change.
         row = await run_in_threadpool(visit.agent.setup.store.catalog.find, session_id)
@@ -65,6 +69,38 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
     return await _answer(running, streamed)
 
 
+@router.get("/sessions/{session_id:path}/events", response_class=Response, responses=_STREAMABLE | {204: {}})
+async def rejoin_turn(
+    session_id: str,
+    visit: Visiting,
+    last_id: Annotated[str, Header(alias="Last-Event-ID", description="Left out: from the turn's start.")] = "",
+) -> Response:
+    """The running turn's events after the one named. 204 if there is nothing to send."""
+    user_id = visit.user(session_id)
+    run_id, _, place = last_id.partition(".")
+    here = visit.service.turns.of(session_id, user_id)
+    if running := next((each for each in here if not last_id or each.id == run_id), None):
+        if last_id and not (place.isdecimal() and len(place) < 10 and int(place) <= running.count):
+            raise InvalidInput("Last-Event-ID names no event of this turn. Send an id exactly as it was received.")
+        return event_stream(_events(session_id, running.follow(int(place or 0)), running.id, int(place or 0)))
+    if (await visit.is_running(session_id, user_id) or last_id) and last_id != _LAST_EVENT:
+        return event_stream(_events(session_id, visit.stored_turn(session_id, user_id), "stored"))
+    return Response(status_code=204)
+
+
+@router.post("/sessions/{session_id:path}/cancel", status_code=204)
+async def cancel_turn(session_id: str, visit: Visiting, body: bodies.Given | None = None) -> None:
+    """Stop the running turn, if there is one, and free the session. A tool that has started is not interrupted."""
+    user_id = visit.user(session_id, body.user_id if body else None)
+    if here := visit.service.turns.of(session_id, user_id):
+        await stop_all(here, "it was cancelled")
+    try:
+        await run_in_threadpool(visit.agent.sessions.cancel, session_id, user_id=user_id)
+    except SessionNotFound:
+        if not here:  # Otherwise the turn was stopped before the session's first message was stored.
+            raise
+
+
 @router.post("/sessions/{session_id:path}/check-edit")
 def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.CheckedEdit:
     """What a pending call would run with, if edited so. It decides nothing."""
@@ -82,12 +118,6 @@ def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.Ch
     return bodies.CheckedEdit(args=checked.args)
 
 
-def _read(body: bodies.NewTurn) -> ClientMessage:
-    check_count(len(body.images))
-    images = tuple(from_base64(text, f"Image {number}") for number, text in enumerate(body.images, 1))
-    return ClientMessage("user", body.message, images)
-
-
 def _rounds(visit: Visit, body: bodies.TurnOptions) -> int | None:
     most = visit.agent.setup.settings.max_rounds
     if (body.max_rounds or 0) > most and visit.client.own_user is not None:
@@ -102,28 +132,31 @@ def _wants_stream(visit: Visit, body: bodies.TurnOptions) -> bool:
 
 
 async def _answer(running: RunningTurn, streamed: bool) -> Turn | Response:
-    return event_stream(_events(running)) if streamed else await running.outcome()
+    if streamed:
+        return event_stream(_events(running.session_id, running.follow(), running.id))
+    return await running.outcome()
 
 
-async def _events(running: RunningTurn) -> AsyncIterator[str]:
-    yield _event("session", {"sessionId": running.session_id})
-    async for item in running.follow():
+async def _events(session_id: str, items: AsyncIterator[Item], run_id: str, place: int = 0) -> AsyncIterator[str]:
+    def event(name: str, data: dict[str, Any]) -> str:
+        event_id = _LAST_EVENT if name in ("turn", "error") else f"{run_id}.{place}"
+        return f"event: {name}\ndata: {json.dumps(data)}\nid: {event_id}\n\n"
+
+    yield event("session", {"sessionId": session_id})
+    async for item in items:
+        place += item is not None
         match item:
             case None:
                 yield KEEP_ALIVE
             case TextDelta(text):
-                yield _event("text", {"text": text})
+                yield event("text", {"text": text})
             case TextWithdrawn():
-                yield _event("withdraw", {})
+                yield event("withdraw", {})
             case CallStarted(call):
-                yield _event("call", {"id": call.id, "name": call.name, "args": call.args})
+                yield event("call", {"id": call.id, "name": call.name, "args": call.args})
             case CallFinished(call):
-                yield _event("result", bodies.as_json(call))
+                yield event("result", bodies.as_json(call))
             case Turn():
-                yield _event("turn", bodies.as_json(item))
+                yield event("turn", bodies.as_json(item))
             case Refusal():
-                yield _event("error", item.body())
-
-
-def _event(name: str, data: dict[str, Any]) -> str:
-    return f"event: {name}\n{data_event(data)}"
+                yield event("error", item.body())

@@ -1,0 +1,230 @@
+"""What AG-UI and the AI SDK share: starting what a chat page asks for, and translating the turn's events.
+
+The page's chat id is the session's id. The session holds the conversation, so only the page's last message is read.
+"""
+
+import hashlib
+import uuid
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Protocol
+
+from fastapi import Query
+from starlette.concurrency import run_in_threadpool
+
+from turnkeeper.common.text import to_json
+from turnkeeper.errors import InvalidDecision
+from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
+from turnkeeper.server import bodies
+from turnkeeper.server.approvals import allowed_decisions
+from turnkeeper.server.error_responses import Refusal
+from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, data_event, held_back
+from turnkeeper.server.messages import ClientMessage
+from turnkeeper.server.service import Visit
+from turnkeeper.tooling.decisions import Action, Decision
+
+Chunks = Iterable[Mapping[str, Any]]
+"""Events of a front end's protocol, as JSON values."""
+KeepRunning = Annotated[bool, Query(alias="keepRunning", description="The turn goes on if the client hangs up.")]
+_DECLINED = "The call was declined."
+_WITH_SUB_AGENT = "The call was approved. Its result went to the sub-agent that made it."
+
+
+class Writer(Protocol):
+    """One protocol's words for each thing that happens in a turn."""
+
+    def start(self) -> Chunks: ...
+
+    def next_step(self) -> Chunks:
+        """What follows belongs to a new message of the model's."""
+
+    def start_text(self, text_id: str) -> Chunks: ...
+
+    def add_text(self, text_id: str, text: str) -> Chunks: ...
+
+    def end_text(self, text_id: str, withdrawn: bool) -> Chunks: ...
+
+    def call(self, call: Call | Pending) -> Chunks: ...
+
+    def result(self, call: Call) -> Chunks: ...
+
+    def finish(self, turn: Turn, asked: Mapping[str, Pending]) -> Chunks:
+        """`asked` has the calls that wait for the user, by the id that an answer must name."""
+
+    def fail(self, refusal: Refusal) -> Chunks: ...
+
+
+@dataclass(frozen=True)
+class UserAnswer:
+    """What the user said to one waiting call."""
+
+    asking_id: str
+    approved: bool | None
+    """None: the answer says neither, which suits only a tool's question."""
+    reason: str | None = None
+    edited_args: dict[str, Any] | None = None
+    value: Any = None
+    """For a tool's question."""
+
+
+@dataclass
+class PageState:
+    """Which calls the page already shows."""
+
+    shown: set[str] = field(default_factory=set)
+    ended: set[str] = field(default_factory=set)
+    decided: list[Call] = field(default_factory=list)
+    """Those that this request decides, each with the result to show if the turn reports none of its own."""
+
+
+async def send(
+    visit: Visit, session_id: str, message_id: str, message: ClientMessage, keep_running: bool
+) -> RunningTurn:
+    """The message's id is its request id, so a page that sends it again does not take a second turn."""
+    await visit.require("send")
+    user_id = visit.user(session_id)
+    options = {"user_id": user_id, "request_id": message_id, "deps": await visit.deps(user_id)}
+    return await _begun(visit.send(message, session_id, True, keep_running, **options))
+
+
+async def resume(
+    visit: Visit, session_id: str, answers: Sequence[UserAnswer], page: PageState, keep_running: bool
+) -> RunningTurn:
+    """Answers that the turn has already had are passed over, so a page can safely repeat a request."""
+    await visit.require("resume")
+    user_id = visit.user(session_id)
+    turn = await run_in_threadpool(visit.agent.sessions.turn, session_id, user_id=user_id)
+    asked = _asked(turn)
+    options: dict[str, Any] = {"user_id": user_id, "deps": await visit.deps(user_id)}
+    decisions = []
+    for answer in answers:
+        if (call := asked.get(answer.asking_id)) is None:
+            _check_is_of_turn(answer, turn)
+        elif call.reason == "question":
+            if answer.value is None:
+                raise InvalidDecision(f"{call.name} asked a question. Answer it, or send a new message instead.")
+            options["answer"] = answer.value
+        else:
+            decisions.append(_decision(answer, call))
+            made = Call(call.id, call.name, call.args, "ok", _WITH_SUB_AGENT)
+            page.decided.append(made if answer.approved else replace(made, status="rejected", result=_DECLINED))
+    if decisions:
+        options["decisions"] = await allowed_decisions(visit, decisions)
+    return await _begun(visit.resume(session_id, True, keep_running, **options))
+
+
+async def turn_opened_by(visit: Visit, session_id: str, message_id: str) -> int | None:
+    """None if the session does not have the page's message yet."""
+    find = visit.agent.sessions.histories.turn_opened_by
+    return await run_in_threadpool(find, message_id, session_id, user_id=visit.user(session_id))
+
+
+async def translate(visit: Visit, items: AsyncIterator[Item], writer: Writer, page: PageState) -> AsyncIterator[str]:
+    """A turn as server-sent events in the writer's protocol."""
+    translation = _Translation(writer, page)
+    yield "".join(map(data_event, writer.start()))
+    async for item in held_back(items, bool(visit.agent.setup.toolbox.specs)):
+        yield "".join(map(data_event, translation.of(item))) or KEEP_ALIVE
+
+
+class _Translation:
+    """Keeps the order that both protocols demand: text is opened and closed, and a call comes before its result."""
+
+    def __init__(self, writer: Writer, page: PageState) -> None:
+        self._writer = writer
+        self._page = page
+        self._text_id: str | None = None
+        self._in_calls = False
+
+    def of(self, item: Item) -> Iterator[Mapping[str, Any]]:
+        if item is not None and not isinstance(item, TextDelta):
+            yield from self._end_text(withdrawn=isinstance(item, TextWithdrawn))
+        match item:
+            case TextDelta(text):
+                yield from self._text(text)
+            case CallStarted(call):
+                yield from self._call(call)
+            case CallFinished(call):
+                yield from self._result(call)
+            case Turn():
+                yield from self._finish(item)
+            case Refusal():
+                yield from self._writer.fail(item)
+
+    def _text(self, text: str) -> Chunks:
+        if self._text_id is None:
+            self._text_id, self._in_calls = str(uuid.uuid4()), False
+            yield from self._writer.next_step()
+            yield from self._writer.start_text(self._text_id)
+        yield from self._writer.add_text(self._text_id, text)
+
+    def _end_text(self, withdrawn: bool = False) -> Chunks:
+        if self._text_id is not None:
+            yield from self._writer.end_text(self._text_id, withdrawn)
+        self._text_id = None
+
+    def _call(self, call: Call | Pending) -> Chunks:
+        if call.id not in self._page.shown:
+            if not self._in_calls:
+                yield from self._writer.next_step()
+            self._in_calls = True
+            self._page.shown.add(call.id)
+            yield from self._writer.call(call)
+
+    def _result(self, call: Call) -> Chunks:
+        if call.id not in self._page.ended:
+            yield from self._call(call)
+            self._in_calls = False
+            self._page.ended.add(call.id)
+            yield from self._writer.result(call)
+
+    def _finish(self, turn: Turn) -> Chunks:
+        # Calls that ended before this stream began, and a sub-agent's calls, have had no event.
+        own = {call.id for call in turn.calls} | {call.id for call in turn.pending}
+        for call in (*turn.calls, *(each for each in self._page.decided if each.id not in own)):
+            if call.status != "pending":
+                yield from self._result(call)
+        # The page must not offer buttons for an approver's call, so it is told of those in words.
+        if not turn.reply and (theirs := [call.description for call in turn.pending if call.approver]):
+            yield from self._text(" ".join(theirs))
+            yield from self._end_text()
+        # The AI SDK sends its answers once the last step has no open call, so the askings get a step of their own.
+        asked, self._in_calls = _asked(turn), False
+        for pending in asked.values():
+            yield from self._call(pending)
+        yield from self._writer.finish(turn, asked)
+
+
+async def _begun(running: RunningTurn) -> RunningTurn:
+    """Wait for the first event, so that a request that is at fault gets a status of its own."""
+    if isinstance(first := await running.item(0), Refusal) and first.status < 500:
+        raise first
+    return running
+
+
+def _asked(turn: Turn) -> dict[str, Pending]:
+    """An id changes when its call is asked about anew, so an old answer never counts for a new asking."""
+
+    def asking_id(call: Pending) -> str:
+        shown = to_json(bodies.as_json(replace(call, description=""))).encode(errors="replace")
+        return f"{call.id}:{hashlib.blake2b(shown, digest_size=6).hexdigest()}"
+
+    return {asking_id(call): call for call in turn.pending if call.approver is None}
+
+
+def _check_is_of_turn(answer: UserAnswer, turn: Turn) -> None:
+    call_id = answer.asking_id.rpartition(":")[0]
+    # A sub-agent's call has an id that starts with that of the call to the sub-agent.
+    if not any(call_id == call.id or call_id.startswith(f"{call.id}.") for call in turn.calls):
+        raise InvalidDecision("This answer is for a call that is not waiting. Load the conversation again.")
+
+
+def _decision(answer: UserAnswer, call: Pending) -> Decision:
+    if answer.approved is None:
+        raise InvalidDecision(f'The answer for {call.name} must have "approved": true or false, and no unknown field.')
+    about: dict[str, Any] = {"call_id": call.id, "args": call.args}
+    if not answer.approved:
+        return Decision(type="reject", message=answer.reason, **about)
+    if answer.edited_args is None:
+        return Decision(type="approve", **about)
+    return Decision(type="edit", edited_action=Action(name=call.name, args=answer.edited_args), **about)
