@@ -1,10 +1,9 @@
 """Scenario files: measuring how well a model holds a conversation with tools."""
 
-from turnkeeper.evaluation.loading import SHIPPED, ScenarioError, load_scenarios
 from turnkeeper.evaluation.player import turnkeeper_player
 from turnkeeper.evaluation.recording import scenario_from_session
 from turnkeeper.evaluation.runner import MadeCall, Outcome, Played, Player, play
-from turnkeeper.evaluation.scenario import Scenario, ScenarioFile
+from turnkeeper.evaluation.scenario import SHIPPED, Scenario, ScenarioError, ScenarioFile, load_scenarios
 
 __all__ = [
     "SHIPPED",

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from turnkeeper.evaluation.matching import arguments_fit
 from turnkeeper.evaluation.runner import MadeCall
-from turnkeeper.evaluation.scenario import CannedResult, CannedTool, ExpectedCall, NamedCall, Scenario
+from turnkeeper.evaluation.scenario import CannedResult, CannedTool, ExpectedCall, NamedCall, Scenario, arguments_fit
 from turnkeeper.results import Call, Pending
 from turnkeeper.storage.ledger import Outcome
 from turnkeeper.tooling.signature import Signature

@@ -11,10 +11,9 @@ from turnkeeper.agent import Agent
 from turnkeeper.common.environment import redact
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import TurnkeeperError
-from turnkeeper.evaluation.loading import load_scenarios
 from turnkeeper.evaluation.player import turnkeeper_player
 from turnkeeper.evaluation.runner import Outcome, play
-from turnkeeper.evaluation.scenario import CannedTool
+from turnkeeper.evaluation.scenario import CannedTool, load_scenarios
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.providers import load_model
 from turnkeeper.runtime.toolbox import Toolbox

@@ -9,10 +9,8 @@ import yaml
 from turnkeeper.agent import Agent
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
-from turnkeeper.evaluation.loading import MAX_FILE_BYTES
-from turnkeeper.evaluation.matching import as_text, is_pattern
-from turnkeeper.evaluation.runner import is_judged, is_sound
-from turnkeeper.evaluation.scenario import SETTINGS, CannedResult, CannedTool
+from turnkeeper.evaluation.runner import is_judged, is_usable_reply
+from turnkeeper.evaluation.scenario import MAX_FILE_BYTES, SETTINGS, CannedResult, CannedTool, as_text, is_pattern
 from turnkeeper.guidance import own_instructions
 from turnkeeper.memory.prompt import SUMMARY_HEADING
 from turnkeeper.memory.rendering import DELETED
@@ -37,7 +35,7 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
     messages: dict[int, list[Message]] = {}
     ledger = Ledger(agent.setup.store.journal(session_id, user_id)).read()
     for message in session.messages:
-        message.calls[:] = [_settled(call, ledger.get(call.id, Progress())) for call in message.calls]
+        message.calls[:] = [_with_ledger_result(call, ledger.get(call.id, Progress())) for call in message.calls]
         messages.setdefault(message.turn, []).append(message)
     spoken = {number: own for number, own in messages.items() if own[0].role == "user" and own[0].content.strip()}
 
@@ -62,8 +60,8 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
     return text
 
 
-def _settled(call: Call, progress: Progress) -> Call:
-    """Results enter the history in order, so one behind a waiting call is only in the ledger."""
+def _with_ledger_result(call: Call, progress: Progress) -> Call:
+    """Results enter the journal in order, so that of a call after a waiting one is only in the ledger."""
     outcome = progress.outcome if call.status == "pending" else None
     return replace(call, status=outcome.status, result=outcome.text) if outcome else call
 
@@ -77,7 +75,7 @@ def _expectations(messages: list[Message], steps: list[Step], session_id: str) -
         "recalled": [each["text"] for each in recalled if each["session_id"] != session_id and each["text"] != DELETED],
         "calls": [_expected(call, asked.get(call.id)) for call in calls],
         "unfinished": not answered,
-        "any_reply": answered and not is_sound(messages[-1].content),
+        "any_reply": answered and not is_usable_reply(messages[-1].content),
     }
     return {name: value for name, value in parts.items() if value}
 
@@ -85,7 +83,7 @@ def _expectations(messages: list[Message], steps: list[Step], session_id: str) -
 def _expected(call: Call, asked: dict[str, Any] | None) -> dict[str, Any]:
     """`asked` is the call as the user was first shown it."""
     name, args = (asked["name"], asked["args"]) if asked else (call.name, call.args)
-    entry: dict[str, Any] = {"name": name, "args": {key: _literally(value) for key, value in args.items()}}
+    entry: dict[str, Any] = {"name": name, "args": {key: _escaped_if_pattern(value) for key, value in args.items()}}
     if (name, args) != (call.name, call.args):
         entry["edited"] = {"name": call.name, "args": call.args}
     if call.status == "pending":
@@ -93,12 +91,12 @@ def _expected(call: Call, asked: dict[str, Any] | None) -> dict[str, Any]:
     return entry | {"result": call.result} | ({} if call.status == "ok" else {"status": call.status})
 
 
-def _literally(value: Any) -> Any:
+def _escaped_if_pattern(value: Any) -> Any:
     return {"matches": f"^{re.escape(as_text(value))}$"} if is_pattern(value) else value
 
 
 def _tools(agent: Agent, calls: list[Call], turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """The agent's, and a bare entry for each that was called and has gone since."""
+    """The agent's tools, and a bare entry for each tool that the session called and the agent no longer has."""
     own = agent.setup.toolbox.tools
     canned = {name: CannedTool.describing(each) for name, each in own.items()}
     for call in calls:
@@ -119,7 +117,7 @@ def _settings(agent: Agent) -> dict[str, Any]:
 
 
 def _prompt_sent(steps: list[Step]) -> str | None:
-    """A function, or one call's own `system_prompt`, leaves its text only in the trace."""
+    """A system prompt from a function, or from `send(system_prompt=)`, is stored only in the trace."""
     for step in steps:
         if step.kind == "model" and step.node in ("model", "guide"):
             first = step.details["request"]["messages"][0]

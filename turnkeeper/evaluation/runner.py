@@ -8,8 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeeper.common.text import to_json
-from turnkeeper.evaluation.matching import arguments_fit, found
-from turnkeeper.evaluation.scenario import ExpectedCall, ExpectedTurn, Scenario, ScenarioFile
+from turnkeeper.evaluation.scenario import (
+    ExpectedCall,
+    ExpectedTurn,
+    Scenario,
+    ScenarioFile,
+    arguments_fit,
+    text_matches,
+)
 from turnkeeper.results import Call
 from turnkeeper.tooling.selection import LOADER
 
@@ -70,12 +76,12 @@ def play(file: ScenarioFile, scenario: Scenario, opening: AbstractContextManager
 
 
 def is_judged(call: Call) -> bool:
-    """A call that was sent back as invalid, or that only loads another tool, is a step towards the one that counts."""
+    """A call is not scored if it was sent back as invalid, or only loads another tool."""
     return call.status != "invalid" and call.name != LOADER
 
 
-def is_sound(reply: str) -> bool:
-    """What is asked of every reply, unless its turn says `any_reply`."""
+def is_usable_reply(reply: str) -> bool:
+    """Not empty, and free of call markup. Every reply must be so, unless its turn says `any_reply`."""
     return bool(reply.strip()) and not _MARKUP.search(reply)
 
 
@@ -100,6 +106,6 @@ def _unpaired(expected: Sequence[ExpectedCall], made: Sequence[MadeCall]) -> tup
 def _reply_faults(turn: ExpectedTurn, never: Sequence[str], reply: str) -> list[str]:
     if not reply.strip() and not turn.any_reply:
         return ["the reply is empty"]
-    faults = ["the reply holds call markup"] if not turn.any_reply and not is_sound(reply) else []
-    faults += [f"the reply lacks /{pattern}/" for pattern in turn.reply_has if not found(pattern, reply)]
-    return faults + [f"the reply has /{p}/" for p in (*never, *turn.reply_lacks) if found(p, reply)]
+    faults = ["the reply holds call markup"] if not turn.any_reply and not is_usable_reply(reply) else []
+    faults += [f"the reply lacks /{pattern}/" for pattern in turn.reply_has if not text_matches(pattern, reply)]
+    return faults + [f"the reply has /{p}/" for p in (*never, *turn.reply_lacks) if text_matches(p, reply)]

@@ -1,16 +1,19 @@
-"""The scenario file: tools with canned results, and turns with what is expected of each."""
+"""The scenario file: tools with canned results, turns with what is expected of each, and reading it from YAML."""
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+import yaml
 from jsonschema import Draft202012Validator, SchemaError
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
 from turnkeeper.common.identity import DEFAULT_USER
-from turnkeeper.evaluation.matching import arguments_fit, is_pattern
+from turnkeeper.errors import InvalidInput
+from turnkeeper.repair.literals import Written
 from turnkeeper.tooling.tool import Tool
 
 SETTINGS = (
@@ -26,7 +29,41 @@ SETTINGS = (
     "max_result_chars",
     "timezone",
 )
-"""Those that shape a conversation. None names a file, a server or a program, so a shared scenario is safe to play."""
+"""The settings that a scenario may change. None names a file, a server or a program, so a shared one is safe."""
+MAX_FILE_BYTES = 10_000_000
+MAX_VALUES = 1_000_000
+SHIPPED = Path(__file__).parent / "scenarios"
+
+
+def is_pattern(expected: Any) -> bool:
+    return isinstance(expected, dict) and expected.keys() == {"matches"}
+
+
+def text_matches(pattern: str, text: str) -> bool:
+    return re.search(pattern, text, re.IGNORECASE | re.DOTALL) is not None
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False, default=str, sort_keys=True)
+    if isinstance(value, float):
+        return str(int(value) if value.is_integer() else float(value))
+    return str(value)
+
+
+def arguments_fit(expected: dict[str, Any], given: dict[str, Any]) -> bool:
+    """Whether each expected argument was given. Others are free, and case is ignored."""
+
+    def fits(wanted: Any, value: Any) -> bool:
+        if is_pattern(wanted):
+            return text_matches(str(wanted["matches"]), as_text(value))
+        if isinstance(value, str) and str(wanted) == value:  # A number such as 1.10, as it was typed.
+            return True
+        if isinstance(value, bool) and isinstance(wanted, str):
+            return wanted.casefold() in (("true", "yes", "on") if value else ("false", "no", "off"))
+        return as_text(wanted).casefold() == as_text(value).casefold()
+
+    return all(name in given and fits(wanted, given[name]) for name, wanted in expected.items())
 
 
 def _check_pattern(pattern: str) -> str:
@@ -166,7 +203,7 @@ class ScenarioFile(_Entry):
 
     @model_validator(mode="after")
     def _names_resolve(self, info: ValidationInfo) -> Self:
-        """The context, if there is one, holds the tools of the user's own agent, which replace the file's."""
+        """Pydantic's validation context, if given, holds the user's own agent's tools, which replace the file's."""
         results = {each.name: each.results for each in self.tools}
         if len(results) < len(self.tools):
             raise ValueError("two tools share a name; rename one")
@@ -184,3 +221,74 @@ class ScenarioFile(_Entry):
                         f'scenario "{scenario.name}" names the tool "{name}", which it is not offered; {fix}'
                     )
         return self
+
+
+class ScenarioError(InvalidInput):
+    """A scenario file cannot be read."""
+
+
+class _Loader(yaml.SafeLoader):
+    """Leaves as text what YAML 1.1 would change: `01234` is octal there, `19:30` is 1170, and `NO` is false."""
+
+    yaml_implicit_resolvers: dict[Any, Any] = {}  # noqa: RUF012
+
+
+class _Number(Written):
+    def __str__(self) -> str:
+        """Where text is wanted, `1.10` keeps its zero."""
+        return self.digits
+
+
+for _tag, _pattern in {
+    "null": "~|null|Null|NULL|",
+    "bool": "true|True|TRUE|false|False|FALSE",
+    "int": "0|-?[1-9][0-9]*",
+    "float": r"-?(0|[1-9][0-9]*)\.[0-9]+([eE][-+][0-9]+)?|\.[0-9]+",
+    "merge": "<<",
+}.items():
+    _Loader.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(rf"(?:{_pattern})\Z"), None)
+_Loader.add_constructor("tag:yaml.org,2002:float", lambda loader, node: _Number(node.value))
+
+
+def load_scenarios(path: Path, tools: Iterable[Tool] | None = None) -> ScenarioFile:
+    """Read a scenario file, or raise ScenarioError with the place of the first mistake.
+
+    `tools` are offered in place of the file's, with the file's results.
+    """
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise ScenarioError(f"{path} is over {MAX_FILE_BYTES:,} bytes. Split it.")
+        data = yaml.load(path.read_bytes(), _Loader)
+        if not isinstance(data, dict):
+            raise ScenarioError(f'{path} holds no scenarios. Start it with a "scenarios:" list.')
+        if _expands_too_far(data):
+            raise ScenarioError(f"{path} expands to over {MAX_VALUES:,} values. Use fewer aliases.")
+        return ScenarioFile.model_validate(data, context=tools)
+    except ScenarioError:  # It is a ValueError too, and must not be called a mistake in the YAML.
+        raise
+    except OSError as error:
+        raise ScenarioError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    except RecursionError:
+        raise ScenarioError(f"{path} is nested too deeply. Flatten it.") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(str(p + 1 if isinstance(p, int) else p) for p in first["loc"])
+        cause = first["msg"].removeprefix("Value error, ")
+        if first["type"] == "extra_forbidden":
+            cause = "no such key; check its spelling"
+        raise ScenarioError(f"{path}: {place + ': ' if place else ''}{cause}.") from None
+    except (yaml.YAMLError, ValueError) as error:
+        raise ScenarioError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+
+
+def _expands_too_far(data: Any) -> bool:
+    waiting = [data]
+    for _ in range(MAX_VALUES):
+        if not waiting:
+            return False
+        value = waiting.pop()
+        if isinstance(value, dict | list):
+            waiting.extend(value.values() if isinstance(value, dict) else value)
+        if len(waiting) > MAX_VALUES:
+            break
+    return True
