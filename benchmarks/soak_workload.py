@@ -15,8 +15,7 @@ from typing import Any
 from turnkeeper import Agent, Turn, tool
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request
-from turnkeeper.models.base import Model, OnText, Traits
-from turnkeeper.settings import Settings
+from turnkeeper.testing import ScriptedModel
 
 PROCESSES = multiprocessing.get_context("forkserver")
 FORKS = multiprocessing.get_context("fork")
@@ -70,19 +69,15 @@ def is_valid(messages: Sequence[Any]) -> bool:
     return not expected and len(ids) == len(set(ids))
 
 
-class Clerk(Model):
+class Clerk(ScriptedModel):
     """Decides from the prompt alone, so any process can take over a turn."""
 
-    name = "clerk"
-
     def __init__(self, log: Log, step: Callable[[], object]) -> None:
+        super().__init__(name="clerk")
         self._log = log
         self._step = step
 
-    def traits(self, settings: Settings) -> Traits:
-        return Traits(32_768, 4096)
-
-    def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
+    def reply_to(self, request: Request, on_text: Callable[[str], None]) -> RawReply:
         asked = max(place for place, message in enumerate(request.messages) if message.role == "user")
         kind, _, name = request.messages[asked].content.splitlines()[-1].partition(" ")
         if not is_valid(request.messages):

@@ -1,6 +1,9 @@
 """A chat model that the user built is used as it is."""
 
+from contextlib import nullcontext
+
 import pytest
+from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.rate_limiters import InMemoryRateLimiter
@@ -11,7 +14,9 @@ from support.guided import TUESDAY
 from support.model_server import Reply, calls
 from support.ports import free_port
 from support.providers import THINKS, THOUGHT, point_at
-from turnkeeper import ConfigError, TextDelta
+from turnkeeper import ConfigError, ModelError, TextDelta
+from turnkeeper.errors import ModelUnavailable
+from turnkeeper.testing import ScriptedModel, call
 
 
 def add(a: int, b: int) -> int:
@@ -92,12 +97,57 @@ def test_its_fallback_takes_over_with_the_tools(make_agent, model_server, build)
     assert sum(isinstance(event, TextDelta) for event in events) > 1
 
 
-def test_a_fallbacks_reasoning_goes_back_to_it_alone(make_agent, model_server):
+def test_a_fallback_lasts_for_the_turn_and_its_reasoning_goes_back_to_it_alone(make_agent, model_server):
     first, second = (ChatOpenAI(model=name, api_key="none", max_retries=0) for name in ("first", "second"))
-    down = Reply("down", status=503)
-    model_server.script = [down, Reply(calls=[("add", {"a": 1, "b": 1})], **THINKS), down, "2"]
-    make_agent(model=first.with_fallbacks([second]), tools=[add]).send("1 + 1?")
-    assert [THOUGHT in str(body) for body in model_server.requests[2:]] == [False, True]
+    model_server.script = [Reply("down", status=503), Reply(calls=[("add", {"a": 1, "b": 1})], **THINKS), "2"]
+    agent = make_agent(model=first.with_fallbacks([second]), tools=[add])
+    turn = agent.send("1 + 1?", session_id="s")
+    agent.send("Thanks", session_id="s")
+    sent = [(body["model"], THOUGHT in str(body)) for body in model_server.requests]
+    assert sent == [("first", False), ("second", False), ("second", True), ("first", False)]
+    asked = [step.details["model"] for step in turn.steps if step.kind == "model"]
+    assert asked == ["ChatOpenAI/first", "ChatOpenAI/second", "ChatOpenAI/second"]
+
+
+@pytest.mark.parametrize(("handled", "falls_back"), [(Exception, True), (KeyError, False)])
+def test_its_fallback_takes_the_errors_that_it_was_given_for(make_agent, model_server, build, handled, falls_back):
+    model_server.script = [Reply("bad", status=400)]
+    agent = make_agent(model=build().with_fallbacks([ScriptedModel("Spare.")], exceptions_to_handle=(handled,)))
+    with nullcontext() if falls_back else pytest.raises(ModelError, match="HTTP 400"):
+        assert agent.send("Hi").reply == "Spare."
+    assert len(model_server.requests) == 1
+
+
+def test_its_own_fallbacks_come_before_the_agents(make_agent):
+    chat = ScriptedModel(OSError(), OSError()).with_fallbacks([ScriptedModel("Own.", ModelUnavailable("down"))])
+    agent = make_agent(model=chat, fallback_models=[ScriptedModel("The agent's.")], retries=0)
+    assert [agent.send("Hi").reply for _ in range(2)] == ["Own.", "The agent's."]
+
+
+def test_a_summary_or_answer_model_keeps_its_fallback(make_agent):
+    def failing(*replies):
+        return ScriptedModel(*[OSError()] * len(replies)).with_fallbacks([ScriptedModel(*replies)])
+
+    helpers = {"summary_model": failing("<summary>They met.</summary>"), "answer_model": failing("One.", "Two.")}
+    agent = make_agent("draft", "draft", keep_turns=1, fold_turns=1, **helpers)
+    assert [agent.send("Hi", session_id="s").reply for _ in range(2)] == ["One.", "Two."]
+    assert agent.sessions.get("s").summary == "They met."
+
+
+def test_its_own_retry_does_not_show_two_replies_as_one(make_agent, model_server, build):
+    model_server.script = [Reply("Half a reply", stream_error="Overloaded"), "Whole."]
+    chat = build().with_retry(wait_exponential_jitter=False)
+    *events, turn = make_agent(model=chat, retries=0).stream("Hi")
+    shown = ""
+    for event in events:
+        shown = shown + event.text if isinstance(event, TextDelta) else ""
+    assert shown == turn.reply == "Whole."
+
+
+def test_a_scripted_model_serves_langchains_own_agent():
+    script = ScriptedModel(call("add", a=1, b=2), lambda request: f"It is {request.messages[-1].content}.")
+    state = create_agent(script, [add]).invoke({"messages": [("user", "1 + 2?")]})
+    assert (state["messages"][-1].text, script.requests[0].tools[0].name) == ("It is 3.", "add")
 
 
 def test_half_a_reply_is_withdrawn_when_its_fallback_answers(make_agent, model_server, build):

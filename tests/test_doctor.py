@@ -1,11 +1,9 @@
-from dataclasses import replace
-
 import pytest
 
 from turnkeeper.cli import main
 from turnkeeper.errors import ModelError
 from turnkeeper.evaluation import turnkeeper_player
-from turnkeeper.models.providers import PROVIDERS
+from turnkeeper.models.providers import PROVIDERS, load_model
 from turnkeeper.testing import ScriptedModel, call
 
 GOOD = ["Hi!", call("get_weather", city="Nairobi"), "23 degrees.", call("get_weather", city="Quito"), "14."]
@@ -13,12 +11,9 @@ GOOD = ["Hi!", call("get_weather", city="Nairobi"), "23 degrees.", call("get_wea
 
 @pytest.fixture
 def doctor(monkeypatch, capsys):
-    def run(replies, *words, **traits):
-        class Described(ScriptedModel):
-            def traits(self, settings):
-                return replace(super().traits(settings), **traits)
-
-        monkeypatch.setitem(PROVIDERS, "test", lambda *_: Described(*replies))
+    def run(replies, *words, **profile):
+        scripted = ScriptedModel(*replies, profile=profile)
+        monkeypatch.setitem(PROVIDERS, "test", lambda _, settings: load_model(scripted, settings))
         return main(["doctor", "--model", "test/model", *words]), capsys.readouterr().out
 
     return run
@@ -45,13 +40,13 @@ def test_guidance_is_recommended_where_it_does_better(doctor, monkeypatch):
 
 def test_a_model_with_no_tool_support_needs_guidance(doctor, monkeypatch):
     monkeypatch.setenv("AGENT_GUIDANCE", "off")
-    code, out = doctor([], takes_tools=False, guidance="always")
+    code, out = doctor([], tool_calling=False)
     assert code == 1
     assert "Set AGENT_GUIDANCE=auto" in out
 
 
 def test_a_small_context_gets_advice(doctor):
-    code, out = doctor([], "--no-calls", context_tokens=2048, reply_tokens=512)
+    code, out = doctor([], "--no-calls", max_input_tokens=2048)
     assert code == 0
     assert "Raise AGENT_CONTEXT_TOKENS" in out
 

@@ -110,10 +110,10 @@ def test_a_stored_session_replays_as_a_scenario(make_agent):
 
 @pytest.fixture
 def scripted(monkeypatch):
-    from turnkeeper.models.providers import PROVIDERS
+    from turnkeeper.models.providers import PROVIDERS, load_model
 
     scripts = {"good": [BOTH, "40"], "bad": ["\x1b[2Jno idea"]}
-    monkeypatch.setitem(PROVIDERS, "test", lambda name, _: ScriptedModel(*scripts[name]))
+    monkeypatch.setitem(PROVIDERS, "test", lambda name, given: load_model(ScriptedModel(*scripts[name]), given))
 
 
 def test_the_command_compares_models_and_saves_each_turn(scripted, capsys):

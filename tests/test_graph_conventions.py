@@ -170,11 +170,11 @@ def test_a_cut_off_reply_is_marked_and_a_cut_off_summary_is_not_kept(make_agent)
 
 
 def half_a_reply(agent, then):
-    def complete(request, settings, on_text, stream):
+    def reply_to(request, on_text):
         on_text("Half a reply ")
         then()
 
-    agent.script.complete = complete
+    vars(agent.script)["reply_to"] = reply_to
 
 
 def test_a_request_stopped_in_mid_reply_is_in_the_trace_when_the_stream_closes(make_agent):

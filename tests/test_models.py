@@ -10,12 +10,8 @@ from langchain_openai import ChatOpenAI
 from support.model_server import Reply, calls
 from support.ports import free_port
 from turnkeeper import ConfigError, ModelError, TextDelta
-from turnkeeper.errors import Cancelled
-from turnkeeper.exchange import PromptMessage, Request
 from turnkeeper.models.ollama import server_url
-from turnkeeper.models.providers import load_model
 from turnkeeper.runtime import model_request
-from turnkeeper.settings import load_settings
 
 
 def add(a: int, b: int) -> int:
@@ -210,15 +206,24 @@ def test_a_proxy_is_not_used_for_ollama_on_this_machine(make_agent, model_server
 
 
 @pytest.mark.parametrize("name", ["ollama/mock", "openai/mock", "ChatOllama"])
-def test_an_error_of_the_listener_ends_the_request_quietly(model_server, caplog, name):
-    def cancel(text):
-        raise Cancelled
+def test_a_caller_who_stops_listening_ends_the_request_quietly(make_agent, model_server, caplog, name):
+    model_server.script = ["Once upon a time. " * 2000]
+    chat = ChatOllama(model="mock").with_retry().with_fallbacks([ChatOllama(model="mock")])
+    agent = make_agent(model=chat if name == "ChatOllama" else name)
+    with closing(agent.stream("Hi", session_id="s")) as events:
+        next(events)
+    assert agent.send("Enough", session_id="s").reply == "All right."
+    assert (len(model_server.requests), caplog.text) == (2, "")
 
-    settings = load_settings()
-    chat = ChatOllama(model="mock").with_fallbacks([ChatOllama(model="mock")]) if name == "ChatOllama" else name
-    with closing(load_model(chat, settings)) as model, pytest.raises(Cancelled):
-        model.complete(Request((PromptMessage("user", ("Hi",)),)), settings, cancel, True)
-    assert (len(model_server.requests), caplog.text) == (1, "")
+
+def test_an_edited_message_is_sent_as_it_now_stands(make_agent, model_server, model):
+    agent, config = make_agent(model=model), {"configurable": {"thread_id": "s"}}
+    agent.send("I like tea", session_id="s")
+    agent.send("Really", session_id="s")
+    reply = agent.graph.get_state(config).values["messages"][1]
+    agent.graph.update_state(config, {"messages": [AIMessage("Tea it is.", id=reply.id)]})
+    agent.send("Good", session_id="s")
+    assert [body["messages"][2]["content"] for body in model_server.requests[1:]] == ["All right.", "Tea it is."]
 
 
 def test_a_cut_off_summary_is_not_kept(make_agent, model_server):

@@ -35,7 +35,7 @@ class Deterministic(ScriptedModel):
         super().__init__()
         self.seen = []
 
-    def complete(self, request, *args):
+    def reply_to(self, request, *args):
         self.seen.append(digest(request))
         dice = random.Random(hashlib.sha256(self.seen[-1].encode()).digest())
         calls = [
@@ -50,7 +50,7 @@ class Deterministic(ScriptedModel):
         ]
         acts = request.tools and dice.random() < 0.6
         self.replies = [dice.choices(calls, k=dice.randint(1, 3)) if acts else dice.choice(REPLIES)]
-        return super().complete(request, *args)
+        return super().reply_to(request, *args)
 
 
 def upper_case(code):

@@ -132,9 +132,9 @@ def paying_desk(db, log, step=lambda: None):
         return echo(request) if request.messages[-1].role == "tool" else DELEGATE
 
     class Model(ScriptedModel):
-        def complete(self, request, *options):
+        def reply_to(self, request, *options):
             self.requests = list(request.messages)  # Call ids are numbered by this, and must not restart.
-            return super().complete(request, *options)
+            return super().reply_to(request, *options)
 
     tools = [tool(effect, name="pay"), tool(effect, name="mail", approval=True)]
     clerk = Agent(Model(*[clerk_reply] * 3), tools=tools, db=":memory:")

@@ -110,7 +110,10 @@ class RawReply:
     text: str = ""
     calls: tuple[RawCall, ...] = ()
     finish_reason: str = "stop"
-    """"length" if cut off at the token limit, "refusal" if declined or filtered. Any other word means "stop"."""
+    """"length" if cut off at the token limit, "refusal" if declined or filtered. Any other word means "stop".
+
+    A trace also shows "paused", for a reply that the next request continued.
+    """
     reasoning: str = ""
     """Reasoning that the server sent apart from the text."""
     parse_error: str = ""

@@ -52,12 +52,12 @@ class Stalling(ScriptedModel):
         super().__init__(*replies)
         self.released = threading.Event()
 
-    def complete(self, request, settings, on_text, stream):
+    def reply_to(self, request, on_text):
         if not self.released.is_set():
             on_text("Once upon a time there was ")
             while not self.released.wait(0.05):
                 on_text("")
-        return super().complete(request, settings, on_text, stream)
+        return super().reply_to(request, on_text)
 
 
 def load_turns(agent, session_id, texts):

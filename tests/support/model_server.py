@@ -25,7 +25,7 @@ class Reply:
     refusal: str = ""
     signature: str = ""  # of the reasoning, where the protocol has one
     ids: list = field(default_factory=list)  # of the calls
-    fields: dict = field(default_factory=dict)  # more for a Chat Completions message
+    fields: dict = field(default_factory=dict)  # more for a Chat Completions message, or for an error
     deltas: list = field(default_factory=list)  # sent as they are in a Chat Completions stream
     input_tokens: int = 10
 
@@ -38,6 +38,7 @@ class ModelServer(ThreadingHTTPServer):
     """Answers from `script`, then through `default(body)`. `requests` holds each chat request's body.
 
     `rule(path, body)` may give the reason to refuse a request with a 400. Such a request goes to `refused`.
+    `received` holds the bodies of both kinds, and `headers` those of the last request.
     """
 
     daemon_threads = True
@@ -51,6 +52,8 @@ class ModelServer(ThreadingHTTPServer):
         self.paths = []
         self.rule = lambda path, body: None
         self.refused = []
+        self.received = []
+        self.headers = {}
         self.installed = ["mock:latest"]
         self.shown = {
             "capabilities": ["completion", "tools"],
@@ -84,6 +87,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path == "/api/show":
             known = {body["model"], f"{body['model']}:latest"} & set(self.server.installed)
             return self.answer(self.server.shown) if known else self.answer({"error": "model not found"}, 404)
+        self.server.received.append(body)
+        self.server.headers = self.headers
         if reason := self.server.rule(self.path, body):
             self.server.refused.append(reason)
             return self.answer(wire_formats.of(self.path).error(reason, 400), 400)
@@ -97,7 +102,9 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.page:
             return self.answer(reply.text, reply.status, {"Content-Type": "text/html"})
         if reply.status != 200:
-            return self.answer(form.error(reply.text, reply.status), reply.status, reply.headers)
+            error = form.error(reply.text, reply.status)
+            error |= {"error": error["error"] | reply.fields} if reply.fields else {}
+            return self.answer(error, reply.status, reply.headers)
         if body.get("stream") or ":stream" in self.path:
             return self.stream(form.stream_type, form.stream(reply, body))
         return self.answer(form.whole(reply, body))

@@ -1,5 +1,6 @@
 """Strict stand-ins for cloud providers: what each sends with a reply, and the requests that it refuses."""
 
+import hashlib
 import json
 import re
 from collections.abc import Callable
@@ -132,6 +133,40 @@ def anthropic(path, body):
         if any(id.startswith("toolu_") for id in ids) and blocks[0] != thought:
             return "Expected `thinking` or `redacted_thinking`, but found `tool_use`."
     return None if "cache_control" in json.dumps(body) else "Nothing would be cached."
+
+
+def prefix_signature(body, messages):
+    """Current Claude models bind a thinking block to the system prompt, the tools and the messages before it."""
+
+    def plain(content):
+        blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content or []
+        return [block | {"cache_control": None} for block in blocks if block.get("type") != "thinking"]
+
+    prefix = [plain(body.get("system")), plain(body.get("tools")), [plain(each["content"]) for each in messages]]
+    return hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()
+
+
+def thinking_blocks(body):
+    """Each with the place of its message."""
+    contents = ((place, each["content"]) for place, each in enumerate(body["messages"]))
+    return [
+        (at, block) for at, own in contents if isinstance(own, list) for block in own if block["type"] == "thinking"
+    ]
+
+
+def binds_thinking(server, has_beta=True):
+    def rule(path, body):
+        if binding := body.get("thinking", {}).get("block_binding"):
+            allowed = has_beta and "thinking-binding-controls" in server.headers.get("anthropic-beta", "")
+            assert binding == {"prefix_mismatch_behavior": "drop_block"}
+            return None if allowed else "thinking.block_binding: Extra inputs are not permitted"
+        stale = any(b["signature"] != prefix_signature(body, body["messages"][:at]) for at, b in thinking_blocks(body))
+        return stale and (
+            "messages.1.content.0: Invalid `signature` in `thinking` block. The block is bound to a different "
+            'conversation. Remove the block, or set `thinking.block_binding.prefix_mismatch_behavior` to "drop_block".'
+        )
+
+    return rule
 
 
 def gemini(path, body):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from copy import copy
 from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +13,7 @@ from turnkeeper.errors import MessageTooLong
 from turnkeeper.evaluation.canned import CannedCalls
 from turnkeeper.evaluation.runner import MadeCall, Played, Player, is_judged
 from turnkeeper.evaluation.scenario import ExpectedTurn, Scenario, ScenarioFile
+from turnkeeper.exchange import RawReply
 from turnkeeper.models.base import Model
 from turnkeeper.models.providers import load_model
 from turnkeeper.results import Call, Turn
@@ -24,15 +26,15 @@ _NOTHING_REAL = {"approve_tools": (), "fallback_models": (), "mcp_config": ""}
 
 @contextmanager
 def turnkeeper_player(
-    file: ScenarioFile, scenario: Scenario, model: str | Model | None, *, like: Agent | None = None, **settings: Any
+    file: ScenarioFile, scenario: Scenario, model: object, *, like: Agent | None = None, **settings: Any
 ) -> Iterator[Player]:
     """`like` lends its system prompt, `deps` and settings, in place of the file's. A `Model` is left open."""
     given = {name: value for name, value in settings.items() if value is not None}
     settings = (_settings_of(like) if like else file.settings) | _NOTHING_REAL | given
     with ExitStack() as stack:
         if not isinstance(model, Model):
-            loaded = load_settings(**file.settings | given | {"model": model})
-            model = stack.enter_context(closing(load_model(loaded.model, loaded)))
+            loaded = load_settings(**file.settings | given | {"model": model if isinstance(model, str) else None})
+            model = stack.enter_context(closing(load_model(model or loaded.model, loaded)))
         folder = Path(stack.enter_context(TemporaryDirectory()))
         player = _Player(file, scenario, model, like, settings | {"db": folder / "eval.db"})
         with player.agent:
@@ -43,25 +45,16 @@ class _CutOff(Exception):
     """Ends a turn that the scenario leaves unfinished."""
 
 
-class _Borrowed:
+def _borrowed(model: Model, before_request: Callable[[], None] = lambda: None) -> Model:
     """A model that outlives the agent: closing it does nothing."""
 
-    def __init__(self, model: Model, before_request: Callable[[], None] = lambda: None) -> None:
-        self._model = model
-        self._before_request = before_request
+    def complete(*args: Any) -> RawReply:
+        before_request()
+        return model.complete(*args)
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._model, name)
-
-    def complete(self, *args: Any, **kwargs: Any) -> Any:
-        self._before_request()
-        return self._model.complete(*args, **kwargs)
-
-    def close(self) -> None:
-        pass
-
-
-Model.register(_Borrowed)
+    lent = copy(model)
+    vars(lent).update(complete=complete, close=lambda: None)
+    return lent
 
 
 class _Player:
@@ -76,7 +69,7 @@ class _Player:
         self._canned = CannedCalls(scenario)
         default = load_settings().system_prompt
         own: dict[str, Any] = {
-            "model": _Borrowed(model, self._cut_off_if_due),
+            "model": _borrowed(model, self._cut_off_if_due),
             "tools": [self._canned.tool(each) for each in file.tools_for(scenario)],
             "system_prompt": like.setup.system_prompt if like else lambda _: _either(self._prompt, default),
             "recall_scope": "user",  # The only other sessions are those that hold a turn's `recalled` texts.
@@ -131,5 +124,5 @@ def _made(turn: Turn) -> list[Call]:
 def _settings_of(agent: Agent) -> dict[str, Any]:
     setup = agent.setup
     helpers = {"summary_model": setup.summary_model, "answer_model": setup.answer_model}
-    lent = {name: _Borrowed(setup.model(spec)) for name, spec in helpers.items() if not isinstance(spec, str | None)}
+    lent = {name: _borrowed(setup.model(spec)) for name, spec in helpers.items() if not isinstance(spec, str | None)}
     return {name: value for name, value in vars(setup.settings).items() if name != "environment"} | lent

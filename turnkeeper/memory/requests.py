@@ -1,18 +1,18 @@
 """A request as references to its parts, and back: the journal keeps each text once, and loses none."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, Quote, Request, ToolCall
 from turnkeeper.memory.rendering import DELETED, Renderer, quote
-from turnkeeper.models.wire import wire_message
 from turnkeeper.storage.entries import Entry, call_data, drop_empty, image_refs, read_image_refs
 from turnkeeper.storage.journal import Journal
 
 _SHORT_TEXT = 24
+_WITHOUT_REASONING = {"no_reasoning_back", "no_thinking_blocks"}
 
 
 def pack_request(request: Request, journal: Journal, turn: int, known: dict[str, int]) -> dict[str, Any]:
@@ -61,7 +61,11 @@ def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = D
             return quote(journal, *value) or missing
         return value if isinstance(value, str) else parts[value].text
 
-    def unpack(request: dict[str, Any], render: Renderer) -> dict[str, Any]:
+    def unpack(data: dict[str, Any]) -> dict[str, Any]:
+        # Reasoning is shown only to the model that wrote it, so naming none leaves it out.
+        sent_back = _WITHOUT_REASONING.isdisjoint(data.get("adjustments", ()))
+        request: dict[str, Any] = data["request"]
+        render = Renderer(journal, data["model"] if sent_back else "", missing)
         messages, place = [], 0
         for item in request["messages"]:
             if isinstance(item, int):
@@ -73,7 +77,7 @@ def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = D
                 message = PromptMessage(role, tuple(map(piece, item[role])), calls)
                 images = read_image_refs(item.get("images", ()))
                 message = replace(message, call_id=item.get("call_id", ""), images=images)
-            messages.append(wire_message(message))
+            messages.append(_as_chat_message(message, data.get("call_ids", {})))
         tools = json.loads(parts[request["tools"]].text) if "tools" in request else []
         return request | {
             "messages": messages,
@@ -81,7 +85,28 @@ def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = D
             **({"schema": json.loads(parts[request["schema"]].text)} if "schema" in request else {}),
         }
 
-    return {seq: unpack(data["request"], Renderer(journal, data["model"], missing)) for seq, data in packed.items()}
+    return {seq: unpack(data) for seq, data in packed.items()}
+
+
+def _as_chat_message(message: PromptMessage, ids: Mapping[str, str]) -> dict[str, Any]:
+    """The Chat Completions form. `ids` holds those that were sent in place of the journal's."""
+    wire: dict[str, Any] = {"role": message.role, "content": message.content}
+    if message.calls:
+        wire["tool_calls"] = [
+            {
+                "id": ids.get(call.id, call.id),
+                "type": "function",
+                "function": {"name": call.name, "arguments": to_json(call.args)},
+            }
+            for call in message.calls
+        ]
+    if message.call_id:
+        wire["tool_call_id"] = ids.get(message.call_id, message.call_id)
+    if message.images:
+        wire["images"] = [dict(vars(image)) for image in message.images]
+    if message.reasoning:
+        wire["reasoning_content"] = message.reasoning
+    return wire
 
 
 def _places(request: dict[str, Any]) -> Iterator[int]:

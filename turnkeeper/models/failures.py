@@ -2,7 +2,9 @@
 
 import html
 import re
+import time
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from typing import Any
 
 from turnkeeper.common.environment import redact
@@ -16,7 +18,7 @@ _OVERFLOW = re.compile(
     r"context[ _](length|size|window)|maximum context|(prompt|input) is too long|too many tokens",
     re.IGNORECASE,
 )
-_PASSING = (408, 409, 425, 429)
+_TRANSIENT_STATUSES = (408, 409, 425, 429)
 _OVERLOAD = re.compile(r"overload|rate_limit|server_error|No generations found|No data received", re.IGNORECASE)
 _BAD_CALL = re.compile(
     r"pars(e|ing).{0,40}(tool|call)|tool.{0,40}pars|invalid character|unexpected end of JSON|XML syntax",
@@ -26,6 +28,12 @@ _FILTERED = re.compile(r"content_filter|content_policy_violation|data_inspection
 _ABOUT_IMAGES = re.compile(r"image|\bvision|multi-?modal|content.{0,20}must be a string", re.IGNORECASE)
 _PAGE = re.compile(r"<(!doctype html|html|head|body|title|h1)\b", re.IGNORECASE)
 _TITLE = re.compile(r"<(?:title|h1)[^<>]{0,200}>([^<]{1,200})<", re.IGNORECASE)
+# Gemini gives its wait only in the body.
+_RETRY_DELAY = re.compile(r"""retryDelay\\?["']: \\?["'](\d+\.?\d*)s""")
+
+
+class UseFallback(ModelUnavailable):
+    """A failure for which `.with_fallbacks()` named another model. That one is asked at once, with no retry."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +45,14 @@ class Failure:
     detail: str
     kinds: str
     """The names of the exception's classes, and its cause's."""
-    retry_after: str | None
+    retry_after: float | None
+    """The seconds that the server asks us to wait."""
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the server, or the client's own checks, objected to how the request was put."""
+        checked = not self.status and not self.unreadable and re.search(r"\b(Value|Type)Error\b", self.kinds)
+        return bool(checked or self.status in (400, 404, 422, 501)) and type(self.as_error("", 0)) is ModelError
 
     @property
     def unreachable(self) -> bool:
@@ -76,8 +91,8 @@ class Failure:
             return timed_out(model, seconds)
         if re.search("IncompleteStream|ProtocolError|ReadError", self.kinds):
             return ModelUnavailable(f"{model} stopped in mid-reply. Check the server, then resume.")
-        passing = re.search("Connect|Transport|ModelAPIError|RateLimit", self.kinds) or _OVERLOAD.search(self.detail)
-        kind = ModelUnavailable if passing else ModelError
+        transient = re.search("Connect|Transport|ModelAPIError|RateLimit", self.kinds) or _OVERLOAD.search(self.detail)
+        kind = ModelUnavailable if transient else ModelError
         return kind(f"{model} failed ({one_line(self.detail, 300)}). Check the provider and its key, then resume.")
 
 
@@ -93,16 +108,27 @@ def read_failure(error: BaseException, settings: Settings) -> Failure:
         status = 500
     body = body.get("error", body) if isinstance(body, dict) else body
     if isinstance(body, dict) and "message" in body:
-        body = " ".join(map(str, filter(None, (body.get("code"), body["message"]))))
+        about = body.get("param") and f"(parameter: {body['param']})"  # The Responses API names it only here.
+        body = " ".join(map(str, filter(None, (body.get("code"), body["message"], about))))
     detail = redact(str(body or f"{type(error).__name__}: {error}"), settings.environment)
     if "tool_use_failed" not in detail and _PAGE.search(detail[:300]):
         title = _TITLE.search(detail)
         detail = f'a web page titled "{html.unescape(title[1]).strip()}"' if title else "a web page"
-    headers = getattr(getattr(chain[-1], "response", None), "headers", None) or {}
-    return Failure(status, detail, kinds, headers.get("retry-after"))
+    return Failure(status, detail, kinds, _retry_after(chain[-1]))
 
 
-def refused(model: str, status: int, detail: str, retry_after: str | None = None) -> ModelError:
+def _retry_after(error: BaseException) -> float | None:
+    """From the header, which holds seconds or a date, or else from the body."""
+    headers = getattr(getattr(error, "response", None), "headers", None) or {}
+    delay = _RETRY_DELAY.search(f"{error} {getattr(error, 'body', '')}")
+    given = headers.get("retry-after") or (delay[1] if delay else "")
+    if re.fullmatch(r"\d+\.?\d*", given):
+        return float(given)
+    date = parsedate_tz(given)
+    return max(mktime_tz(date) - time.time(), 0) if date else None
+
+
+def refused(model: str, status: int, detail: str, retry_after: float | None = None) -> ModelError:
     """The error for an HTTP status."""
     said = one_line(detail, 300).rstrip(".")
     if status in (401, 403):  # The server's words may quote the key.
@@ -111,17 +137,23 @@ def refused(model: str, status: int, detail: str, retry_after: str | None = None
         return ContextOverflow(f"The prompt is too long for {model} ({said}). Lower AGENT_CONTEXT_TOKENS.")
     if "insufficient_quota" in detail or status == 402:
         return ModelError(f"{model} has no credit left ({said}). Check the account, or set AGENT_MODEL.")
-    if status in _PASSING or (status >= 500 and status != 501):
-        wait = float(retry_after) if retry_after and retry_after.isdecimal() else None
+    if status in _TRANSIENT_STATUSES or (status >= 500 and status != 501):
         return ModelUnavailable(
             f"{model} is unavailable (HTTP {status}: {said}). Resume later, or set AGENT_FALLBACK_MODELS.",
-            wait,
+            retry_after,
         )
     return ModelError(f"{model} refused the request (HTTP {status}: {said}). Check AGENT_MODEL and its settings.")
 
 
 def timed_out(model: str, seconds: float) -> ModelUnavailable:
     return ModelUnavailable(f"{model} did not answer within {seconds:g} s. Resume, or raise AGENT_REQUEST_TIMEOUT.")
+
+
+def only_reasoned(model: str) -> ModelError:
+    return ModelError(
+        f"{model} reached its token limit while still reasoning, and wrote no answer. "
+        "Raise AGENT_MAX_TOKENS or lower AGENT_REASONING, then resume."
+    )
 
 
 def not_installed(server: str, name: str, installed: list[str], fix: str) -> ModelError:

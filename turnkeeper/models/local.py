@@ -9,23 +9,30 @@ import shutil
 import tempfile
 import threading
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from langchain_core.callbacks import CallbackManagerForLLMRun
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.outputs import ChatGeneration, ChatResult
 from platformdirs import user_cache_path
+from pydantic import PrivateAttr
 
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ModelError, missing_extra
-from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request, Token
-from turnkeeper.models.base import LOCAL_CONTEXT, Model, OnText, Traits, reply_room
-from turnkeeper.models.failures import refused
+from turnkeeper.exchange import TOP_LOGPROBS, Request
+from turnkeeper.models.base import LOCAL_CONTEXT, Adjustments, Model, Traits, reply_room
+from turnkeeper.models.failures import Failure, refused
 from turnkeeper.settings import Settings
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # At four bits the default model misplaces facts that it gets right at eight.
 _QUANTIZATION = "Q8_0"
 _COMPLETE = "complete"
+_ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"}
 # Left free, the model spends a third of its tokens on line breaks and indents. With no space after a key's colon,
 # it writes another JSON object inside its reply.
 _ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False, "key_separator": ": "}}
@@ -34,58 +41,57 @@ log = logging.getLogger(__name__)
 OnStage = Callable[[str], None]
 
 
-class LocalModel(Model):
-    timed_from_first_token = True
+class ChatLocal(BaseChatModel):
+    """A call takes `max_tokens`, `temperature`, `thinking`, `logprobs`, and a JSON Schema as `format`."""
 
-    def __init__(self, source: str) -> None:
-        self.name = f"local/{source}" if source else "local"
-        self._source = source or DEFAULT_MODEL
-        self._lock = threading.Lock()
-        self._runner: Any = None
-        self._trained = LOCAL_CONTEXT
+    source: str = DEFAULT_MODEL
+    _lock: threading.Lock = PrivateAttr(default_factory=threading.Lock)
+    _runner: Any = None
 
-    def traits(self, settings: Settings) -> Traits:
+    @property
+    def _llm_type(self) -> str:
+        return "mistralrs"
+
+    def _generate(
+        self,
+        messages: list[BaseMessage],
+        stop: list[str] | None = None,
+        run_manager: CallbackManagerForLLMRun | None = None,
+        **options: Any,
+    ) -> ChatResult:
         self.load()
-        context = min(settings.context_tokens or LOCAL_CONTEXT, self._trained)
-        return Traits(context, reply_room(settings, context), takes_tools=False, guidance="always", takes_images=False)
-
-    def complete(self, request: Request, settings: Settings, on_text: OnText, stream: bool) -> RawReply:
-        traits = self.traits(settings)
         from mistralrs import ChatCompletionRequest
 
+        schema, logprobs = options.get("format"), options.get("logprobs", False)
         asked = ChatCompletionRequest(
             model="default",
-            messages=[{"role": message.role, "content": message.content} for message in request.messages],
-            max_tokens=request.max_tokens or traits.reply_tokens,
-            temperature=settings.temperature or 0,
-            stop_seqs=list(request.stop) or None,
-            grammar=json.dumps(request.schema | _ON_ONE_LINE) if request.schema else None,
-            grammar_type="json_schema" if request.schema else None,
-            logprobs=request.logprobs,
-            top_logprobs=TOP_LOGPROBS if request.logprobs else None,
-            enable_thinking=settings.reasoning not in (None, "off"),
+            messages=[{"role": _ROLES[message.type], "content": str(message.text)} for message in messages],
+            max_tokens=options.get("max_tokens"),
+            temperature=options.get("temperature", 0),
+            stop_seqs=stop,
+            grammar=json.dumps(schema | _ON_ONE_LINE) if schema else None,
+            grammar_type="json_schema" if schema else None,
+            logprobs=logprobs,
+            top_logprobs=TOP_LOGPROBS if logprobs else None,
+            enable_thinking=options.get("thinking", False),
             stream=True,
         )
         text: list[str] = []
-        tokens: list[Token] = []
+        tokens: list[dict[str, Any]] = []
         finish, usage = "stop", None
-        try:
-            for chunk in self._runner.send_chat_completion_request(asked):
-                text.append(chunk.choices[0].delta.content or "")
-                finish, usage = chunk.choices[0].finish_reason or finish, chunk.usage or usage
-                if request.logprobs and (odds := chunk.choices[0].logprobs):
-                    rivals = tuple((each.bytes or "", each.logprob) for each in odds.top_logprobs)
-                    tokens.append(Token(odds.token, odds.logprob, rivals))
-                on_text(text[-1])
-        except ValueError as error:
-            raise refused(self.name, 400, str(error)) from None
-        return RawReply(
-            "".join(text),
-            finish_reason=finish,
-            input_tokens=usage.prompt_tokens if usage else 0,
-            output_tokens=usage.completion_tokens if usage else 0,
-            tokens=tuple(tokens),
-        )
+        for chunk in self._runner.send_chat_completion_request(asked):
+            text.append(chunk.choices[0].delta.content or "")
+            finish, usage = chunk.choices[0].finish_reason or finish, chunk.usage or usage
+            if logprobs and (odds := chunk.choices[0].logprobs):
+                rivals = [{"token": each.bytes or "", "logprob": each.logprob} for each in odds.top_logprobs]
+                tokens.append({"token": odds.token, "logprob": odds.logprob, "top_logprobs": rivals})
+            if run_manager:
+                run_manager.on_llm_new_token(text[-1])
+        message = AIMessage("".join(text), response_metadata={"finish_reason": finish, "logprobs": {"content": tokens}})
+        if usage:
+            read, written = usage.prompt_tokens, usage.completion_tokens
+            message.usage_metadata = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
+        return ChatResult(generations=[ChatGeneration(message=message)])
 
     def load(self, on_stage: OnStage | None = None) -> None:
         """`on_stage` is told what takes the time. Without it, only the first run's long waits are logged."""
@@ -96,17 +102,52 @@ class LocalModel(Model):
             try:
                 import mistralrs  # noqa: F401
             except ImportError:
-                raise missing_extra(f"The model {self.name}", "local") from None
+                raise missing_extra("A local model", "local") from None
             try:
-                folder = _weights(self._source, on_stage)
+                folder = _weights(self.source, on_stage)
                 config = json.loads((folder / "config.json").read_bytes())
-                self._trained = config.get("max_position_embeddings", LOCAL_CONTEXT)
+                self.profile = {"max_input_tokens": config.get("max_position_embeddings", LOCAL_CONTEXT)}
                 self._runner = _quantized(folder, on_stage)
             except Exception as error:
                 raise ModelError(
-                    f"Cannot load {self._source} ({one_line(str(error), 200)}). "
+                    f"Cannot load {self.source} ({one_line(str(error), 200)}). "
                     "Check the name and the network, or give a folder of safetensors as local/FOLDER."
                 ) from error
+
+
+class LocalModel(Model):
+    timed_from_first_token = True
+    _needs_timeout = False
+    _takes_schema = True
+    _REFUSALS: ClassVar[dict[str, str]] = {}
+
+    def __init__(self, source: str) -> None:
+        super().__init__(ChatLocal(source=source or DEFAULT_MODEL), f"local/{source}" if source else "local")
+
+    def load(self, on_stage: OnStage | None = None) -> None:
+        self.chat.load(on_stage)
+
+    def traits(self, settings: Settings) -> Traits:
+        self.load()
+        context = min(settings.context_tokens or LOCAL_CONTEXT, self.profile["max_input_tokens"])
+        return Traits(context, reply_room(settings, context), takes_tools=False, guidance="always", takes_images=False)
+
+    def _sendable(self, request: Request, settings: Settings, adjustments: Adjustments) -> Request:
+        return replace(super()._sendable(request, settings, adjustments), tools=())
+
+    def _options(self, request: Request, settings: Settings, adjustments: Adjustments) -> dict[str, Any]:
+        return {
+            "max_tokens": request.max_tokens or self.traits(settings).reply_tokens,
+            "temperature": settings.temperature or 0,
+            "stop": list(request.stop) or None,
+            "format": request.schema,
+            "logprobs": request.logprobs,
+            "thinking": settings.reasoning not in (None, "off"),
+        }
+
+    def _explain(self, failure: Failure, settings: Settings) -> ModelError:
+        """The engine raises ValueError for what a server would refuse."""
+        return refused(self.name, 400, failure.detail)
 
 
 def _quantized(folder: Path, on_stage: OnStage | None) -> Any:

@@ -1,28 +1,58 @@
-"""A prompt as LangChain messages, with what `echo.py` kept of each."""
+"""A prompt's messages and tools as LangChain takes them, each converted once."""
 
 import hashlib
 import re
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from turnkeeper.common.images import ImageFile, fitted
 from turnkeeper.common.text import to_json
-from turnkeeper.exchange import Image, PromptMessage, Request, Role
-from turnkeeper.models.echo import GEMINI_SIGNATURES
+from turnkeeper.exchange import Image, PromptMessage, Request, ToolSpec
 
+T = TypeVar("T")
 ECHO = "turnkeeper_echo"
-"""In `response_metadata`, for the subclasses that put an echo on the wire themselves."""
-_CLASSES: dict[str, type[BaseMessage]] = {"system": SystemMessage, "user": HumanMessage, "assistant": AIMessage}
+"""In `response_metadata`: `RawReply.echo`, for the chat models that put it on the wire themselves."""
+GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral takes no other.
+_VALUES = ("const", "default", "enum", "examples")
+_NAMED = ("properties", "$defs", "definitions")
+_CACHED_CHARS = 4_000_000
+_ENTRY_CHARS = 1000
+"""About what a message takes in memory beside its text."""
 
 
-def to_langchain(request: Request, model: str) -> list[BaseMessage]:
-    """Many providers take no image in a tool message, so a round's images follow its results, in a user message."""
-    ids = _call_ids(request.messages, model)
+class BoundedCache(Generic[T]):
+    """Emptied when it is full. That needs no lock, and what is in use is soon made again."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self.clear()
+
+    def get(self, key: Hashable, make: Callable[[], T], size: int = 1) -> T:
+        if (value := self._values.get(key)) is None:
+            if self._size + size > self._capacity:
+                self.clear()
+            value = self._values[key] = make()
+            self._size += size
+        return value
+
+    def clear(self) -> None:
+        self._values: dict[Hashable, T] = {}
+        self._size = 0
+
+
+_MESSAGES: BoundedCache[BaseMessage] = BoundedCache(_CACHED_CHARS)
+_SERIALIZED: BoundedCache[tuple[BaseMessage, dict[str, Any]]] = BoundedCache(_CACHED_CHARS)
+
+
+def to_langchain(request: Request, ids: dict[str, str]) -> list[BaseMessage]:
+    """`ids` holds the call ids to send in place of the journal's.
+
+    Many providers take no image in a tool message, so a round's images follow its results, in a user message.
+    """
     messages: list[BaseMessage] = []
     blocks: list[str | dict[str, Any]] = []
     for message, following in zip_longest(request.messages, request.messages[1:]):
@@ -30,7 +60,7 @@ def to_langchain(request: Request, model: str) -> list[BaseMessage]:
         if message.role == "user" and (images or blocks):
             blocks += [*images, *_text(message.content)]
         else:
-            messages.append(_message(message, ids))
+            messages.append(_cached_message(message, ids))
             blocks += [*_text(f"From the result of {message.name}:"), *images] if images else []
         if blocks and not (message.role == "tool" and following and following.role in ("tool", "user")):
             messages.append(HumanMessage(blocks))
@@ -47,27 +77,45 @@ def _text(text: str) -> list[dict[str, Any]]:
     return [{"type": "text", "text": text}] if text.strip() else []
 
 
+def _cached_message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
+    """Most of a prompt was in the last one. The key is all that is sent, so an edit is never served stale."""
+    text, calls = message.content, [(ids.get(call.id, call.id), call.name, call.args) for call in message.calls]
+    extras = repr((calls, message.reasoning, message.echo)) if calls or message.reasoning or message.echo else ""
+    key = message.role, text, ids.get(message.call_id, message.call_id), message.name, extras
+    return _MESSAGES.get(key, lambda: _message(message, ids), _ENTRY_CHARS + len(text) + len(extras))
+
+
+def serialized(
+    message: BaseMessage, convert: Callable[[BaseMessage], dict[str, Any]], form: Hashable
+) -> dict[str, Any]:
+    """`convert(message)`, which is made once for each `form`, and must not be changed."""
+    if message.type == "human" and not isinstance(message.content, str):  # It holds images, and is never reused.
+        return convert(message)
+    size = _ENTRY_CHARS + len(message.content) + _ENTRY_CHARS * len(getattr(message, "tool_calls", ()))
+    # The entry holds the message, so that no other can get its id.
+    return _SERIALIZED.get((id(message), form), lambda: (message, convert(message)), size)[1]
+
+
+def forget_messages() -> None:
+    """Drop the text that is kept in memory for later requests."""
+    _MESSAGES.clear()
+    _SERIALIZED.clear()
+
+
 def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
-    if not (message.calls or message.echo or message.reasoning):
-        call_id = ids.get(message.call_id, message.call_id)
-        return _text_message(message.role, message.content, call_id, message.name)
+    if message.role == "tool":
+        return ToolMessage(message.content, tool_call_id=ids.get(message.call_id, message.call_id), name=message.name)
+    if message.role != "assistant":
+        return (SystemMessage if message.role == "system" else HumanMessage)(message.content)
     echo = message.echo or {}
-    calls = [{"id": ids[call.id], "name": call.name, "args": call.args} for call in message.calls]
+    calls = [{"id": ids.get(call.id, call.id), "name": call.name, "args": call.args} for call in message.calls]
     extra: dict[str, Any] = {"reasoning_content": message.reasoning} if message.reasoning else {}
     signed = zip(calls, echo.get("calls", ()), strict=False)
     if signatures := {call["id"]: own["signature"] for call, own in signed if "signature" in own}:
         extra[GEMINI_SIGNATURES] = signatures
     content = _blocks(echo["blocks"], message.content, calls) if "blocks" in echo else message.content
     metadata = echo.get("metadata", {}) | ({ECHO: echo} if echo else {})
-    return AIMessage(content, tool_calls=calls, additional_kwargs=extra, response_metadata=metadata)
-
-
-@lru_cache(maxsize=256)
-def _text_message(role: Role, text: str, call_id: str, name: str) -> BaseMessage:
-    """Most of a prompt was in the last one, and validating a message again costs more than sending it."""
-    if role == "tool":
-        return ToolMessage(text, tool_call_id=call_id, name=name)
-    return _CLASSES[role](text)
+    return AIMessage(echo.get("paused", content), tool_calls=calls, additional_kwargs=extra, response_metadata=metadata)
 
 
 def _blocks(kept: list[dict[str, Any]], text: str, calls: list[dict[str, Any]]) -> list[str | dict[str, Any]]:
@@ -85,8 +133,8 @@ def _blocks(kept: list[dict[str, Any]], text: str, calls: list[dict[str, Any]]) 
     return [*blocks, {"type": "text", "text": text}] if text else blocks
 
 
-def _call_ids(prompt: Sequence[PromptMessage], model: str) -> dict[str, str]:
-    """The id to send for each call: a model's own as it gave them, and the others in a form that it takes."""
+def call_ids(prompt: Sequence[PromptMessage], model: str) -> dict[str, str]:
+    """The ids to replace: a model gets its own back as it gave them, and the others in a form that it takes."""
     ids: dict[str, str] = {}
     used: set[str] = set()
     own = (call.get("id", "") for message in prompt for call in (message.echo or {}).get("calls", ()))
@@ -103,4 +151,21 @@ def _call_ids(prompt: Sequence[PromptMessage], model: str) -> dict[str, str]:
                 sent = hashlib.sha256(call.id.encode()).hexdigest()[:9]
             ids[call.id] = sent
             used.add(sent)
-    return ids
+    return {own: sent for own, sent in ids.items() if own != sent}
+
+
+def wire_tool(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
+
+
+def with_array_items(schema: Any, names: bool = False) -> Any:
+    """OpenAI refuses an array without `items`, which MCP servers send. With `names`, the keys are not keywords."""
+    if isinstance(schema, list):
+        return [with_array_items(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    if names:
+        return {name: with_array_items(inner) for name, inner in schema.items()}
+    whole = {k: inner if k in _VALUES else with_array_items(inner, k in _NAMED) for k, inner in schema.items()}
+    return whole | {"items": {}} if "items" not in whole and "array" in (whole.get("type") or ()) else whole

@@ -1,63 +1,145 @@
 """`ollama/NAME`, and a `ChatOllama` that the user built."""
 
+import json
 import re
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
-from typing import Any
+from itertools import chain
+from typing import Any, ClassVar, cast
 
 import httpx
+from langchain_core.exceptions import IncompleteStreamError
+from langchain_core.messages import BaseMessage
 from langchain_ollama import ChatOllama
 from ollama import ResponseError
+from pydantic import PrivateAttr
 
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import TOP_LOGPROBS, RawReply, Request
-from turnkeeper.models.adapter import LangChainModel, as_subclass
-from turnkeeper.models.base import LOCAL_CONTEXT, UNKNOWN_CONTEXT, OnText, Traits, is_remote, reply_room
-from turnkeeper.models.chat_ollama import RawChatOllama, checked
-from turnkeeper.models.failures import Failure, not_installed, read_failure
+from turnkeeper.models.base import (
+    LOCAL_CONTEXT,
+    UNKNOWN_CONTEXT,
+    Adjustments,
+    Model,
+    Traits,
+    as_subclass,
+    is_remote,
+    nearest_effort,
+    reply_room,
+)
+from turnkeeper.models.failures import Failure, UseFallback, not_installed, read_failure
+from turnkeeper.models.messages import serialized
+from turnkeeper.models.replies import RAW, raw_calls
 from turnkeeper.settings import Settings
 
 # Models sold as "4B" count up to about 4.5 billion parameters.
 _SMALL_MODEL = 4.5e9
 _CLOUD_HOST = "ollama.com"
+_CLOUD_TAG = re.compile(r":([^:/]*-)?cloud$", re.IGNORECASE)
 # By default the last 64 tokens are penalized, the prompt's among them, so a model rewords the name that it should copy.
 _NO_PENALTY = {"repeat_penalty": 1.0, "presence_penalty": 0.0, "frequency_penalty": 0.0}
-_THINK = {"off": False, "minimal": "low", "xhigh": "high", "max": "high"}
+_USUAL_THINK_VALUES = (False, "low", "medium", "high")
 
 
-class OllamaModel(LangChainModel):
+class OllamaModel(Model):
+    _takes_schema = True
+    _REFUSALS: ClassVar[dict[str, str]] = {"no_think_levels": r"think value"}  # Older servers take few.
+
     def __init__(self, chat: ChatOllama, settings: Settings, options: dict[str, Any] | None = None) -> None:
         """`options` are those for which `ChatOllama` has no field. Its own outrank the settings."""
+        self._shown: dict[str, Any] | None = None
         super().__init__(as_subclass(chat, RawChatOllama), f"ollama/{chat.model}")
         self._own_options = chat._chat_params([])["options"] | (options or {})
-        self._shown: dict[str, Any] | None = None
-        self._takes_levels = True
-        self._borrowed = bool(chat.client_kwargs or chat.sync_client_kwargs)
-        self._times_out = not self._borrowed
-        self._http = self.chat._http = chat._client._client if self._borrowed else _client(chat.base_url, settings)
+        self._has_own_client = self._needs_timeout = bool(chat.client_kwargs or chat.sync_client_kwargs)
+        self._http = chat._client._client if self._has_own_client else _client(chat.base_url, settings)
+        self.chat._http = self._http
+
+    @property
+    def profile(self) -> Mapping[str, Any]:
+        """LangChain has none for Ollama's models, so it is made from what the server has said of this one."""
+        shown = self._shown or {}
+        abilities = shown.get("capabilities", ("tools", "vision"))
+        values = (shown.get("thinking") or {}).get("values") or _USUAL_THINK_VALUES
+        sizes = (size for key, size in (shown.get("model_info") or {}).items() if key.endswith(".context_length"))
+        return {
+            "max_input_tokens": next(sizes, None),
+            "tool_calling": "tools" in abilities,
+            "image_inputs": "vision" in abilities,
+            "reasoning_output": "thinking" in abilities,
+            "reasoning_effort_levels": [value or "none" for value in values if value is not True],
+            "structured_output": not (shown and self._is_cloud()),
+            **super().profile,
+        }
 
     def traits(self, settings: Settings) -> Traits:
-        shown = self._show(settings)
-        info = shown.get("model_info") or {}
-        trained = next((size for key, size in info.items() if key.endswith(".context_length")), None)
-        cloud = bool(shown.get("remote_host")) or self._http.base_url.host == _CLOUD_HOST
+        small = 0 < _parameter_count(self._show(settings)) <= _SMALL_MODEL
+        profile, cloud = self.profile, self._is_cloud()
+        trained, takes_tools = profile["max_input_tokens"], profile["tool_calling"]
         usual = (trained or UNKNOWN_CONTEXT) if cloud else LOCAL_CONTEXT
         wanted = self._own_options.get("num_ctx") or settings.context_tokens or usual
         context = min(wanted, trained or wanted)
-        takes_tools = "tools" in shown.get("capabilities", ["tools"])
-        small = 0 < _parameter_count(shown) <= _SMALL_MODEL
         # Guidance rests on `format`, which the cloud ignores.
         guidance: Any = "always" if not takes_tools else "never" if cloud else "always" if small else "after_fault"
-        takes_images = "vision" in shown.get("capabilities", ["vision"])
-        return Traits(context, reply_room(settings, context), takes_tools, guidance, takes_images)
+        return Traits(context, reply_room(settings, context), takes_tools, guidance, profile["image_inputs"])
 
-    def sampling(self, request: Request, settings: Settings) -> dict[str, Any]:
-        room = self.traits(settings).reply_tokens if self._shown is not None else None
-        return {
-            "temperature": self._own_options.get("temperature", settings.temperature or 0),
-            "max_tokens": request.max_tokens or self._own_options.get("num_predict", room),
-        }
+    def close(self) -> None:
+        super().close()
+        if not self._has_own_client:
+            self._http.close()
 
-    def explain(self, failure: Failure, settings: Settings) -> ModelError:
+    def _is_cloud(self) -> bool:
+        """A local server passes on a cloud model's description unchanged, so often only the tag shows it."""
+        tagged = _CLOUD_TAG.search(self.chat.model)
+        return bool(tagged or (self._shown or {}).get("remote_host")) or self._http.base_url.host == _CLOUD_HOST
+
+    def _sendable(self, request: Request, settings: Settings, adjustments: Adjustments) -> Request:
+        self._show(settings)
+        return super()._sendable(request, settings, adjustments)
+
+    def _options(self, request: Request, settings: Settings, adjustments: Adjustments) -> dict[str, Any]:
+        traits, bound = self.traits(settings), {name: value for name, value in self._bound.items() if name != "tools"}
+        limit = traits.reply_tokens if settings.max_tokens or not self._is_cloud() else None
+        options: dict[str, Any] = {"temperature": settings.temperature or 0} | ({"num_predict": limit} if limit else {})
+        options |= (_NO_PENALTY if request.copies else {}) | self._own_options
+        options |= {"num_ctx": traits.context_tokens} | bound.get("options", {})
+        if stop := [*request.stop, *(bound.pop("stop", None) or ())]:
+            options["stop"] = stop
+        if request.max_tokens:
+            options["num_predict"] = request.max_tokens
+        given: dict[str, Any] = {"reasoning": self._think(request, settings, adjustments)} | bound
+        if request.logprobs:
+            given |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
+        return given | {"options": options} | ({} if request.schema is None else {"format": request.schema})
+
+    def _think(self, request: Request, settings: Settings, adjustments: Adjustments) -> bool | str | None:
+        if self.chat.reasoning is not None:
+            return cast(bool | str, self.chat.reasoning)
+        # Reasoning would use up a short reply's tokens, and may escape a schema.
+        least = request.schema is not None or request.max_tokens or "least_reasoning" in adjustments
+        effort, profile = "off" if least else settings.reasoning, self.profile
+        if effort is None or not profile["reasoning_output"]:
+            return False if effort == "off" else None
+        levels = () if "no_think_levels" in adjustments else profile["reasoning_effort_levels"]
+        level = nearest_effort(effort, levels)
+        return level if level in levels and level != "none" else effort != "off"
+
+    def _body(self, chat: Any, options: dict[str, Any]) -> dict[str, Any]:
+        return dict(chat._chat_params([], **options))
+
+    def _after_refusal(self, failure: Failure, sent: Request, tried: Collection[str]) -> Adjustments:
+        # Its grammar takes only part of JSON Schema, and no `\d` in a pattern. The reply is validated anyway.
+        if sent.schema and re.search(r"schema|grammar", failure.detail, re.IGNORECASE) and "no_schema" not in tried:
+            return {"no_schema": False}
+        return super()._after_refusal(failure, sent, tried)
+
+    def _after_empty_reply(self, reply: RawReply, sent: Request, settings: Settings) -> Adjustments:
+        """Thinking is on by default, and counts against `num_predict`. Unless it was asked for, it gives way."""
+        unasked = settings.reasoning is None and self.chat.reasoning is None and "reasoning" not in self._bound
+        if unasked and reply.finish_reason == "length" and not (sent.schema or sent.max_tokens):
+            return {"least_reasoning": False}
+        return super()._after_empty_reply(reply, sent, settings)
+
+    def _explain(self, failure: Failure, settings: Settings) -> ModelError:
         url, name = self._http.base_url, self.chat.model
         if failure.unreachable:
             return ModelUnavailable(
@@ -70,55 +152,17 @@ class OllamaModel(LangChainModel):
             return ModelError(f"{self.name} has no tool support of its own. Set AGENT_GUIDANCE to auto or on.")
         if failure.unreadable:
             return ModelError(f"{url} does not answer as Ollama does. Check OLLAMA_HOST.")
-        return super().explain(failure, settings)
-
-    def close(self) -> None:
-        if not self._borrowed:
-            self._http.close()
-
-    def _options(self, request: Request, settings: Settings, bound: dict[str, Any]) -> dict[str, Any]:
-        context, sampling = self.traits(settings).context_tokens, self.sampling(request, settings)
-        options = self._own_options | {"temperature": sampling["temperature"], "num_predict": sampling["max_tokens"]}
-        options = (_NO_PENALTY if request.copies else {}) | options | {"num_ctx": context} | bound.get("options", {})
-        bound = dict(bound)
-        if stop := [*request.stop, *(bound.pop("stop", None) or ())]:
-            options["stop"] = stop
-        if request.max_tokens:
-            options["num_predict"] = request.max_tokens
-        given: dict[str, Any] = {"reasoning": self._think(request, settings)} | bound | {"options": options}
-        if request.logprobs:
-            given |= {"logprobs": True, "top_logprobs": TOP_LOGPROBS}
-        return given if request.schema is None else given | {"format": request.schema}
-
-    def _think(self, request: Request, settings: Settings) -> Any:
-        if self.chat.reasoning is not None:
-            return self.chat.reasoning
-        if request.schema is not None or request.max_tokens:
-            return False  # Reasoning would use up a short reply's tokens.
-        level = _THINK.get(settings.reasoning or "", settings.reasoning)
-        if level and "thinking" not in self._show(settings).get("capabilities", ()):
-            return None
-        return level and (level if self._takes_levels else True)
-
-    def _send(
-        self, request: Request, settings: Settings, on_text: OnText, stream: bool, bound: dict[str, Any]
-    ) -> RawReply:
-        try:
-            return super()._send(request, settings, on_text, stream, bound)
-        except ResponseError as error:
-            if not (self._takes_levels and error.status_code == 400 and "think value" in str(error)):
-                raise
-        self._takes_levels = False  # Older servers take a level for few models.
-        return super()._send(request, settings, on_text, stream, bound)
+        return super()._explain(failure, settings)
 
     def _show(self, settings: Settings) -> dict[str, Any]:
         if self._shown is None:
             seconds = min(settings.request_timeout, 30)
             try:
-                response = checked(self._http.post("/api/show", json={"model": self.chat.model}, timeout=seconds))
+                response = _checked(self._http.post("/api/show", json={"model": self.chat.model}, timeout=seconds))
                 self._shown = dict(response.json())
             except (httpx.HTTPError, ResponseError, ValueError, TypeError) as error:
-                raise self.explain(read_failure(error, settings), settings) from None
+                explained = self._explain(read_failure(error, settings), settings)
+                raise UseFallback(str(explained)) if isinstance(error, self.falls_back_on) else explained from None
         return self._shown
 
     def _installed(self) -> list[str]:
@@ -167,3 +211,66 @@ def _parameter_count(shown: dict[str, Any]) -> float:
         return float(count)
     size = re.fullmatch(r"(\d+\.?\d*)([MB])", (shown.get("details") or {}).get("parameter_size", ""))
     return float(size[1]) * (1e9 if size[2] == "B" else 1e6) if size else 0
+
+
+class RawChatOllama(ChatOllama):
+    """Posts past the `ollama` client, whose types strip nested schemas, call ids and `truncate`."""
+
+    _http: httpx.Client = PrivateAttr()
+
+    def _chat_params(self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any) -> dict[str, Any]:
+        given = {name: value for name, value in super()._chat_params([], stop, **kwargs).items() if value is not None}
+        wires = [serialized(message, self._wire_message, "ollama") for message in messages]
+        # Always streamed: hanging up is the only way to make the server stop a cancelled request.
+        return given | {"messages": wires, "stream": True, "truncate": False}
+
+    def _wire_message(self, message: BaseMessage) -> dict[str, Any]:
+        wire = dict(self._convert_messages_to_ollama_messages([message])[0])
+        if not wire["images"]:
+            del wire["images"]
+        return wire | {"tool_name": message.name} if message.type == "tool" else wire
+
+    def _create_chat_stream(
+        self, messages: list[BaseMessage], stop: list[str] | None = None, **kwargs: Any
+    ) -> Iterator[dict[str, Any]]:
+        parts: list[dict[str, Any]] = []
+        done = False
+        with self._http.stream("POST", "/api/chat", json=self._chat_params(messages, stop, **kwargs)) as response:
+            for line in _lines(response):
+                if done:  # Read to the end, so that the connection can be used again.
+                    continue
+                said = line.setdefault("message", {})
+                calls = said.get("tool_calls") or ()
+                if calls or said.get("thinking"):
+                    parts.append({"tool_calls": raw_calls(calls), "thinking": said.get("thinking") or ""})
+                    said["tool_calls"] = [call for call in calls if _is_well_formed(call)]
+                if done := line.get("done", False):
+                    line |= {RAW: parts, "done_reason": line.get("done_reason") or "stop"}
+                yield line
+        if not done:
+            raise IncompleteStreamError("The stream ended early.")
+
+
+def _checked(response: httpx.Response) -> httpx.Response:
+    if response.is_error:
+        error = ResponseError(response.read().decode(errors="replace"), response.status_code)
+        vars(error)["response"] = response  # For its Retry-After.
+        raise error
+    return response
+
+
+def _lines(response: httpx.Response) -> Iterator[dict[str, Any]]:
+    """`iter_lines` also splits at Unicode line breaks, which JSON strings may hold."""
+    rest = b""
+    for data in chain(_checked(response).iter_bytes(), [b"\n"]):
+        *whole, rest = (rest + data).split(b"\n")
+        for line in map(json.loads, filter(bytes.strip, whole)):
+            if "error" in line:
+                raise ResponseError(str(line["error"]))
+            yield line
+
+
+def _is_well_formed(call: dict[str, Any]) -> bool:
+    """LangChain raises for any other."""
+    function = call.get("function") or {}
+    return isinstance(function.get("name"), str) and isinstance(function.get("arguments"), dict)

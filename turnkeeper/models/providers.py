@@ -1,17 +1,23 @@
 """From `provider/name`, or a LangChain chat model, to a `Model`. Each client is imported only when it is used."""
 
+import logging
+import os
 import sys
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from typing import Any
 
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import ValidationError
 
-from turnkeeper.errors import ConfigError
-from turnkeeper.models.base import Model
+from turnkeeper.common.environment import redact
+from turnkeeper.common.text import one_line
+from turnkeeper.errors import ConfigError, ModelError
+from turnkeeper.models.base import Model, with_profile
+from turnkeeper.models.cloud import AnthropicModel, GeminiModel
+from turnkeeper.models.scripted import ScriptedAdapter, ScriptedModel
 from turnkeeper.settings import Settings
-
-if TYPE_CHECKING:
-    from turnkeeper.models.adapter import LangChainModel
 
 # The provider runs these itself, so they never reach approval.
 _WEB_SEARCH: dict[str, dict[str, Any]] = {
@@ -64,9 +70,7 @@ def load_model(spec: object, settings: Settings, web_search: bool = False) -> Mo
         )
     tools = [_WEB_SEARCH[provider]] if web_search else []
     if provider not in PROVIDERS:
-        from turnkeeper.models.other_providers import by_name
-
-        return by_name(provider, name, settings, _args(provider, settings), tools)
+        return _through_langchain(provider, name, settings, tools)
     try:
         return PROVIDERS[provider](name, settings, *tools)
     except ValidationError as error:
@@ -80,14 +84,47 @@ def _args(provider: str, settings: Settings) -> dict[str, Any]:
     return dict(settings.model_args) if provider == split_name(settings.model)[0] else {}
 
 
-def _adapt(chat: Any, settings: Settings) -> "LangChainModel":
-    from langchain_core.runnables import Runnable
+def _through_langchain(provider: str, name: str, settings: Settings, tools: Sequence[dict[str, Any]]) -> Model:
+    from langchain.chat_models import init_chat_model
 
-    from turnkeeper.models.adapter import LangChainModel
-    from turnkeeper.models.wrapped import WRAPPERS, WrappedModel
+    for variable, value in settings.environment.items():
+        os.environ.setdefault(variable, value)  # Integrations read their keys only from there, never from .env.
+    retries = 0
+    if provider == "google_genai":
+        retries = 1  # It counts the first attempt.
+        # It would warn, with every request, of each schema keyword that it leaves out.
+        logging.getLogger("langchain_google_genai._function_utils").setLevel(logging.ERROR)
+    given = {"temperature": settings.temperature, "max_tokens": settings.max_tokens, "max_retries": retries}
+    options: dict[str, Any] = {option: value for option, value in given.items() if value is not None}
+    args = _args(provider, settings)
+    try:
+        if provider == "anthropic":  # Its default client is the process's, which a fork would share.
+            options["http_client"] = import_module("anthropic").DefaultHttpxClient()
+        chat = with_profile(init_chat_model(name, model_provider=provider, **options | args), args)
+    except Exception as error:
+        cause = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+        raise ModelError(
+            f'Cannot use "{provider}/{name}": {one_line(redact(cause, settings.environment), 200)} '
+            "Install the provider's package and set its key, or set AGENT_MODEL to ollama/NAME, openai/NAME or local."
+        ) from None
+    return _class_for(chat)(chat, f"{provider}/{name}", tools)
 
-    if isinstance(chat, WRAPPERS):
-        return WrappedModel(chat, lambda inner: _adapt(inner, settings))
+
+def _adapt(chat: Any, settings: Settings) -> Model:
+    """LangChain's wrappers are taken apart, since each model inside may be another provider's."""
+    if isinstance(chat, RunnableWithFallbacks):
+        models = [_adapt(each, settings) for each in chat.runnables]
+        first, *others = chain = [each for model in models for each in (model, *model.fallbacks)]
+        for model in chain:
+            model.fallbacks = []
+            model.falls_back_on += () if model is chain[-1] else chat.exceptions_to_handle
+        first.fallbacks = others
+        return first
+    if isinstance(chat, RunnableBindingBase):
+        first = _adapt(chat.bound, settings)
+        for model in (first, *first.fallbacks):
+            model.wrap(chat)
+        return first
     if not (isinstance(chat, Runnable) and hasattr(chat, "bind_tools")):
         raise ConfigError(f'The model is a {type(chat).__name__}. Give "provider/name" or a LangChain chat model.')
     if _is_exactly(chat, "langchain_ollama", "ChatOllama"):
@@ -98,7 +135,12 @@ def _adapt(chat: Any, settings: Settings) -> "LangChainModel":
         from turnkeeper.models.openai import OpenAIModel
 
         return OpenAIModel(chat)  # type: ignore[arg-type]
-    return LangChainModel(chat)
+    return ScriptedAdapter(chat, chat.get_name()) if isinstance(chat, ScriptedModel) else _class_for(chat)(chat)
+
+
+def _class_for(chat: Any) -> type[Model]:
+    kind = getattr(chat, "_llm_type", "")
+    return AnthropicModel if kind.startswith("anthropic") else GeminiModel if "google-generative" in kind else Model
 
 
 def _is_exactly(chat: object, package: str, name: str) -> bool:

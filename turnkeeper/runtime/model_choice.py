@@ -1,6 +1,7 @@
 """Which model takes a round, and whether in small steps."""
 
 from collections.abc import Callable
+from itertools import islice
 
 from turnkeeper.errors import ModelUnavailable
 from turnkeeper.models.base import Traits
@@ -19,7 +20,7 @@ def with_fallback(run: Run, step: Callable[[Run], Update]) -> Update:
     try:
         return step(run)
     except ModelUnavailable as error:
-        if run.progress.fallback + 1 >= len(run.setup.models):
+        if not any(islice(run.models(), run.progress.fallback + 1, None)):
             raise
         cause = str(error)
     run.draft.withdraw()

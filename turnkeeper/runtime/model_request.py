@@ -3,22 +3,29 @@
 import random
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, TypeVar
+
+from langchain_core.outputs import ChatGeneration, LLMResult
+from langchain_core.runnables.config import ensure_config, get_callback_manager_for_config
+from langgraph.constants import TAG_NOSTREAM
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.spans import describe_exchange, model_attributes, span
 from turnkeeper.common.text import storable
+from turnkeeper.common.unobserved import unobserved
 from turnkeeper.errors import ContextOverflow, ImagesRefused, MessageTooLong, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.memory.requests import pack_request
 from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
-from turnkeeper.models.base import Model, Traits
-from turnkeeper.models.failures import timed_out
-from turnkeeper.repair import StreamFilter, wrapped_text
+from turnkeeper.models.base import Attempt, Model, Traits
+from turnkeeper.models.failures import UseFallback, only_reasoned, timed_out
+from turnkeeper.models.messages import to_langchain
+from turnkeeper.models.replies import to_message
+from turnkeeper.repair import StreamFilter, read_reply, wrapped_text
 from turnkeeper.runtime.budget import admit_request
 from turnkeeper.runtime.caller import Caller
-from turnkeeper.runtime.model_callbacks import complete_with_callbacks, without_words
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.vision import asks_about_an_image, with_image_data
 from turnkeeper.settings import Settings
@@ -29,6 +36,7 @@ T = TypeVar("T")
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30
 _SHRINKS = 4
+_WITHHELD = "[Held back for on_reply.]"
 
 
 def ask(
@@ -43,15 +51,36 @@ def ask(
 
     Given as a function of the prompt's token budget, it is built again smaller if the server finds it too long.
     """
-    asked = model or run.model
     build = request if callable(request) else lambda _: request
+    if model is None or model is run.model:  # Its fallbacks take over the whole step, since they may need guidance.
+        return _ask(run, run.model, build, purpose, show)
+
+    def for_a_fallback(budget: int) -> Request:
+        """What one model wants back, another refuses."""
+        built = build(budget)
+        return replace(built, messages=tuple(replace(m, reasoning="", echo=None) for m in built.messages))
+
+    return with_own_fallbacks(
+        model, lambda own: _ask(run, own, build if own is model else for_a_fallback, purpose, show)
+    )
+
+
+def with_own_fallbacks(model: Model, work: Callable[[Model], T]) -> T:
+    """For a request that is no round of a turn: it goes on to each model that `.with_fallbacks()` added."""
+    *earlier, last = model, *model.fallbacks
+    for each in earlier:
+        with suppress(ModelUnavailable):
+            return work(each)
+    return work(last)
+
+
+def _ask(run: Run, asked: Model, build: Callable[[int], Request], purpose: str, show: bool) -> RawReply:
     traits = traits_of(run, asked)
     sent = build(traits.prompt_tokens)
 
     def attempt(sees: bool = traits.takes_images) -> RawReply:
-        admit_request(run, purpose)
         try:
-            return _Attempt(run, asked, with_image_data(run, asked, sent, sees), purpose, show).make()
+            return _Recorder(run, asked, purpose, show).complete(with_image_data(run, asked, sent, sees))
         except ImagesRefused:
             if not sees or asks_about_an_image(run, asked):
                 raise
@@ -85,44 +114,60 @@ def retrying(work: Callable[[], T], settings: Settings, caller: Caller) -> T:
             return work()
         except ModelError as error:
             error.args = (redact(str(error), settings.environment),)
-            if not isinstance(error, ModelUnavailable) or attempt >= settings.retries:
+            if not isinstance(error, ModelUnavailable) or isinstance(error, UseFallback) or attempt >= settings.retries:
                 raise
             pause = error.retry_after or _FIRST_PAUSE * 2**attempt * random.uniform(0.75, 1.25)
             caller.cancelled.wait(min(pause, _LONGEST_PAUSE))
             attempt += 1
 
 
-class _Attempt:
-    def __init__(self, run: Run, model: Model, request: Request, purpose: str, show: bool) -> None:
-        self._run, self._model, self._request, self._purpose = run, model, request, purpose
-        self._held = "on_reply" in run.setup.hooks and purpose != "summary"
+class _Recorder:
+    """Streams a request's reply, and puts each attempt that goes on the wire in the trace."""
+
+    def __init__(self, run: Run, model: Model, purpose: str, show: bool) -> None:
+        self._run, self._model, self._purpose = run, model, purpose
+        self._withheld = "on_reply" in run.setup.hooks and purpose != "summary"
         """Its words may become the reply, so nobody sees them before the hooks have."""
-        self._filter = StreamFilter(run.toolset.specs) if show and run.draft.watched and not self._held else None
+        self._shows = show and run.draft.watched and not self._withheld
+        self._filter: StreamFilter | None = None
+
+    def complete(self, request: Request) -> RawReply:
+        self._schema = request.schema
+        reply = self._model.complete(request, self._run.settings, self._on_text, self._shows, self._make)
+        # At temperature 0 another round would end the same way, and a request with a limit of its own expects it.
+        if reply.finish_reason == "length" and not request.max_tokens and _is_only_reasoning(reply):
+            raise only_reasoned(self._model.name)
+        return reply
+
+    def _make(self, attempt: Attempt) -> RawReply:
+        run, model, request = self._run, self._model, attempt.request
+        admit_request(run, self._purpose)
         self._received: list[str] = []
         self._unwrapped = 0
         self._started = time.monotonic()
         self._deadline = None if model.timed_from_first_token else self._started + run.settings.request_timeout
-
-    def make(self) -> RawReply:
-        run, model, request = self._run, self._model, self._request
-        if self._filter:
+        continues = self._filter and request.messages[-1].role == "assistant"
+        if self._shows and not continues:
             run.draft.withdraw()
-        attributes, stream = model_attributes(model.name, run.session_id), bool(self._filter)
+            self._filter = StreamFilter(run.toolset.specs)
+        attributes = model_attributes(model.name, run.session_id)
         try:
             with (
                 span("chat", attributes["request.model"], attributes, run.settings) as current,
-                run.caller.if_cancelled(lambda: self._record(RawReply("".join(self._received), (), "stopped"))),
+                run.caller.if_cancelled(lambda: self._record(attempt, self._so_far("stopped"))),
             ):
-                reply = complete_with_callbacks(model, request, run.settings, self._on_text, stream, self._held)
-                reply = _storable(reply)
-                describe_exchange(current, request, without_words(reply) if self._held else reply)
+                reply = _storable(_send_unobserved(model, attempt) if self._withheld else attempt.send())
+                describe_exchange(current, request, _without_words(reply) if self._withheld else reply)
         except ModelError as error:
-            self._record(RawReply("".join(self._received)), redact(str(error), run.settings.environment))
+            self._record(attempt, self._so_far("stop"), redact(str(error), run.settings.environment))
             raise
-        self._record(reply)
+        self._record(attempt, reply)
         run.draft.count(reply)
         learn_rate(model, request, reply)
         return reply
+
+    def _so_far(self, finish_reason: str) -> RawReply:
+        return RawReply("".join(self._received), (), finish_reason)
 
     def _on_text(self, text: str) -> None:
         timeout = self._run.settings.request_timeout
@@ -133,23 +178,26 @@ class _Attempt:
             raise timed_out(self._model.name, timeout)
         self._received.append(text)
         if self._filter and text:
-            self._run.draft.show(self._filter.feed(storable(self._unwrap() if self._request.schema else text)))
+            self._run.draft.show(self._filter.feed(storable(self._unwrap() if self._schema else text)))
 
     def _unwrap(self) -> str:
         """What is new in a reply that is written as the one string of a JSON object."""
-        [key] = (self._request.schema or {})["properties"]
+        [key] = (self._schema or {})["properties"]
         text = wrapped_text("".join(self._received), key)
         new, self._unwrapped = text[self._unwrapped :], max(len(text), self._unwrapped)
         return new
 
-    def _record(self, reply: RawReply, error: str = "") -> None:
-        run, sampling = self._run, self._model.sampling(self._request, self._run.settings)
-        reply = without_words(reply) if self._held else reply
+    def _record(self, attempt: Attempt, reply: RawReply, error: str = "") -> None:
+        run, request = self._run, attempt.request
+        reply = _without_words(reply) if self._withheld else reply
         data: dict[str, Any] = {
             "node": run.node,
             "purpose": self._purpose,
             "model": self._model.name,
-            "sampling": {name: value for name, value in sampling.items() if value is not None},
+            "sampling": attempt.sampling,
+            "parameters": attempt.parameters,
+            "adjustments": list(attempt.adjustments),
+            "call_ids": attempt.call_ids,
             "seconds": round(time.monotonic() - self._started, 3),
             "tokens": [reply.input_tokens, reply.output_tokens],
             "calls": [[call.id, call.name, call.arguments] for call in reply.calls],
@@ -159,11 +207,10 @@ class _Attempt:
             "extra": reply.extra,
             "error": error,
         }
-        # A place stands for a message's first wording, so an edited one is recorded by its text.
+        # A `seq` refers to a message's original text, so an edited message is stored inline.
         edited = {entry.seq for entry in run.window if entry.data.get("edited")}
         known = {entry.text: entry.seq for entry in run.window if entry.kind != "tool" and entry.seq not in edited}
         known[run.summary] = run.state.get("summary_seq", 0)
-        request = self._request
         if edited:
             request = replace(
                 request, messages=tuple(replace(m, seq=0) if m.seq in edited else m for m in request.messages)
@@ -177,7 +224,36 @@ class _Attempt:
         run.journal.write(write)
 
 
+def _is_only_reasoning(reply: RawReply) -> bool:
+    """Some providers send the reasoning apart, some leave it in the text, and some keep it to themselves."""
+    if reply.calls or reply.parse_error:
+        return False
+    reading = read_reply(RawReply(reply.text), ())
+    return not reply.text.strip() or bool(reading.reasoning and not reading.text and not reading.calls)
+
+
 def _storable(reply: RawReply) -> RawReply:
     calls = tuple(RawCall(storable(call.name), storable(call.arguments), storable(call.id)) for call in reply.calls)
     texts: dict[str, Any] = {name: storable(getattr(reply, name)) for name in ("text", "reasoning", "refusal")}
     return replace(reply, calls=calls, **texts)
+
+
+def _send_unobserved(model: Model, attempt: Attempt) -> RawReply:
+    """LangChain's callbacks are told of the request and its tokens, and get none of the reply's words."""
+    callbacks = get_callback_manager_for_config(ensure_config())
+    callbacks.add_tags([TAG_NOSTREAM], inherit=False)
+    (started,) = callbacks.on_chat_model_start({}, [to_langchain(attempt.request, attempt.call_ids)], name=model.name)
+    try:
+        reply = unobserved(attempt.send)
+    except BaseException as error:
+        started.on_llm_error(error)
+        raise
+    message = to_message(replace(reply, text=_WITHHELD), model.name)
+    started.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
+    return reply
+
+
+def _without_words(reply: RawReply) -> RawReply:
+    """What may be shown of a reply that `on_reply` has not passed."""
+    text, parse_error = (said and _WITHHELD for said in (reply.text, reply.parse_error))
+    return replace(reply, text=text, reasoning="", parse_error=parse_error, refusal="")

@@ -1,7 +1,8 @@
 """`Run`: what one step can read. A step changes the state only by the update that it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, cast
 
 from langgraph.graph import add_messages
@@ -92,8 +93,14 @@ class Run:
 
     @lazy
     def model(self) -> Model:
-        chosen = not self.progress.fallback and context_value(self._runtime.context, "model")
-        return self.setup.model(chosen or self.setup.models[self.progress.fallback])
+        return list(islice(self.models(), self.progress.fallback + 1))[-1]
+
+    def models(self) -> Iterator[Model]:
+        """The turn's model, then its fallbacks. Each is loaded only when it is reached."""
+        first, *others = self.setup.models
+        for spec in (context_value(self._runtime.context, "model") or first, *others):
+            model = self.setup.model(spec)
+            yield from (model, *model.fallbacks)
 
     @lazy
     def traits(self) -> Traits:

@@ -160,6 +160,9 @@ class ModelData(Data):
     error: str = ""
     finish: str = ""
     sampling: dict[str, float | None] = Field(default_factory=dict)
+    parameters: dict[str, Any] = Field(default_factory=dict)
+    adjustments: list[Text] = Field(default_factory=list)
+    call_ids: dict[str, Text] = Field(default_factory=dict)
     tokens: Annotated[tuple[Count, Count], _AS_LIST]
     calls: list[Annotated[tuple[Text, Text, Text], _AS_LIST]] = Field(default_factory=list)
     request: RequestShape
