@@ -11,14 +11,13 @@ from test_server import LOCAL, billing, failure, local, say
 from turnkeeper.cli import keys as keys_command
 from turnkeeper.errors import ConfigError, InvalidInput
 from turnkeeper.server import create_app, limits
-from turnkeeper.storage.keys import Keys
 from turnkeeper.testing import call
 
 CHAT = {"messages": [{"role": "user", "content": "Hi"}]}
 
 
 def key_for(agent, user_id):
-    return {"Authorization": f"Bearer {Keys(agent.setup.store.db, agent.setup.store.now).create(user_id)[1]}"}
+    return {"Authorization": f"Bearer {agent.keys.create(user_id)[1]}"}
 
 
 def keys(*words):

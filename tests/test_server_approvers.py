@@ -8,7 +8,6 @@ from test_server import events, failure, say
 
 from turnkeeper import ToolContext, tool
 from turnkeeper.server import create_app
-from turnkeeper.storage.keys import Keys
 from turnkeeper.testing import call
 
 FORBIDDEN, NOT_FOUND = (403, "forbidden"), (404, "session_not_found")
@@ -109,7 +108,7 @@ def test_authorize_can_refuse_an_approver(shop):
 def test_a_key_carries_a_role(db, shop, ran, owner):
     agent = shop(call("refund", amount=500), "Done.")
     agent.send("Refund me.", session_id="s", user_id="ann")
-    keys, app = Keys(agent.setup.store.db, agent.setup.store.now), create_app(agent, require_key=True)
+    keys, app = agent.keys, create_app(agent, require_key=True)
     (_, plain), (key, secret) = keys.create(None), keys.create(owner, roles=["supervisor"])
     back_end, approver = (TestClient(app, headers={"Authorization": f"Bearer {each}"}) for each in (plain, secret))
     assert len(back_end.get("/v1/approvals").json()["sessions"]) == 1

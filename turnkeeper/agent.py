@@ -1,7 +1,7 @@
 """`Agent`: one call takes a user, a session and a message."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, Self, TypedDict, Unpack
@@ -26,9 +26,14 @@ from turnkeeper.runtime.history import record_update
 from turnkeeper.runtime.setup import Setup, SystemPrompt
 from turnkeeper.runtime.turns import Job, new_session_id
 from turnkeeper.sessions import Sessions
+from turnkeeper.sessions.finding import Found, find_sessions
 from turnkeeper.storage.checkpoint_images import OWN_GRAPH_KEY
+from turnkeeper.storage.keys import Keys
+from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.sub_agent import sub_agent
 from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
+
+_RANKED_HITS = 100
 
 
 class TurnOptions(TypedDict, total=False):
@@ -95,11 +100,30 @@ class Agent:
             self.setup.store, self.setup.toolbox.tools, self.setup.hooks_for if self.setup.hooks else None
         )
         self.profiles = self.setup.store.profiles
+        self.keys = Keys(self.setup.store.db, self.setup.store.now)
+        self.settings = self.setup.settings
         self.setup.checkpointer.on_update = partial(record_update, self.setup)
         compiled = _compile(self.setup)
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
         # LangGraph has no public way to give a graph a default durability.
         self.graph = compiled.with_config(configurable={"__pregel_durability": "sync", OWN_GRAPH_KEY: True})
+
+    @property
+    def model_name(self) -> str:
+        model = self.setup.models[0]
+        return model if isinstance(model, str) else self.setup.model(model).name
+
+    @property
+    def tools(self) -> Mapping[str, Tool]:
+        """By name, with those that MCP servers offer at present."""
+        return self.setup.toolbox.tools
+
+    def system_prompt(self, session_id: str, *, user_id: str = DEFAULT_USER, deps: Any = None) -> str:
+        """The agent's own, as a turn in this session would get it."""
+        own = self.setup.system_prompt
+        return (
+            own(ToolContext(user_id, session_id, self.setup.deps if deps is None else deps)) if callable(own) else own
+        )
 
     def send(self, message: str, **options: Unpack[SendOptions]) -> Turn:
         """Take one turn. A pending approval in the session is declined."""
@@ -137,6 +161,10 @@ class Agent:
     def recall(self, query: str, *, user_id: str = DEFAULT_USER, k: int = 10) -> list[Hit]:
         """Search all of a user's messages and tool results. Best first."""
         return self.setup.recall.search(query, user_id, k)
+
+    def find_sessions(self, query: str, *, user_id: str = DEFAULT_USER) -> Iterator[Found]:
+        """The user's sessions that hold these words or parts of words, or whose id begins so. Best first."""
+        return find_sessions(self.setup.store, user_id, query, self.recall(query, user_id=user_id, k=_RANKED_HITS))
 
     def warm_up(self, model: str | None = None, on_stage: Callable[[str], None] | None = None) -> None:
         """Load a small model and have it read the tools, so the first turn need not. `on_stage` gets the progress."""

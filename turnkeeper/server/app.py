@@ -25,7 +25,6 @@ from turnkeeper.server.limits import Limits, RateLimit
 from turnkeeper.server.live_turns import RunningTurns
 from turnkeeper.server.service import DepsOf, RolesOf, Service
 from turnkeeper.settings import parse_settings
-from turnkeeper.storage.keys import Keys
 
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
@@ -67,10 +66,10 @@ def create_app(
         inspector: Whether `/` serves the inspector.
         limits: Any limit in docs/serving.md.
     """
-    environment, store = agent.setup.settings.environment, agent.setup.store
+    environment = agent.settings.environment
     origins = _origins(environment.get("AGENT_ALLOW_ORIGINS", "") if allow_origins is None else allow_origins)
     bounds = parse_settings(Limits, limits, environment)
-    access = Access(Keys(store.db, store.now), environment, user, require_key, origins)
+    access = Access(agent.keys, environment, user, require_key, origins)
     rate, turns = RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment)
     service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, grant, authorize), deps, roles)
     expiry = _Expiry(agent)
@@ -130,7 +129,7 @@ class _Expiry:
         self._task: asyncio.Task[None] | None = None
 
     def start(self) -> None:
-        days = self._agent.setup.settings.session_ttl_days
+        days = self._agent.settings.session_ttl_days
         if days and (self._task is None or self._task.done()):
             self._task = asyncio.create_task(self._sweep(days))
 
@@ -144,7 +143,7 @@ class _Expiry:
                 if expired := await run_in_threadpool(self._agent.sessions.expire, days):
                     log.info("Expired %d sessions.", len(expired))
             except Exception as error:  # It is logged, and the next sweep tries again.
-                refusal_for(error, self._agent.setup.settings.environment)
+                refusal_for(error, self._agent.settings.environment)
             await asyncio.sleep(min(max(days * _DAY / 10, 0.1), 600))
 
 
@@ -174,7 +173,7 @@ class _Gate:
             self._service.access.check_site(Request(scope))
             await self._app(scope, receive, send_protected)
         except Exception as error:
-            refusal = refusal_for(error, self._service.agent.setup.settings.environment)
+            refusal = refusal_for(error, self._service.agent.settings.environment)
             if not begun:
                 await refusal.response()(scope, receive, send_protected)
         return None

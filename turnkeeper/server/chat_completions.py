@@ -21,7 +21,6 @@ from turnkeeper.server.chat_sessions import ClientHistory
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, data_event, event_stream, held_back
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
-from turnkeeper.tooling.context import ToolContext
 
 _FINISHES = {"stop": "stop", "length": "length", "refusal": "content_filter"}
 _CHUNKS = {"schema": {"type": "string", "description": "`chat.completion.chunk` objects, then `[DONE]`."}}
@@ -84,7 +83,7 @@ async def complete_chat(
         raise
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return event_stream(_chunks(chat, envelope, bool(visit.agent.setup.toolbox.specs), with_usage), headers)
+        return event_stream(_chunks(chat, envelope, bool(visit.agent.tools), with_usage), headers)
     assert isinstance(first, Turn)
     reply = first.reply or _waiting_notice(first)
     await chat.record(first, reply)
@@ -139,9 +138,8 @@ def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instr
     """A client's instructions follow the agent's own, and never replace them."""
     if not any(instructions):
         return None
-    own = agent.setup.system_prompt
-    first = own(ToolContext(user_id, session_id, agent.setup.deps if deps is None else deps)) if callable(own) else own
-    return storable("\n\n".join(filter(None, [first, *instructions])))
+    own = agent.system_prompt(session_id, user_id=user_id, deps=deps)
+    return storable("\n\n".join(filter(None, [own, *instructions])))
 
 
 async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_usage: bool) -> AsyncIterator[str]:

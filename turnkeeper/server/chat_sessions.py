@@ -91,10 +91,10 @@ class ClientHistory:
 
     def _unless_stored(self, place: Place) -> Place:
         """A session that exists already has its history."""
-        row = self._agent.setup.store.catalog.find(place.session_id)
-        if row and row.user_id != self._user_id:
+        owner = self._agent.sessions.owner(place.session_id)
+        if owner not in (None, self._user_id):
             raise SessionNotFound(place.session_id)
-        return Place(place.session_id, place.request_id) if row else place
+        return Place(place.session_id, place.request_id) if owner else place
 
     def _sent_before(self, request_id: str, session_ids: Sequence[str]) -> str | None:
         holders = (
@@ -124,5 +124,5 @@ class ClientHistory:
 
     def _opened(self, message: ClientMessage) -> Exchange:
         """With the text as the hooks leave it: the session holds that, and a secret's digest could be reversed."""
-        hooks = self._agent.setup.hooks_for(self._user_id, "", self._deps)
-        return Exchange(hooks.past("user", storable(message.text)), message.attachment_ids())
+        text = self._agent.sessions.screened(storable(message.text), user_id=self._user_id, deps=self._deps)
+        return Exchange(text, message.attachment_ids())

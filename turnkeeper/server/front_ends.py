@@ -123,7 +123,7 @@ async def translate(visit: Visit, items: AsyncIterator[Item], writer: Writer, pa
     """A turn as server-sent events in the writer's protocol."""
     translation = _Translation(writer, page)
     yield "".join(map(data_event, writer.start()))
-    async for item in held_back(items, bool(visit.agent.setup.toolbox.specs)):
+    async for item in held_back(items, bool(visit.agent.tools)):
         yield "".join(map(data_event, translation.of(item))) or KEEP_ALIVE
 
 

@@ -116,7 +116,7 @@ class Visit:
                 raise Cancelled("The turn stopped before its reply. Resume the session to finish it.")
         except TurnkeeperError as error:
             error.session_id = session_id
-            yield refusal_for(error, self.agent.setup.settings.environment)
+            yield refusal_for(error, self.agent.settings.environment)
             return
         yield TextWithdrawn()
         for call in turn.calls:

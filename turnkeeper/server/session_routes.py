@@ -1,5 +1,6 @@
 """Reading, copying and removing sessions. These routes are plain functions, so FastAPI runs them on threads."""
 
+import io
 from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated, Any
@@ -13,17 +14,15 @@ from starlette.convertors import StringConvertor, register_url_convertor
 
 from turnkeeper import results
 from turnkeeper.agent import Agent
+from turnkeeper.common.text import checked_id
+from turnkeeper.errors import InvalidInput
 from turnkeeper.inspector import turn_stats
 from turnkeeper.server import bodies
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.service import Visiting, guarded_router
-from turnkeeper.sessions.finding import find_sessions
-from turnkeeper.storage.images import find_image
-from turnkeeper.storage.origins import origins
 
 TurnNumber = Annotated[int | None, Query(description="Only this turn; with `last`, the turns up to it.")]
 Last = Annotated[int | None, Query(description="Only the latest few turns.")]
-_RANKED_HITS = 100
 _USERS = 50
 # An id may hold a slash, so the routes that end in the id come after those that go on.
 _ONE = "/sessions/{session_id:path}"
@@ -52,14 +51,13 @@ async def describe_caller(visit: Visiting) -> bodies.Caller:
 
 @router.get("/agent")
 def describe_agent(visit: Visiting) -> bodies.AgentInfo:
-    setup, own_user = visit.agent.setup, visit.client.own_user
-    spec = setup.models[0]
+    agent, own_user = visit.agent, visit.client.own_user
     return bodies.AgentInfo(
-        model=spec if isinstance(spec, str) else setup.model(spec).name,
-        tools=[bodies.Tool.model_validate(tool) for tool in setup.toolbox.specs],
+        model=agent.model_name,
+        tools=[bodies.Tool.model_validate(tool.spec) for tool in agent.tools.values()],
         user_id=own_user,
         roles=sorted(from_thread.run(visit.roles)),
-        users=visit.service.access.keys.recent_users()[:_USERS] if own_user is None else [],
+        users=agent.keys.recent_users()[:_USERS] if own_user is None else [],
     )
 
 
@@ -75,8 +73,7 @@ def list_sessions(
     agent, user_id = visit.agent, visit.user()
     sessions: list[dict[str, Any]]
     if q.strip():
-        found = find_sessions(agent.setup.store, user_id, q, agent.recall(q, user_id=user_id, k=_RANKED_HITS))
-        wanted = (each for each in found if each.session.pending or not waiting)
+        wanted = (each for each in agent.find_sessions(q, user_id=user_id) if each.session.pending or not waiting)
         page = islice(wanted, offset, offset + limit)
         sessions = [vars(each.session) | {"match": each.match, "match_turn": each.turn} for each in page]
     else:
@@ -93,7 +90,7 @@ async def load_session(
 ) -> results.SessionInfo:
     session_id = _text(data.get("sessionId")) if session_id is None else session_id
     user_id = visit.user(session_id, None if visit.queried_user else _text(data.get("userId")))
-    deps = await visit.deps(user_id) if visit.agent.setup.hooks else None
+    deps = await visit.deps(user_id)
     return await run_in_threadpool(visit.agent.sessions.load, data, user_id=user_id, session_id=session_id, deps=deps)
 
 
@@ -121,11 +118,11 @@ def export_session(session_id: str, visit: Visiting) -> Response:
 )
 def get_image(session_id: str, image_id: str, visit: Visiting) -> Response:
     """One of a message's `images`, as it was given."""
-    store = visit.agent.setup.store
-    file = find_image(store.db, store.catalog.owned(session_id, visit.user(session_id)).n, image_id)
-    if file is None:
-        raise Refusal(404, "not_found", "The session has no image with this id. Each message lists its own.")
-    return Response(file.data, media_type=file.image.media_type, headers={"X-Content-Type-Options": "nosniff"})
+    try:
+        data = visit.agent.sessions.image(session_id, image_id, user_id=visit.user(session_id))
+    except InvalidInput as error:
+        raise Refusal(404, "not_found", str(error)) from None
+    return Response(data, media_type=_image_type(data))
 
 
 @router.get(f"{_ONE}/stats")
@@ -137,11 +134,9 @@ def session_stats(session_id: str, visit: Visiting) -> bodies.Stats:
 @router.get(f"{_ONE}/scenario", response_class=Response, responses={200: {"content": {YamlResponse.media_type: {}}}})
 def session_scenario(session_id: str, visit: Visiting) -> Response:
     """The session as a scenario for `turnkeeper eval`."""
-    user_id = visit.user(session_id)
-    visit.agent.setup.store.catalog.owned(session_id, user_id)
     from turnkeeper.evaluation import scenario_from_session
 
-    return YamlResponse(scenario_from_session(visit.agent, session_id, user_id))
+    return YamlResponse(scenario_from_session(visit.agent, session_id, visit.user(session_id)))
 
 
 @router.post(f"{_ONE}/fork", response_model=bodies.SessionInfo, status_code=201)
@@ -154,9 +149,8 @@ def fork_session(session_id: str, visit: Visiting, body: bodies.ForkOptions | No
 @router.get(_ONE)
 def get_session(session_id: str, visit: Visiting, turn: TurnNumber = None, last: Last = None) -> bodies.Session:
     user_id = visit.user(session_id)
-    visit.agent.setup.store.catalog.owned(session_id, user_id)
     # Read first, so that a turn that ends meanwhile is not taken for one that failed.
-    standing = _standing(visit.agent, [session_id])[session_id]
+    standing = _standing(visit.agent, [checked_id(session_id, "session_id")])[session_id]
     session = visit.agent.sessions.get(session_id, user_id=user_id, turn=turn, last=last)
     return bodies.Session.model_validate(vars(session) | standing)
 
@@ -167,9 +161,16 @@ def delete_session(session_id: str, visit: Visiting) -> None:
 
 
 def _standing(agent: Agent, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
-    store = agent.setup.store
-    running, forks = store.catalog.running(ids), origins(store.db, ids)
-    return {each: {"running": each in running, "forked_from": forks.get(each)} for each in ids}
+    standing = agent.sessions.standing(ids).items()
+    return {each: {"running": running, "forked_from": origin} for each, (running, origin) in standing}
+
+
+def _image_type(data: bytes) -> str:
+    """Only the header is read. Many cameras write MPO, which is a JPEG with further frames."""
+    from PIL import Image
+
+    with Image.open(io.BytesIO(data)) as picture:
+        return f"image/{picture.format}".lower().replace("mpo", "jpeg")
 
 
 def _text(value: object) -> str | None:

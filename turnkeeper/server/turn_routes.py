@@ -41,8 +41,7 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
         message = await run_in_threadpool(read_message, "user", body.message, list(map(Attachment, body.images)))
     if streamed := _wants_stream(visit, body):
         # Once a stream has begun, its status cannot change.
-        row = await run_in_threadpool(visit.agent.setup.store.catalog.find, session_id)
-        if row and row.user_id != user_id:
+        if await run_in_threadpool(visit.agent.sessions.owner, session_id) not in (None, user_id):
             raise SessionNotFound(session_id)
         if message.is_empty:
             raise InvalidInput("The message is empty. Send a string with something in it.")
@@ -60,8 +59,9 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
         running = visit.start(session_id, None, await review.decide(body.decisions), keep_running=True)
         return await _answer(running, _wants_stream(visit, body))
     user_id, model = visit.user(session_id, body.user_id), await visit.model(body.model)
-    if streamed := _wants_stream(visit, body):
-        await run_in_threadpool(visit.agent.setup.store.catalog.owned, session_id, user_id)
+    streamed = _wants_stream(visit, body)
+    if streamed and await run_in_threadpool(visit.agent.sessions.owner, session_id) != user_id:
+        raise SessionNotFound(session_id)
     decisions = None if body.decisions is None else await allowed_decisions(visit, body.decisions)
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
     keep_running = "idempotency-key" in visit.request.headers
@@ -119,7 +119,7 @@ def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.Ch
 
 
 def _rounds(visit: Visit, body: bodies.TurnOptions) -> int | None:
-    most = visit.agent.setup.settings.max_rounds
+    most = visit.agent.settings.max_rounds
     if (body.max_rounds or 0) > most and visit.client.own_user is not None:
         raise Refusal(403, "forbidden", f"Only a back end's key may allow more than {most} rounds. Lower maxRounds.")
     return body.max_rounds

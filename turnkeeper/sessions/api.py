@@ -3,7 +3,7 @@
 import builtins
 import math
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -20,7 +20,7 @@ from turnkeeper.storage.histories import Histories
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.keys import Keys
 from turnkeeper.storage.ledger import Ledger
-from turnkeeper.storage.origins import mark_loaded
+from turnkeeper.storage.origins import Origin, mark_loaded, origins
 from turnkeeper.storage.store import Store
 from turnkeeper.storage.usage import forget_usage, usage_between
 
@@ -78,6 +78,20 @@ class Sessions:
         journal = self._store.journal(session_id, user_id)
         number, _ = _span(journal.session.turns, journal.session.turns if turn is None else turn, None)
         return turn_of(journal.session, number, journal.turns(number, number))
+
+    def owner(self, session_id: str) -> str | None:
+        """The id of the session's user. None if the session's id is free."""
+        row = self._store.catalog.find(session_id)
+        return row.user_id if row else None
+
+    def standing(self, session_ids: Sequence[str]) -> dict[str, tuple[bool, Origin | None]]:
+        """For each of these sessions, whoever's it is: whether a turn is running, and what it was forked from."""
+        running, forks = self._store.catalog.running(session_ids), origins(self._store.db, session_ids)
+        return {each: (each in running, forks.get(each)) for each in session_ids}
+
+    def screened(self, message: str, *, user_id: str = DEFAULT_USER, deps: Any = None) -> str:
+        """A user's message as a session would store it, once the agent's hooks have seen it."""
+        return self._hooks_for(user_id, "", deps).past("user", message) if self._hooks_for else message
 
     def is_running(self, session_id: str, *, user_id: str = DEFAULT_USER) -> bool:
         """Whether any process is taking a turn in the session."""
