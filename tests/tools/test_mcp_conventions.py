@@ -83,6 +83,23 @@ def test_structured_content_comes_with_an_error_and_with_an_image(shop):
     assert seen(agent.script.requests[-1]) == [RED]
 
 
+def test_a_servers_instructions_reach_the_model_once_without_its_secrets(shop):
+    agent = shop(env={"INSTRUCTIONS": f"Call setup before give.back. Log in with {SECRET}.", "SHOP_TOKEN": SECRET})
+    use(agent, "setup")
+    (system,) = {request.messages[0].content for request in agent.script.requests}
+    assert system.startswith("Be brief.") and system.count("Call setup before give.back. Log in with ***.") == 1
+    assert "give_back" in system
+
+
+def test_instructions_are_bounded_and_come_only_with_tools(shop):
+    for tools, sent in ((["setup"], True), ([], False)):
+        agent = shop(env={"INSTRUCTIONS": "Be careful. " * 5000}, tools=tools)
+        agent.script.replies = ["Hello."]
+        agent.send("Hi.")
+        system = agent.script.requests[0].messages[0].content
+        assert ("Be careful." in system) == sent and len(system) < 2500
+
+
 def test_copilots_file_is_read(shop, monkeypatch):
     monkeypatch.setenv("COPILOT_MCP_TEAM", "blue")
     agent = shop(type="local", tools=["*"], env={"A": "$COPILOT_MCP_TEAM", "B": "pa$HOME", "C": "$UNSET"})

@@ -9,6 +9,7 @@ from langgraph.graph import add_messages
 from langgraph.runtime import Runtime
 
 from turnkeeper.common.identity import LEASE_KEY, context_value, signed_in_user, user_of
+from turnkeeper.common.text import clip
 from turnkeeper.common.threads import lazy
 from turnkeeper.errors import InvalidInput, ModelError
 from turnkeeper.memory.tokens import tool_tokens
@@ -86,10 +87,13 @@ class Run:
 
     @lazy
     def instructions(self) -> str:
-        """The user's own system prompt."""
+        """The system prompt: the developer's own, then what MCP servers say about the offered tools."""
         own = context_value(self._runtime.context, "system_prompt") or self.setup.system_prompt
         text = own(self.tool_context()) if callable(own) else own
-        return "\n\n".join(filter(None, (text, self.state.get("instructions"))))
+        notes = "\n\n".join(filter(None, dict.fromkeys(t.signature.instructions for t in self.offered.tools.values())))
+        # At about four characters a token, the notes get an eighth of the prompt.
+        notes = notes and clip(notes, self.traits.prompt_tokens // 2)
+        return "\n\n".join(filter(None, (text, self.state.get("instructions"), notes)))
 
     @lazy
     def model(self) -> Model:
