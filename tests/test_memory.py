@@ -178,3 +178,16 @@ def test_a_message_that_cannot_fit_is_refused_and_the_session_unharmed(talker):
     talk(agent, [2])
     assert [message.content for message in agent.sessions.get("s").messages] == ["<m1>", "Noted.", "<m2>", "Noted."]
     assert "word" not in text_of(agent.script.requests[-1])
+
+
+def test_an_edit_made_elsewhere_reaches_the_next_prompt_and_its_budget(talker):
+    agent, other = talker(context_tokens=2048), talker()
+    talk(agent, [1, 2])
+    thread = {"configurable": {"thread_id": "s"}}
+    first = other.graph.get_state(thread).values["messages"][0]
+    other.graph.update_state(thread, {"messages": [first.model_copy(update={"content": "<edited>"})]})
+    talk(agent, [3])
+    assert "<edited>" in text_of(agent.script.requests[-1]) and "<m1>" not in text_of(agent.script.requests[-1])
+    other.graph.update_state(thread, {"messages": [first.model_copy(update={"content": "long " * 3000})]})
+    talk(agent, [4])
+    assert "long" not in text_of(next(r for r in reversed(agent.script.requests) if not is_summary(r)))

@@ -60,6 +60,8 @@ class PromptMessage:
     echo: dict[str, Any] | None = None
     """`RawReply.echo`, if the model that is being asked wrote this message. None if another did."""
     images: tuple[Image, ...] = ()
+    size: tuple[int, float, int] | None = field(default=None, init=False, repr=False, compare=False)
+    """Kept here by `memory.tokens` once it has measured the message, which is in many prompts."""
 
     @property
     def content(self) -> str:

@@ -34,8 +34,8 @@ def count_tokens(text: str, rate: float | None = None) -> int:
 
 
 def message_tokens(messages: Iterable[PromptMessage], rate: float | None = None) -> int:
-    frames, text = _flatten(messages)
-    return frames + count_tokens(text, rate) if frames else 0
+    frames, ascii_tokens, other_bytes = _total_size(messages)
+    return frames + int(ascii_tokens + other_bytes * (rate or HIGH_RATE)) + 1 if frames else 0
 
 
 def image_tokens(images: Iterable[Image]) -> int:
@@ -51,11 +51,12 @@ def tool_tokens(tools: Iterable[ToolSpec]) -> int:
 
 def learn_rate(model: Model, request: Request, reply: RawReply) -> None:
     """Set `model.byte_rate`, rounded up to a tenth so that budgets hold still from turn to turn."""
-    frames, text = _flatten(request.messages)
-    if text.isascii() or not reply.input_tokens or request.images:
+    frames, ascii_tokens, other_bytes = _total_size(request.messages)
+    if not other_bytes or not reply.input_tokens or request.images:
         return
-    ascii_tokens, other_bytes = _measure(text + _listed(request.tools))
-    ascii_tokens += frames + (_TOOL_INSTRUCTIONS if request.tools else 0)
+    tool_ascii_tokens, tool_bytes = _measure(_listed(request.tools))
+    other_bytes += tool_bytes
+    ascii_tokens += frames + tool_ascii_tokens + (_TOOL_INSTRUCTIONS if request.tools else 0)
     rate = (reply.input_tokens - ascii_tokens * _ASCII_AT_LEAST) / other_bytes
     # A prompt that is mostly ASCII shows little, and a count below any tokenizer's left out a cached prefix.
     if other_bytes >= 2 * ascii_tokens and rate >= LOW_RATE / 2:
@@ -75,18 +76,23 @@ def _measure(text: str) -> tuple[float, int]:
     return (len(encoded) - len(not_letters)) / 3.6 + marks, len(not_letters) - marks
 
 
-def _flatten(messages: Iterable[PromptMessage]) -> tuple[int, str]:
-    """The tokens for the messages' frames and images, and all of their text."""
-    texts: list[str] = []
-    frames = 0
-    images: list[Image] = []
+def _total_size(messages: Iterable[PromptMessage]) -> tuple[int, float, int]:
+    frames, ascii_tokens, other_bytes = 0, 0.0, 0
     for message in messages:
-        texts += (message.content, message.reasoning)
-        frames += 1 + 2 * len(message.calls)
-        images += message.images
-        for call in message.calls:
-            texts += (call.name, to_json(call.args))
-    return frames * _MESSAGE_FRAME + image_tokens(images), "".join(texts)
+        size = message.size or _size(message)
+        frames += size[0]
+        ascii_tokens += size[1]
+        other_bytes += size[2]
+    return frames, ascii_tokens, other_bytes
+
+
+def _size(message: PromptMessage) -> tuple[int, float, int]:
+    """The tokens for the message's frame and images, and `_measure` of its text."""
+    calls = "".join(call.name + to_json(call.args) for call in message.calls)
+    frames = (1 + 2 * len(message.calls)) * _MESSAGE_FRAME + image_tokens(message.images)
+    size = frames, *_measure(message.content + message.reasoning + calls)
+    object.__setattr__(message, "size", size)  # The message is frozen, so this never goes stale.
+    return size
 
 
 def _listed(tools: Iterable[ToolSpec]) -> str:

@@ -14,12 +14,13 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables.config import ensure_config, merge_configs
 
+from turnkeeper.common.caches import BoundedCache
 from turnkeeper.common.environment import redact, secrets_in
 from turnkeeper.common.threads import within
 from turnkeeper.errors import ModelError, TurnkeeperError
 from turnkeeper.exchange import RawReply, Request, ToolSpec
 from turnkeeper.models.failures import Failure, UseFallback, read_failure
-from turnkeeper.models.messages import BoundedCache, call_ids, to_langchain, wire_tool, with_array_items
+from turnkeeper.models.messages import call_ids, to_langchain, wire_tool, with_array_items
 from turnkeeper.models.replies import from_langchain
 from turnkeeper.settings import Settings
 

@@ -4,48 +4,23 @@ import hashlib
 import re
 from collections.abc import Callable, Hashable, Sequence
 from itertools import zip_longest
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
+from turnkeeper.common.caches import ENTRY_CHARS, BoundedCache, message_cache
 from turnkeeper.common.images import ImageFile, fitted
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import Image, PromptMessage, Request, ToolSpec
 
-T = TypeVar("T")
 ECHO = "turnkeeper_echo"
 """In `response_metadata`: `RawReply.echo`, for the chat models that put it on the wire themselves."""
 GEMINI_SIGNATURES = "__gemini_function_call_thought_signatures__"
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9]{9}")  # Mistral takes no other.
 _VALUES = ("const", "default", "enum", "examples")
 _NAMED = ("properties", "$defs", "definitions")
-_CACHED_CHARS = 4_000_000
-_ENTRY_CHARS = 1000
-"""About what a message takes in memory beside its text."""
-
-
-class BoundedCache(Generic[T]):
-    """Emptied when it is full. That needs no lock, and what is in use is soon made again."""
-
-    def __init__(self, capacity: int) -> None:
-        self._capacity = capacity
-        self.clear()
-
-    def get(self, key: Hashable, make: Callable[[], T], size: int = 1) -> T:
-        if (value := self._values.get(key)) is None:
-            if self._size + size > self._capacity:
-                self.clear()
-            value = self._values[key] = make()
-            self._size += size
-        return value
-
-    def clear(self) -> None:
-        self._values: dict[Hashable, T] = {}
-        self._size = 0
-
-
-_MESSAGES: BoundedCache[BaseMessage] = BoundedCache(_CACHED_CHARS)
-_SERIALIZED: BoundedCache[tuple[BaseMessage, dict[str, Any]]] = BoundedCache(_CACHED_CHARS)
+_MESSAGES: BoundedCache[BaseMessage] = message_cache()
+_SERIALIZED: BoundedCache[tuple[BaseMessage, dict[str, Any]]] = message_cache()
 
 
 def to_langchain(request: Request, ids: dict[str, str]) -> list[BaseMessage]:
@@ -82,7 +57,7 @@ def _cached_message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
     text, calls = message.content, [(ids.get(call.id, call.id), call.name, call.args) for call in message.calls]
     extras = repr((calls, message.reasoning, message.echo)) if calls or message.reasoning or message.echo else ""
     key = message.role, text, ids.get(message.call_id, message.call_id), message.name, extras
-    return _MESSAGES.get(key, lambda: _message(message, ids), _ENTRY_CHARS + len(text) + len(extras))
+    return _MESSAGES.get(key, lambda: _message(message, ids), ENTRY_CHARS + len(text) + len(extras))
 
 
 def serialized(
@@ -91,15 +66,9 @@ def serialized(
     """`convert(message)`, which is made once for each `form`, and must not be changed."""
     if message.type == "human" and not isinstance(message.content, str):  # It holds images, and is never reused.
         return convert(message)
-    size = _ENTRY_CHARS + len(message.content) + _ENTRY_CHARS * len(getattr(message, "tool_calls", ()))
+    size = ENTRY_CHARS + len(message.content) + ENTRY_CHARS * len(getattr(message, "tool_calls", ()))
     # The entry holds the message, so that no other can get its id.
     return _SERIALIZED.get((id(message), form), lambda: (message, convert(message)), size)[1]
-
-
-def forget_messages() -> None:
-    """Drop the text that is kept in memory for later requests."""
-    _MESSAGES.clear()
-    _SERIALIZED.clear()
 
 
 def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:
