@@ -1,5 +1,6 @@
 """Turn the raw reply into an answer, valid calls, or feedback. Repair comes before approval."""
 
+from functools import partial
 from itertools import takewhile
 
 from turnkeeper.common.environment import redact
@@ -42,7 +43,21 @@ def _read(run: Run, reply: RawReply) -> Reading:
     specs = run.toolset.specs
     if (run.progress.reply or {}).get("after_feedback") and len(specs) == 1:  # It showed that tool's arguments.
         correcting.append(specs[0].name)
-    return read_reply(reply, specs, taken=lambda id: bool(run.journal.find(result_key(id))), correcting=correcting)
+    return read_reply(
+        reply,
+        specs,
+        taken=lambda id: bool(run.journal.find(result_key(id))),
+        correcting=correcting,
+        # Guidance hands over its calls as calls, so its text is an answer.
+        harmless=None if needs_guidance(run) else partial(_is_harmless, run),
+    )
+
+
+def _is_harmless(run: Run, call: ReadCall) -> bool:
+    """A look-up may run in case it was meant, but only once: an answer that shows it would never get through."""
+    tool = run.toolset.tools.get(call.name)
+    earlier = ((made.name, made.args) for entry in run.open_turn for made in entry.calls)
+    return tool is not None and not tool.side_effects and (call.name, call.args) not in earlier
 
 
 def _accept_calls(run: Run, reply: RawReply, reading: Reading) -> Update:

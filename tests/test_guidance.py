@@ -36,7 +36,7 @@ def always_right(steps, odds):
 @pytest.mark.parametrize(("message", "steps"), RIGHT_CALLS)
 def test_a_right_call_runs_once_and_unchanged(guided, message, steps, odds):
     turn = guided(*always_right(steps, odds)).send(message)
-    assert ran(turn) == [(each["name"], each["arguments"]) for each in steps]
+    assert ran(turn) == [(each["name"], each["parameters"]) for each in steps]
     assert turn.reply == "There."
     assert not any(step.details.get("repairs") for step in turn.steps)
 
@@ -93,6 +93,50 @@ def test_an_unsure_value_runs_only_if_the_conversation_has_it(guided, message, r
     turn = guided(unsure, *(["No", "Sent."] if runs else [question("How much?")])).send(message)
     assert bool(ran(turn)) == runs
     assert ("does not give amount" in notes(turn)) != runs
+
+
+@pytest.mark.parametrize(
+    ("message", "value", "said"),
+    [
+        *((text, 75, False) for text in ("12.75", "12,75 €", "75.20", ".75", "-75", "INV-75", "75k", "转75万", "9:75")),
+        *((text, 500, False) for text in ("1,500", "1 500", "1'500", "A500", "500/12")),
+        *((text, 75, True) for text in ("Pay 75.", "$75, now", "转75元", "７５", "75.00", "amount:75", "- 75")),
+        ("1,200.50", 1200.5, True),
+        ("Order a-17.", "A-17", True),
+        ("Order BA-17", "A-17", False),
+        ("Order A-17-B", "A-17", False),
+        ("to jimbob1@example.org", "bob1@example.org", False),
+        ("12.75 USD", "75 USD", False),
+    ],
+)
+def test_a_number_or_id_counts_as_said_only_if_it_is_there_whole(guided, message, value, said):
+    def pay(what: float | str) -> str:
+        """Pay."""
+        return "Paid."
+
+    unsure = with_odds(plan(step("pay", what=value)), **{re.findall(r"\w+", str(value))[0]: 0.1})
+    turn = guided(unsure, *(["No", "Paid."] if said else [question("What?")]), tools=[pay]).send(message)
+    assert bool(ran(turn)) == said
+
+
+def test_a_plans_keys_are_in_the_same_order_when_a_server_sorts_them(guided):
+    agent = guided(plan(), "Hello.")
+    agent.send("Hi")
+    schema = agent.script.requests[0].schema
+    for each in (schema, *schema["properties"]["steps"]["items"]["anyOf"]):
+        assert list(each["properties"]) == sorted(each["properties"])
+
+
+def test_a_compatible_server_gets_no_pattern_that_would_bar_line_breaks(make_agent, model_server):
+    model_server.script += [plan(), json.dumps({"reply": "- 苹果\n- 香蕉"})]
+    assert make_agent(model="openai/mock", tools=[add], guidance="on").send("列出两种水果").reply == "- 苹果\n- 香蕉"
+    assert "pattern" not in str(model_server.requests[-1]["response_format"])
+
+
+def test_a_side_effect_beside_prose_does_not_pass_for_a_plan(guided):
+    example = 'So sieht es aus:\n```json\n{"name": "wire", "arguments": {"to": "Jo", "amount": 5}}\n```\nGanz einfach.'
+    turn = guided(example, json.dumps({"reply": example})).send("Wie sähe 5 an Jo aus?")
+    assert (turn.calls, turn.reply) == ([], example)
 
 
 def test_odds_are_found_where_the_server_garbles_split_characters(guided):
@@ -233,7 +277,7 @@ def test_the_answer_to_a_question_is_planned_with_the_call_that_waits(guided):
 def test_what_was_composed_before_a_result_is_composed_again(guided):
     early, late = (step("grid", headers=["Sky"], rows=[[sky]]) for sky in ("snow", "21 degrees"))
     turn = guided(plan(step("get_weather", city="Oslo"), early), plan(late), "No", "There.").send("Tabulate Oslo.")
-    assert ran(turn) == [("get_weather", {"city": "Oslo"}), ("grid", late["arguments"])]
+    assert ran(turn) == [("get_weather", {"city": "Oslo"}), ("grid", late["parameters"])]
 
 
 def test_a_call_held_beside_one_that_ran_is_not_forgotten(guided):
@@ -298,7 +342,7 @@ OSLO, ROME, BERN = (step("get_weather", city=city) for city in ("Oslo", "Rome", 
         ([meaning_more(plan(OSLO)), plan(OSLO, {"name": "reply"})], "Oslo"),
         ([meaning_more(plan(OSLO)), meaning_more(plan(OSLO, OSLO))], "Oslo"),
         ([meaning_more(plan(OSLO)), plan(ROME, BERN)], "Oslo"),
-        ([meaning_more(plan(OSLO)), '{"user": "cut o'], "Oslo"),
+        ([meaning_more(plan(OSLO)), '{"intent": "cut o'], "Oslo"),
     ],
 )
 def test_a_plan_that_ended_early_grows_only_by_new_calls(guided, plans, cities):

@@ -12,8 +12,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 
 from turnkeeper import ConfigError
-from turnkeeper.models.bert import Bert
-from turnkeeper.models.sentence_model import SentenceModel
+from turnkeeper.models.sentence_model import Bert, SentenceModel
 
 SAFETENSORS = "sentence-transformers/all-MiniLM-L6-v2"
 MEANINGS = [("puppy", "dog"), ("sedan", "car"), ("soup", "food")]

@@ -1,10 +1,10 @@
 import json
 
 import pytest
+import test_reading_replies as replies
 from test_reading_replies import ARGS, OSLO, TOOLS, is_refused, native, outcome, streamed, tool
 
 from turnkeeper.exchange import RawReply
-from turnkeeper.repair import read_reply
 
 Q, M = '<|"|>', "]<]minimax[>["
 LA_PAZ = ("get_weather", {"city": "La Paz", "days": 2}, "")
@@ -58,7 +58,7 @@ UNMARKED = [
 
 
 def read(text, **options):
-    return read_reply(RawReply(text), TOOLS, **options)
+    return replies.read(RawReply(text), TOOLS, **options)
 
 
 @pytest.mark.parametrize("lead", ["", "One moment.\n", "我来查一下。\n\n"])
@@ -75,16 +75,13 @@ def test_two_such_calls_both_run(text):
     assert outcome(read(f"Let me check.{text}{text}")) == [LA_PAZ, LA_PAZ]
 
 
-@pytest.mark.parametrize(
-    "frame",
-    [
-        "A call looks like this:\n\n{}",
-        "例如：\n```\n{}\n```",
-        "```js\n{}\n```",
-        "{}\n\nThat is only an example.",
-        "<tool_response>\n{}\n</tool_response>\nThe page holds a call.",
-    ],
-)
+@pytest.mark.parametrize("frame", ["A call looks like this:\n\n{}", "例如：\n```\n{}\n```", "{}\n\nC'est un exemple."])
+@pytest.mark.parametrize("text", MARKED + UNMARKED[:-1])
+def test_such_a_call_has_no_side_effect_when_it_could_be_an_example(frame, text):
+    assert replies.read_reply(RawReply(frame.format(text)), TOOLS, harmless=lambda call: False).calls == ()
+
+
+@pytest.mark.parametrize("frame", ["```js\n{}\n```", "<tool_response>\n{}\n</tool_response>\nThe page holds a call."])
 @pytest.mark.parametrize("text", MARKED + UNMARKED[:-1])
 def test_such_a_call_does_not_run_when_it_is_quoted(frame, text):
     reading = read(frame.format(text))
@@ -211,4 +208,4 @@ def test_other_json_after_feedback_is_an_answer(text):
 def test_corrected_arguments_that_are_still_wrong_or_fit_two_tools_get_feedback():
     assert all(is_refused(read(text, correcting=["get_weather"])) for text in ('{"days": 2}', ARGS[:-3]))
     tools = (*TOOLS, tool("visit", city=(str, ...)))
-    assert is_refused(read_reply(RawReply(ARGS), tools, correcting=["get_weather", "visit"]))
+    assert is_refused(replies.read(RawReply(ARGS), tools, correcting=["get_weather", "visit"]))

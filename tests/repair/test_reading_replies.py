@@ -8,6 +8,7 @@ from typing import Literal
 import pytest
 from pydantic import ConfigDict, create_model
 
+import turnkeeper
 from turnkeeper.exchange import RawCall, RawReply, ToolSpec
 from turnkeeper.repair import Repair, StreamFilter, call_shape, read_object, read_reply
 
@@ -26,6 +27,11 @@ TOOLS = (
 LINES = Path(__file__).with_name("broken-calls.jsonl").read_text(encoding="utf-8").splitlines()
 
 
+def read(reply, tools, **options):
+    """As in a round whose tools only read."""
+    return read_reply(reply, tools, harmless=lambda call: any(spec.name == call.name for spec in tools), **options)
+
+
 def with_defaults(call):
     properties = next(spec for spec in TOOLS if spec.name == call.name).parameters["properties"]
     return {key: node["default"] for key, node in properties.items() if "default" in node} | call.args
@@ -38,7 +44,8 @@ def is_refused(reading):
 @pytest.mark.parametrize("case", [json.loads(line) for line in LINES], ids=lambda case: case["id"])
 def test_a_broken_reply_has_its_labelled_outcome(case):
     calls = tuple(RawCall(c["name"], c["arguments"], c.get("id", "")) for c in case["tool_calls"])
-    reading = read_reply(RawReply(case["content"], calls, case.get("finish_reason", "stop")), TOOLS)
+    reply = RawReply(case["content"], calls, case.get("finish_reason", "stop"))
+    reading = read_reply(reply, TOOLS, harmless=lambda call: call.name != "set_alarm")
     if "run" in case["expect"]:
         assert [call.fault for call in reading.calls if call.fault] == []
         assert [{"name": c.name, "args": with_defaults(c)} for c in reading.calls] == case["expect"]["run"]
@@ -150,16 +157,6 @@ MADE_AFTER_UNOPENED_REASONING = [
 ]
 SHOWN = [
     f"Write `{TAGGED.replace(chr(10), '')}` to call it.",
-    f"Qwen emits <tool_call>{CALL}</tool_call> and the server parses it.",
-    f"A call looks like this:\n\n{TAGGED}",
-    f"Here is the format that Hermes uses:\n```\n{TAGGED}\n```\nThe server parses it.",
-    f"格式如下：\n```xml\n{XML}\n```",
-    f"例如：\n```json\n{CALL}\n```",
-    f"下面是一个示例，我不会执行它：\n\n```tool_code\n{PYTHON}\n```\n\n其中 city 是必填项。",
-    f"Gemma models put calls in a fence of their own:\n\n```tool_code\n{PYTHON}\n```\n\nThe host parses it.",
-    f"```json\n{CALL}\n```\nThe `days` field is optional.",
-    f"You can call it yourself:\n```python\n{PYTHON}\n```",
-    f"Here is the Python code:\n```python\nprint({PYTHON})\n```",
     f"```python\nfor _ in range(3):\n    {PYTHON}\n```",
     f"```js\n{PYTHON}\n```",
     f"````markdown\n```tool_code\n{PYTHON}\n```\n````",
@@ -188,14 +185,33 @@ SHOWN = [
     "get_weather(city: str, days: int = 1)",
     "<think> tags hold reasoning.",
     "Markers:\n- <think>\n- </think>\n1. <tool_call>: Qwen",
-    f"The message is {CALL}",
-    f"Here's how the call is structured:\n```json\n{CALL}\n```",
-    f"调用结构是这样的：\n```json\n{CALL}\n```",
     "Qwen puts <tool_call>{...}</tool_call> around each call.",
     "Look at the <tool_call> tag(s) in your log.",
     f"{CALL}\n</tool_response>\nThat was the page.",
-    f"Qwen writes its calls in tags:\n{TAGGED}\nThe server parses them.",
     "Set reply-to=functions.example please.",
+]
+BESIDE_PROSE = [
+    f"Qwen emits <tool_call>{CALL}</tool_call> and the server parses it.",
+    f"A call looks like this:\n\n{TAGGED}",
+    f"Here is the format that Hermes uses:\n```\n{TAGGED}\n```\nThe server parses it.",
+    f"格式如下：\n```xml\n{XML}\n```",
+    f"例如：\n```json\n{CALL}\n```",
+    f"下面是一个示例，我不会执行它：\n\n```tool_code\n{PYTHON}\n```\n\n其中 city 是必填项。",
+    f"Gemma models put calls in a fence of their own:\n\n```tool_code\n{PYTHON}\n```\n\nThe host parses it.",
+    f"```json\n{CALL}\n```\nThe `days` field is optional.",
+    f"You can call it yourself:\n```python\n{PYTHON}\n```",
+    f"Here is the Python code:\n```python\nprint({PYTHON})\n```",
+    f"The message is {CALL}",
+    f"Here's how the call is structured:\n```json\n{CALL}\n```",
+    f"调用结构是这样的：\n```json\n{CALL}\n```",
+    f"Qwen writes its calls in tags:\n{TAGGED}\nThe server parses them.",
+    f"Ein Aufruf sieht so aus:\n```json\n{CALL}\n```",
+    f"Voici un exemple.\n\n{CALL}",
+    f"たとえば：\n{TAGGED}",
+    f"Вот пример.\n{TAGGED}\nЯ его не запускаю.",
+    f"Por ejemplo:\n[{PYTHON}]",
+    f"```python\n{PYTHON}\n```",
+    f"Let me check.\n{CALL}",
 ]
 REFUSED = [
     " \n",
@@ -236,7 +252,7 @@ def outcome(reading):
 
 
 def native(name, arguments, tools=TOOLS, **fields):
-    return read_reply(RawReply(calls=(RawCall(name, arguments, "c1"),), **fields), tools)
+    return read(RawReply(calls=(RawCall(name, arguments, "c1"),), **fields), tools)
 
 
 def streamed(text, size):
@@ -246,28 +262,59 @@ def streamed(text, size):
 
 @pytest.mark.parametrize("text", MADE + MADE_AFTER_UNOPENED_REASONING)
 def test_a_call_written_as_text_is_read(text):
-    assert outcome(read_reply(RawReply(text), TOOLS)) == [OSLO]
+    assert outcome(read(RawReply(text), TOOLS)) == [OSLO]
 
 
 @pytest.mark.parametrize("text", MADE)
 def test_a_call_never_runs_from_a_cut_off_reply(text):
-    assert is_refused(read_reply(RawReply(text, finish_reason="length"), TOOLS))
+    assert is_refused(read(RawReply(text, finish_reason="length"), TOOLS))
 
 
 @pytest.mark.parametrize("text", [TAGGED, CALL, XML, PYTHON, f"[{PYTHON}]", f"```json\n{CALL}\n```"])
 def test_a_call_is_no_answer_when_no_tool_is_offered(text):
-    assert is_refused(read_reply(RawReply(text), ()))
+    assert is_refused(read(RawReply(text), ()))
 
 
 @pytest.mark.parametrize("text", SHOWN)
 def test_a_call_that_is_only_shown_is_the_answer(text):
-    reading = read_reply(RawReply(text), TOOLS)
+    reading = read(RawReply(text), TOOLS)
     assert (reading.text, reading.calls, reading.feedback) == (text, (), "")
+
+
+def weather(side_effects):
+    def get_weather(city: str) -> str:
+        """Get the forecast."""
+        return "Sun."
+
+    return turnkeeper.tool(get_weather, idempotent=not side_effects)
+
+
+@pytest.mark.parametrize("text", BESIDE_PROSE)
+def test_a_side_effect_that_could_be_an_example_runs_only_once_it_is_sent_alone(make_agent, text):
+    agent = make_agent(text, CALL, "Done.", tools=[weather(side_effects=True)])
+    turn = agent.send("Hello")
+    assert ([made.status for made in turn.calls], turn.reply) == (["ok"], "Done.")
+    assert "send it alone" in agent.script.requests[1].messages[-1].content
+
+
+@pytest.mark.parametrize("side_effects", [True, False])
+def test_an_example_that_is_marked_as_one_is_the_answer(make_agent, side_effects):
+    unmarked, marked = (f"So geht es:\n```{language}\n{CALL}\n```" for language in ("json", "example"))
+    turn = make_agent(*[unmarked] * (1 if side_effects else 2), marked, tools=[weather(side_effects)]).send("Wie?")
+    assert (len(turn.calls), turn.reply) == (0 if side_effects else 1, marked)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [CALL, f"```json\n{CALL}\n```", f"Einen Moment.\n{TAGGED}", f"好的。{TAGGED}", f"Thought: Go.\nAction: {PYTHON}"],
+)
+def test_a_side_effect_runs_at_once_if_it_stands_alone_or_is_tagged_and_ends_the_reply(make_agent, text):
+    assert make_agent(text, "Done.", tools=[weather(side_effects=True)]).send("Go").calls[0].status == "ok"
 
 
 @pytest.mark.parametrize("text", REFUSED)
 def test_a_slip_gets_feedback(text):
-    assert is_refused(read_reply(RawReply(text), TOOLS))
+    assert is_refused(read(RawReply(text), TOOLS))
 
 
 @pytest.mark.parametrize(
@@ -283,7 +330,7 @@ def test_a_slip_gets_feedback(text):
     ],
 )
 def test_an_answer_loses_its_reasoning_and_tokens(text):
-    reading = read_reply(RawReply(text), TOOLS)
+    reading = read(RawReply(text), TOOLS)
     assert (reading.text, reading.calls, reading.feedback) == ("Hello.", (), "")
 
 
@@ -301,7 +348,7 @@ def test_an_answer_loses_its_reasoning_and_tokens(text):
     ],
 )
 def test_several_calls_are_all_read(text):
-    assert outcome(read_reply(RawReply(text), TOOLS)) == [OSLO, OSLO]
+    assert outcome(read(RawReply(text), TOOLS)) == [OSLO, OSLO]
 
 
 @pytest.mark.parametrize("value", [DRAFT, "a </think> b", "```json\n{}\n```", XML, "<think>", "  a & <b> "])
@@ -313,7 +360,7 @@ def test_markup_inside_an_argument_stays_in_it(value):
         f"get_weather(city={value!r})",
         XML.replace("Oslo", value),
     ):
-        assert outcome(read_reply(RawReply(text), TOOLS)) == [("get_weather", {"city": value}, "")]
+        assert outcome(read(RawReply(text), TOOLS)) == [("get_weather", {"city": value}, "")]
 
 
 @pytest.mark.parametrize(
@@ -380,17 +427,17 @@ def test_a_number_keeps_its_digits_as_a_string():
 
 def test_only_unusable_ids_are_replaced():
     calls = tuple(RawCall("get_weather", ARGS, call_id) for call_id in ("a", "a", "old", "b c", "z"))
-    ids = [call.id for call in read_reply(RawReply(calls=calls), TOOLS, taken="old".__eq__).calls]
+    ids = [call.id for call in read(RawReply(calls=calls), TOOLS, taken="old".__eq__).calls]
     assert (ids[0], ids[4], len({*ids, "old", "b c"})) == ("a", "z", 7)
 
 
 def test_too_many_calls_are_refused_together():
-    assert len(read_reply(RawReply(TAGGED * 32), TOOLS).calls) == 32
-    assert "at most 32" in read_reply(RawReply(TAGGED * 33), TOOLS).feedback
+    assert len(read(RawReply(TAGGED * 32), TOOLS).calls) == 32
+    assert "at most 32" in read(RawReply(TAGGED * 33), TOOLS).feedback
 
 
 def test_a_parse_error_gets_feedback_that_does_not_quote_it():
-    feedback = read_reply(RawReply(parse_error="error parsing tool call: raw='{oops'"), TOOLS).feedback
+    feedback = read(RawReply(parse_error="error parsing tool call: raw='{oops'"), TOOLS).feedback
     assert "get_weather" in feedback
     assert "oops" not in feedback
 
@@ -401,14 +448,14 @@ def test_an_echo_beside_the_servers_call_leaves_only_the_lead_in():
 
 
 def test_a_cut_off_answer_is_still_an_answer():
-    assert read_reply(RawReply("It is sun", finish_reason="length"), TOOLS).feedback == ""
+    assert read(RawReply("It is sun", finish_reason="length"), TOOLS).feedback == ""
 
 
 @pytest.mark.parametrize("size", [1, 3, 7, 1000])
 def test_a_stream_shows_only_the_start_of_the_text(size):
     slips = [text for text in REFUSED if not text.startswith("Only reasoning")]
-    for text in (*MADE, *SHOWN, *slips, *(json.loads(line)["content"] for line in LINES)):
-        assert read_reply(RawReply(text), TOOLS).text.startswith(streamed(text, size)), text
+    for text in (*MADE, *SHOWN, *BESIDE_PROSE, *slips, *(json.loads(line)["content"] for line in LINES)):
+        assert read(RawReply(text), TOOLS).text.startswith(streamed(text, size)), text
 
 
 @pytest.mark.parametrize("size", [1, 4, 1000])
@@ -424,16 +471,16 @@ def test_a_stream_shows_only_the_start_of_the_text(size):
     ],
 )
 def test_ordinary_text_flows(text, size):
-    assert streamed(text, size) == read_reply(RawReply(text), TOOLS).text
+    assert streamed(text, size) == read(RawReply(text), TOOLS).text
 
 
 def test_any_text_is_read_without_an_exception():
     rng = random.Random(1)
-    samples = MADE + SHOWN + REFUSED + MADE_AFTER_UNOPENED_REASONING + ["\ud800", "\x00"]
+    samples = MADE + SHOWN + BESIDE_PROSE + REFUSED + MADE_AFTER_UNOPENED_REASONING + ["\ud800", "\x00"]
     for _ in range(1500):
         pieces = (rng.choice(samples) for _ in range(rng.randint(1, 5)))
         text = "".join(piece[rng.choice((0, rng.randrange(30))) : rng.randrange(120)] for piece in pieces)
-        for reading in (read_reply(RawReply(text), TOOLS), native(rng.choice((text, "get_weather")), text)):
+        for reading in (read(RawReply(text), TOOLS), native(rng.choice((text, "get_weather")), text)):
             assert reading.calls or reading.feedback or reading.text
             assert json.dumps(asdict(reading), allow_nan=False, ensure_ascii=False).encode()
         assert "<tool_call>" not in streamed(text, rng.randint(1, 9)).replace("`<tool_call>`", "")
@@ -451,5 +498,5 @@ def test_any_valid_call_passes_unchanged():
         as_json = json.dumps({"name": "render_table", "arguments": args}, ensure_ascii=rng.random() < 0.5)
         as_python = f"render_table(headers={args['headers']!r}, rows={args['rows']!r})"
         for text in (as_json, f"<tool_call>{as_json}</tool_call>", as_python):
-            assert outcome(read_reply(RawReply(text), TOOLS)) == expected
+            assert outcome(read(RawReply(text), TOOLS)) == expected
             assert streamed(text, 16) == ""

@@ -43,13 +43,13 @@ TOOLS = [get_weather, add, wire, kill, grid]
 
 
 def step(tool_name, **args):
-    return {"name": tool_name, "arguments": args}
+    return {"name": tool_name, "parameters": args}
 
 
 def plan(*steps, kind=""):
     kind = kind or ("request" if steps else "question")
     steps = steps or [{"name": "reply"}]
-    return json.dumps({"user": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
+    return json.dumps({"intent": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
 
 
 def with_odds(text, **odds):

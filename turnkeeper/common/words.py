@@ -13,6 +13,11 @@ _UNSPACED = (
 _RUN = rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)"
 _ACCENTS = "[\u0300-\u036f]"
 _CONTRACTION = r"n['’]t\b|['’](?:s|m|d|re|ve|ll)\b"
+# All of 12.75, 10:30, INV-500, -5 or 5万 is one value, so none of them says its digits alone.
+_FIGURE = re.compile(
+    r"(?:(?<![\w.])[-.](?=\d))?[A-Za-z\d]++(?:(?:[-_.@]|(?<=\d)[,:/](?=\d))[A-Za-z\d]++)*+[十百千万亿萬億]*+"
+)
+_GROUPING = re.compile(r"(?<=\d)[,' ](?=\d{3}(?!\d))")
 _FUNCTION_WORDS = """
 a about above after again all also am an and another any anyone anything are as at be because been before being both
 but by ca can cannot could did do does doing done down during each else ever for from had has have having he her here
@@ -53,6 +58,13 @@ def keywords(text: str) -> list[str]:
         elif word not in _function_words():
             terms.append(_stem(word[:_LONGEST_WORD]))
     return terms
+
+
+def figures(text: str) -> set[str]:
+    """A text's numbers, dates and ids, with 1,200.50 as 1200.5."""
+    found = _FIGURE.findall(_GROUPING.sub("", unicodedata.normalize("NFKC", text).lower()))
+    with_digits = (each for each in found if re.search(r"\d", each))
+    return {each.rstrip("0").removesuffix(".") if re.fullmatch(r"-?\d+\.\d+", each) else each for each in with_digits}
 
 
 def is_unspaced(term: str) -> bool:

@@ -60,7 +60,8 @@ def read_plan(reply: RawReply, tools: Sequence[ToolSpec]) -> Plan | None:
         stopped = reply.finish_reason != "length" and reply.text.rstrip().endswith('"steps":')
         written = first_object(reply.text + "[]}" * stopped)
         steps = list(takewhile(lambda step: step["name"] not in (way_out, clock), written["steps"]))
-        calls = [ToolCall("", step["name"], given(specs[step["name"]], step["arguments"])) for step in steps]
+        values = [step.get("parameters", step.get("arguments")) for step in steps]  # Unconstrained, it may use either.
+        calls = [ToolCall("", s["name"], given(specs[s["name"]], own)) for s, own in zip(steps, values, strict=True)]
         wants_time = [step["name"] for step in written["steps"][:1]] == [clock]
     except UNREADABLE:
         return None
@@ -101,12 +102,12 @@ class _Odds:
         # A model that begins "order" has chosen `lookup_order` as surely as one that begins "lookup".
         tool = math.exp(first.logprob) + _rival(first, *call.name.split("_")[1:])
         nothing = _rival(first, way_out)
-        spans = self._members(members["arguments"][0])
+        spans = self._members([*members.values()][-1][0])
         values = {name: self._probability(*span) for name, span in spans.items()}
         return Proposal(call, tool, tool / (tool + nothing) if nothing else 1.0, values)
 
     def of_another(self, step: Span) -> float:
-        closing = self._within(self._members(step[0])["arguments"][1] - 1, len(self._text))
+        closing = self._within([*self._members(step[0]).values()][-1][1] - 1, len(self._text))
         return max(sum(math.exp(odds) for text, odds in token.alternatives if "{" in text) for token in closing)
 
     def _probability(self, start: int, end: int) -> float:

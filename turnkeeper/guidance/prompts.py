@@ -53,8 +53,8 @@ def rules(tools: Sequence[ToolSpec]) -> str:
     reply, clock = ways_out(tools)
     lines = [_RULES]
     for message, intent, kind, calls in _EXAMPLES:
-        steps = [{"name": name, "arguments": args} for name, args in calls] or [{"name": reply}]
-        plan = {"user": intent, "kind": kind, "steps": steps}
+        steps = [{"name": name, "parameters": args} for name, args in calls] or [{"name": reply}]
+        plan = {"intent": intent, "kind": kind, "steps": steps}
         lines.append(f"{message}{_PLAN}\n{to_json(plan)}")
     lines += ["", "Your tools:", *(f"- {signature(tool)}" for tool in tools), f"- {clock}: Read the time of day."]
     lines.append(f"- {reply}: Chat, answer from what you know, or ask. Use it whenever no tool above is wanted now.")

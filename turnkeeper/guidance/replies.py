@@ -34,7 +34,8 @@ def write_answer(run: Run, told: str = "") -> RawReply:
         ending = told + prompts.answer_after_edits(edited)
     else:
         ending = told + (prompts.answer_from_results(message) if has_results else prompts.ANSWER)
-    limits = {"pattern": f"^{start}{_ANY_TEXT}$"} if (start := _first_letter(message)) else {}
+    start = run.traits.escapes_in_patterns and _first_letter(message)
+    limits = {"pattern": f"^{start}{_ANY_TEXT}$"} if start else {}
     schema, show = schemas.text_schema("reply", **limits), run.setup.answer_model is None
     reply = _write(run, "reply", ending, schema=schema, show=show, copies=has_results)
     # No call may reach `validate` unless it was judged.
@@ -78,5 +79,5 @@ def _write(run: Run, key: str, ending: str, **options: Any) -> RawReply:
 
 def is_prose(run: Run, reply: RawReply) -> bool:
     reading = read_reply(reply, run.toolset.specs)
-    is_ours = re.match(r'\W*(json\s*)?\{\s*"(user|steps)":', reading.text)
+    is_ours = re.match(r'\W*(json\s*)?\{\s*"(intent|steps)":', reading.text)
     return bool(reading.text) and not (reading.calls or reading.feedback or is_ours)

@@ -37,7 +37,9 @@ def _round(run: Run, told: str = "") -> RawReply:
     if plan is None:
         if "{" not in reply.text and is_prose(run, reply):
             return reply
-        written = [call for call in read_reply(reply, tools).calls if call.name in run.toolset.tools]
+        reads = [name for name, tool in run.toolset.tools.items() if not tool.side_effects]
+        reading = read_reply(reply, tools, harmless=lambda call: call.name in reads)
+        written = [call for call in reading.calls if call.name in run.toolset.tools]
         if not written or reply.finish_reason == "length":
             run.note("The plan could not be read, so nothing runs.")
             return write_answer(run, prompts.CALL_FAILED)

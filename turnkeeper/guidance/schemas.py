@@ -62,11 +62,12 @@ def ways_out(tools: Sequence[ToolSpec]) -> tuple[str, str]:
 
 def plan_schema(tools: Sequence[ToolSpec], knows_time: bool, at_least: int = 0) -> Node:
     """The model says what the user is doing before it names a step: asked for calls outright, it always makes one."""
-    steps = [_object({"name": {"const": tool.name}, "arguments": arguments_schema(tool)}) for tool in tools]
+    # Ollama may sort a schema's keys, so their names are alphabetical in the order in which they must be written.
+    steps = [_object({"name": {"const": tool.name}, "parameters": arguments_schema(tool)}) for tool in tools]
     steps += [_object({"name": {"const": name}}) for name in ways_out(tools)[: 1 if knows_time else 2]]
     return _object(
         {
-            "user": {"type": "string", "maxLength": _INTENT_CHARS},
+            "intent": {"type": "string", "maxLength": _INTENT_CHARS},
             "kind": {"type": "string", "enum": list(KINDS)},
             "steps": {"type": "array", "items": {"anyOf": steps}} | ({"minItems": at_least} if at_least else {}),
         }

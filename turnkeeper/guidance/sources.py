@@ -1,10 +1,9 @@
 """Which of a call's values the conversation literally holds."""
 
-import re
 from typing import Any
 
 from turnkeeper.common.text import to_json
-from turnkeeper.common.words import words
+from turnkeeper.common.words import figures, words
 from turnkeeper.exchange import ToolCall
 from turnkeeper.guidance import schemas
 from turnkeeper.runtime.prompting import renderer
@@ -32,12 +31,10 @@ def is_composed(value: Any) -> bool:
 
 
 def _is_said(value: Any, text: str, said: set[str]) -> bool:
-    """A number or an id must be there whole, and of other text half the words."""
-    if isinstance(value, bool):
+    """Each number or id must be there whole, and of other text half the words."""
+    written = f"{value:f}" if isinstance(value, float) else str(value)
+    if isinstance(value, bool) or not (is_composed(value) or figures(written) <= figures(text)):
         return False
-    written = f"{value:f}".rstrip("0").removesuffix(".") if isinstance(value, float) else str(value)
     parts = words(written)
-    if not is_composed(value) and (not parts or (re.search(r"\d", written) and not re.search(r"\s", written))):
-        ungrouped = re.sub(r"(?<=\d),(?=\d{3})", "", text)
-        return bool(written and re.search(rf"(?<!\d){re.escape(written)}(?![\da-z])", ungrouped, re.IGNORECASE))
-    return 2 * sum(part in said for part in parts) >= len(parts)
+    has_words = 2 * sum(part in said for part in parts) >= len(parts) if parts else bool(written) and written in text
+    return isinstance(value, int | float) or has_words

@@ -3,14 +3,12 @@
 from turnkeeper.exchange import PromptMessage, Request
 from turnkeeper.guidance.guided_request import fixed_start, read_stamp
 from turnkeeper.memory.rendering import stamp
-from turnkeeper.models.base import Model
-from turnkeeper.models.local import LocalModel, OnStage
+from turnkeeper.models.base import Model, OnStage
 from turnkeeper.runtime.setup import Setup
 
 
 def warm_up(setup: Setup, model: Model, on_stage: OnStage | None) -> None:
-    if isinstance(model, LocalModel):
-        model.load(on_stage)
+    model.load(on_stage)
     traits, tools = model.traits(setup.settings), setup.toolbox.current()
     guided = traits.guidance == "always" and setup.settings.guidance != "off"
     if not guided or not tools.specs or not tools.fits(traits.prompt_tokens):

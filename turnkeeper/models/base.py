@@ -25,6 +25,7 @@ from turnkeeper.models.replies import from_langchain
 from turnkeeper.settings import Settings
 
 OnText = Callable[[str], None]
+OnStage = Callable[[str], None]
 Adjustments = dict[str, bool]
 """Named changes that make a request suit a server. True marks one that holds for the model's later requests too."""
 
@@ -141,6 +142,9 @@ class Model:
     def profile(self) -> Mapping[str, Any]:
         """LangChain's record of what the model can do."""
         return getattr(self.chat, "profile", None) or {}
+
+    def load(self, on_stage: OnStage | None = None) -> None:
+        """Load a model that runs in this process. `on_stage` is told what takes the time."""
 
     def traits(self, settings: Settings) -> Traits:
         """May ask the server, and so raise ModelError."""

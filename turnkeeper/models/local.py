@@ -8,7 +8,6 @@ import os
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -24,7 +23,7 @@ from pydantic import PrivateAttr
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ModelError, missing_extra
 from turnkeeper.exchange import TOP_LOGPROBS, Request
-from turnkeeper.models.base import LOCAL_CONTEXT, Adjustments, Model, Traits, reply_room
+from turnkeeper.models.base import LOCAL_CONTEXT, Adjustments, Model, OnStage, Traits, reply_room
 from turnkeeper.models.failures import Failure, refused
 from turnkeeper.settings import Settings
 
@@ -38,7 +37,6 @@ _ROLES = {"system": "system", "human": "user", "ai": "assistant", "tool": "tool"
 _ON_ONE_LINE = {"x-guidance": {"whitespace_flexible": False, "key_separator": ": "}}
 
 log = logging.getLogger(__name__)
-OnStage = Callable[[str], None]
 
 
 class ChatLocal(BaseChatModel):

@@ -9,7 +9,6 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from turnkeeper.repair.escapes import UNESCAPED_DRIVE, unescape
 from turnkeeper.repair.reading import encodable
 
 MAX_DEPTH = 32
@@ -58,7 +57,7 @@ class Written(float):
 
 def parse(text: str) -> tuple[Any, bool]:
     """The one value that the text holds, and whether it was strict JSON."""
-    if not UNESCAPED_DRIVE.search(text):
+    if not _UNESCAPED_DRIVE.search(text):
         with suppress(ValueError, RecursionError):
             return json.loads(text, parse_float=Written, object_pairs_hook=unique), True
     value, end = read_value(text, skip(_WRAPPING, text, 0))
@@ -184,7 +183,7 @@ def _string(text: str, at: int) -> tuple[str, int]:
         raise Unreadable(CUT_OFF, len(text))
     body = match[match.lastindex or 0]
     if "\\" in body and match.lastindex not in _GEMMA_GROUPS:
-        body = unescape(body)
+        body = _unescape(body)
     if body is None:
         raise Unreadable(BACKSLASHES, match.end())
     return body, match.end()
@@ -199,3 +198,30 @@ def unique(pairs: list[tuple[str, Any]], at: int = 0) -> dict[str, Any]:
 
 def _stuck(text: str, at: int) -> Unreadable:
     return Unreadable(CUT_OFF if at >= len(text) else MALFORMED, at)
+
+
+# Backslashes in a quoted string: escapes, or a Windows path that the model did not escape.
+
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|U00(?:0[0-9a-fA-F]|10)[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}|.)", re.S)
+_ESCAPES = dict(zip("ntrbf/\\\"'", "\n\t\r\b\f/\\\"'", strict=True))
+_CONTROLS = frozenset("ntrbf")
+# "C:\new" is valid JSON. So are "A:\nyes", "Q:\nwhy" and "Plan C:\nrest", which mean their line breaks.
+_UNESCAPED_DRIVE = re.compile(r"""(?:(?<![^"'])[C-PR-Zc-h]:\\n|(?<![A-Za-z0-9\\])[C-Zc-h]:\\[trbf])[a-z]""")
+_PATH = re.compile(r"""(?:[^\\]*?\b[A-Za-z]:|[^\\\s]*+)(?:\\{1,2}+[^\\<>:"|?]++)++\\{0,2}""", re.A)
+_NOT_IN_A_PATH = re.compile(r"(?<!\\)\\(?:[nrt](?![a-z0-9._-])|u[0-9a-fA-F]{4})")
+
+
+def _unescape(body: str) -> str | None:
+    """The string that was meant, or None if some backslashes are escapes and others are not."""
+    codes = set(_ESCAPE.findall(body))
+    stray = any(len(code) == 1 and code not in _ESCAPES for code in codes)
+    if (stray or _UNESCAPED_DRIVE.search(body)) and _PATH.fullmatch(body) and not _NOT_IN_A_PATH.search(body):
+        return re.sub(r"(?<=[^\\])\\\\", r"\\", body.replace("\\\\\\\\", "\\\\").replace("\\'", "'"))
+    if stray and codes & _CONTROLS:
+        return None
+    return _ESCAPE.sub(_character, body).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+
+
+def _character(match: re.Match[str]) -> str:
+    code = match[1]
+    return chr(int(code[1:], 16)) if len(code) > 1 else _ESCAPES.get(code, match[0])

@@ -34,7 +34,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Draft:
+class WrittenCall:
     """A call as the model wrote it, before it is matched with a tool."""
 
     name: str

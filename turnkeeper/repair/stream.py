@@ -7,14 +7,12 @@ from functools import lru_cache
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair import template_marks
 from turnkeeper.repair.arguments import ARGUMENT_KEYS, LABEL_KEYS, NAME_KEYS
-from turnkeeper.repair.blocks import read_block
-from turnkeeper.repair.dialects import ACTION, HEAD_TOKENS
-from turnkeeper.repair.json_calls import HOLDER_KEYS
-from turnkeeper.repair.quoting import mid_sentence
+from turnkeeper.repair.dialects import ACTION, HEAD_TOKENS, HOLDER_KEYS
 from turnkeeper.repair.reading import encodable
+from turnkeeper.repair.scan import mid_sentence, read_block
 from turnkeeper.repair.schema import schema_of
 
-# Signs are compared without these, so that one sign covers every spacing, quoting and separator.
+# Openings are compared without these, so that one entry covers every spacing, quoting and separator.
 _IGNORED = frozenset(" \t\r\n\"'“”_▁-")
 _START = re.compile(r"[<\[\]{`~◁*]|(?<![A-Za-z0-9_])[A-Za-z_]")
 _FENCE = re.compile(r"(?:```|~~~)[ \t]*\w*")
@@ -24,7 +22,7 @@ _UNFINISHED_TAG = re.compile(r"</?[A-Za-z][A-Za-z0-9_]{0,40}\Z")
 _UNFINISHED_ACTION = re.compile(rf"{ACTION} *+\S{{0,130}}+\s*+[*\w ]{{0,20}}+\Z")
 _LOOKAHEAD = 1000
 _CONTEXT = 40
-_MORE, _PROSE, _CALL, _DOUBT, _THINK, _NOISE = "more", "prose", "call", "doubt", "think", "noise"
+_NEED_MORE, _PROSE, _CALL, _MAYBE_CALL, _THINK, _NOISE = "more", "prose", "call", "maybe call", "think", "noise"
 
 
 class StreamFilter:
@@ -33,8 +31,8 @@ class StreamFilter:
     def __init__(self, tools: Sequence[ToolSpec]) -> None:
         self._tools = tools
         parameters = frozenset(key for tool in tools for key in schema_of(tool.parameters).properties())
-        self._signs, self._prefixes = _signs(tuple(tool.name for tool in tools), parameters)
-        self._held: list[str] = []
+        self._openings, self._prefixes = _openings(tuple(tool.name for tool in tools), parameters)
+        self._buffer: list[str] = []
         self._size = 0
         self._retry_at = 0
         self._before = ""
@@ -47,15 +45,15 @@ class StreamFilter:
         """The text that is now safe to show."""
         if self._silent:
             return ""
-        self._held.append(chunk)
+        self._buffer.append(chunk)
         self._size += len(chunk)
         if self._size < self._retry_at:
             return ""
-        text = self._before + "".join(self._held)
+        text = self._before + "".join(self._buffer)
         out: list[str] = []
         at = self._advance(text, len(self._before), out)
-        self._before, self._held, self._size = text[max(at - _CONTEXT, 0) : at], [text[at:]], len(text) - at
-        # Looking again only after growth by a share keeps a long doubt linear.
+        self._before, self._buffer, self._size = text[max(at - _CONTEXT, 0) : at], [text[at:]], len(text) - at
+        # Looking again only after growth by a share keeps the time linear while much text is held back.
         self._retry_at = self._size + self._size // 8 if self._size > _CONTEXT else 0
         return self._trimmed("".join(out))
 
@@ -72,8 +70,8 @@ class StreamFilter:
             if not start:
                 return len(text)
             at = start.start()
-            verdict, end = self._judge(text, at)
-            if verdict in (_MORE, _CALL):
+            verdict, end = self._classify(text, at)
+            if verdict in (_NEED_MORE, _CALL):
                 self._silent = verdict == _CALL
                 return at
             if verdict == _PROSE:
@@ -81,15 +79,15 @@ class StreamFilter:
             at = end
         return at
 
-    def _judge(self, text: str, at: int) -> tuple[str, int]:
-        kind, end = self._sign(text, at)
+    def _classify(self, text: str, at: int) -> tuple[str, int]:
+        kind, end = self._read_opening(text, at)
         if kind == _PROSE and (tag := _VENDOR.match(text, at)):
             kind, end = self._vendor_tag(text, tag)
         if kind == _PROSE and (word := _WORD.match(text, at)):
             kind, end = self._word(text, word)
         if kind in (_CALL, _THINK, _NOISE) and text[at - 2 : at] == " `" and not self._in_code:
             if end == len(text):
-                return _MORE, at
+                return _NEED_MORE, at
             if text[end] == "`":
                 return _PROSE, end
         if kind in (_THINK, _NOISE):
@@ -98,8 +96,8 @@ class StreamFilter:
             if self._in_code or in_sentence or text[at:end] not in (*template_marks.REASONING, *template_marks.NOISE):
                 return _CALL, end
             self._closer = template_marks.REASONING.get(text[at:end], "")
-        if kind == _DOUBT:
-            return self._settle(text, at)
+        if kind == _MAYBE_CALL:
+            return self._read_to_end(text, at)
         if kind == _PROSE and text.startswith("```", at):
             self._in_code = not self._in_code
             return _PROSE, at + 3
@@ -107,21 +105,21 @@ class StreamFilter:
 
     def _vendor_tag(self, text: str, tag: re.Match[str]) -> tuple[str, int]:
         if _UNFINISHED_TAG.match(text, tag.start()):
-            return _MORE, tag.start()
-        kind, end = self._sign(text, tag.end(), tag[1])
-        return (kind, end) if kind in (_CALL, _MORE) else (_PROSE, tag.start() + 1)
+            return _NEED_MORE, tag.start()
+        kind, end = self._read_opening(text, tag.end(), tag[1])
+        return (kind, end) if kind in (_CALL, _NEED_MORE) else (_PROSE, tag.start() + 1)
 
-    def _sign(self, text: str, at: int, key: str = "") -> tuple[str, int]:
+    def _read_opening(self, text: str, at: int, key: str = "") -> tuple[str, int]:
         for index in range(at, min(len(text), at + _LOOKAHEAD)):
             char = text[index]
             if char in _IGNORED or (char in "|｜" and key.endswith("|")):
                 continue
             key += "|" if char == "｜" else char.lower()
-            if key in self._signs:
-                return self._signs[key], index + 1
+            if key in self._openings:
+                return self._openings[key], index + 1
             if key not in self._prefixes:
                 return _PROSE, at + 1
-        return _MORE if len(text) < at + _LOOKAHEAD else _CALL, at
+        return _NEED_MORE if len(text) < at + _LOOKAHEAD else _CALL, at
 
     def _word(self, text: str, word: re.Match[str]) -> tuple[str, int]:
         """A name that stands where a call can start is in doubt until the character after it."""
@@ -129,30 +127,30 @@ class StreamFilter:
         if mid_sentence(text, start) and not text[max(start - 4, 0) : start].rstrip().endswith((":", "：")):
             return _PROSE, start + 1
         if end == len(text):
-            return _MORE, end
+            return _NEED_MORE, end
         if text[end] in "({[<":
-            return _DOUBT, end
+            return _MAYBE_CALL, end
         return _PROSE, start + 1 if text[start] == "[" else end
 
-    def _settle(self, text: str, at: int) -> tuple[str, int]:
+    def _read_to_end(self, text: str, at: int) -> tuple[str, int]:
         """Read what looks like a call to its end, and pass it if it is data or code."""
         fence = _FENCE.match(text, at)
         block = read_block(text, fence.end() if fence else at, self._tools)
-        if block.marked or (block.drafts and block.end < len(text)):
+        if block.marked or (block.calls and block.end < len(text)):
             return _CALL, at
-        if block.drafts or not text[block.end : block.end + _LOOKAHEAD].strip(" \t\r\n`"):
-            return _MORE, at
+        if block.calls or not text[block.end : block.end + _LOOKAHEAD].strip(" \t\r\n`"):
+            return _NEED_MORE, at
         if _UNFINISHED_ACTION.match(text, at):
-            return _MORE, at
+            return _NEED_MORE, at
         rest = text[block.end : block.end + _CONTEXT].lstrip()
         if rest.startswith(("<", "[")) or (block.end == block.start and len(text) < at + _CONTEXT):
-            kind = self._sign(text, text.index(rest[0], block.end))[0] if rest else _MORE
+            kind = self._read_opening(text, text.index(rest[0], block.end))[0] if rest else _NEED_MORE
             if kind != _PROSE or block.end == block.start:
-                return _CALL if kind == _CALL else _MORE, at
+                return _CALL if kind == _CALL else _NEED_MORE, at
         read = text[at : block.end]
         line_is_open = len(text) < block.end + _LOOKAHEAD and "\n" not in text[block.end :]
         if "(" in read and "=" in read and line_is_open and not mid_sentence(text, at):
-            return _MORE, at
+            return _NEED_MORE, at
         if "<" in read:
             return _CALL, at
         self._in_code ^= bool(fence)
@@ -171,12 +169,12 @@ class StreamFilter:
         return encodable(shown)
 
 
-def _squash(sign: str) -> str:
-    return "".join(char for char in sign.lower().replace("｜", "|") if char not in _IGNORED)
+def _squash(opening: str) -> str:
+    return "".join(char for char in opening.lower().replace("｜", "|") if char not in _IGNORED)
 
 
 @lru_cache(maxsize=32)
-def _signs(names: tuple[str, ...], parameters: frozenset[str]) -> tuple[dict[str, str], frozenset[str]]:
+def _openings(names: tuple[str, ...], parameters: frozenset[str]) -> tuple[dict[str, str], frozenset[str]]:
     """What each opening means, and every beginning of one."""
     calls = [
         *template_marks.CALL_OPENERS,
@@ -191,17 +189,24 @@ def _signs(names: tuple[str, ...], parameters: frozenset[str]) -> tuple[dict[str
     calls += ["</｜DSML｜", *(f"call:{name}" for name in names)]
     # After feedback, arguments alone are a call.
     keys = (*NAME_KEYS, *ARGUMENT_KEYS, *LABEL_KEYS, *HOLDER_KEYS, "role", *names, *parameters)
-    doubts = [f"{bracket}{{{key}:" for bracket in ("", "[") for key in keys]
+    maybe_calls = [f"{bracket}{{{key}:" for bracket in ("", "[") for key in keys]
     steps = [f"Action{number}" for number in ("", *range(1, 10))]
-    doubts += [sign for step in steps for sign in (f"{step}:", f"{step}：", f"**{step}:", f"**{step}**")]
+    maybe_calls += [opening for step in steps for opening in (f"{step}:", f"{step}：", f"**{step}:", f"**{step}**")]
     spaces = ("", "functions.", "default_api.", "tools.")
-    doubts += [f"{a}{b}{name}(" for a in ("", "[", "print(") for b in spaces for name in names]
-    doubts += [f"{name}{{" for name in names]
+    maybe_calls += [f"{a}{b}{name}(" for a in ("", "[", "print(") for b in spaces for name in names]
+    maybe_calls += [f"{name}{{" for name in names]
     languages = (*template_marks.DATA_FENCES, *template_marks.CODE_FENCES)
     fences = [f"{bar}{language}" for bar in ("```", "~~~") for language in languages]
     calls += [f"{fence}{opener}" for fence in fences for opener in ("<tool_call>", "<function=", "[TOOL_CALLS]")]
     calls += [f"{bar}{language}" for bar in ("```", "~~~") for language in ("tool", "function_call")]
-    doubts += [f"{fence}{sign}" for fence in ("```", "```json", "~~~json", "```python", "```py") for sign in doubts]
-    groups = ((doubts, _DOUBT), (calls, _CALL), (template_marks.NOISE, _NOISE), (template_marks.REASONING, _THINK))
-    signs = {_squash(sign): kind for group, kind in groups for sign in group}
-    return signs, frozenset(sign[:length] for sign in signs for length in range(len(sign)))
+    maybe_calls += [
+        f"{fence}{opening}" for fence in ("```", "```json", "~~~json", "```python", "```py") for opening in maybe_calls
+    ]
+    groups = (
+        (maybe_calls, _MAYBE_CALL),
+        (calls, _CALL),
+        (template_marks.NOISE, _NOISE),
+        (template_marks.REASONING, _THINK),
+    )
+    openings = {_squash(opening): kind for group, kind in groups for opening in group}
+    return openings, frozenset(opening[:length] for opening in openings for length in range(len(opening)))

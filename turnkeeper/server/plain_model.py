@@ -12,10 +12,11 @@ from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput, Stop
 from turnkeeper.exchange import PromptMessage, RawReply, Request, Role
 from turnkeeper.memory.prompt import with_newest_images
+from turnkeeper.models.base import Model
 from turnkeeper.repair import read_reply
 from turnkeeper.results import Event, FinishReason, Status, TextDelta, Turn, Usage
 from turnkeeper.runtime.caller import Caller
-from turnkeeper.runtime.model_request import retrying
+from turnkeeper.runtime.model_request import retrying, with_own_fallbacks
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.storage.usage import count_request
 from turnkeeper.tooling.hook_chain import HookChain
@@ -72,8 +73,12 @@ def _prompt(instructions: Sequence[str], said: Sequence[ClientMessage]) -> tuple
 
 
 def _ask(agent: Agent, request: Request, hooks: HookChain, caller: Caller) -> RawReply:
-    settings, model = agent.setup.settings, agent.setup.model(agent.setup.models[0])
-    if request.images and not model.traits(settings).takes_images:
-        request = Request(with_newest_images(request.messages, 0))
+    settings = agent.setup.settings
+
+    def ask(model: Model) -> RawReply:
+        blind = request.images and not model.traits(settings).takes_images
+        sent = Request(with_newest_images(request.messages, 0)) if blind else request
+        return retrying(lambda: model.complete(sent, settings, lambda _: caller.check(), False), settings, caller)
+
     hooks.request(Usage())
-    return retrying(lambda: model.complete(request, settings, lambda _: caller.check(), False), settings, caller)
+    return with_own_fallbacks(agent.setup.model(agent.setup.models[0]), ask)
