@@ -102,6 +102,8 @@ class Agent:
         self.profiles = self.setup.store.profiles
         self.keys = Keys(self.setup.store.db, self.setup.store.now)
         self.settings = self.setup.settings
+        self.arguments: Mapping[str, Any] = given | {"deps": deps}
+        """The model, prompt, `deps` and settings as they were passed. `settings` holds no objects."""
         self.setup.checkpointer.on_update = partial(record_update, self.setup)
         compiled = _compile(self.setup)
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
@@ -111,7 +113,15 @@ class Agent:
     @property
     def model_name(self) -> str:
         model = self.setup.models[0]
-        return model if isinstance(model, str) else self.setup.model(model).name
+        return model if isinstance(model, str) else self.model().name
+
+    def model(self, model: object = None) -> Model:
+        """The agent's own model, or another under its settings. The agent keeps it, and closes it."""
+        return self.setup.model(model or self.setup.models[0])
+
+    def now(self) -> datetime:
+        """The time that the model is told, in the agent's time zone."""
+        return self.setup.now()
 
     @property
     def tools(self) -> Mapping[str, Tool]:
@@ -168,7 +178,7 @@ class Agent:
 
     def warm_up(self, model: str | None = None, on_stage: Callable[[str], None] | None = None) -> None:
         """Load a small model and have it read the tools, so the first turn need not. `on_stage` gets the progress."""
-        warm_up(self.setup, self.setup.model(model or self.setup.models[0]), on_stage)
+        warm_up(self.setup, self.model(model), on_stage)
 
     def close(self) -> None:
         self.setup.close()

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, TextIO
 from turnkeeper.cli.exits import Exit, UsageError
 from turnkeeper.cli.options import add_options, open_agent
 from turnkeeper.cli.printing import columns, complain, explain, line, tell
+from turnkeeper.settings import load_settings
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from turnkeeper.models.base import Model
 
 _LINE_CHARS = 160
-_BELOW_THE_BAR = 5
+_EXIT_TOO_FEW_RIGHT = 5
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,10 +64,8 @@ def run(args: argparse.Namespace) -> int:
 def _evaluate(args: argparse.Namespace, agent: Agent | None) -> int:
     from turnkeeper.errors import InvalidInput, ModelError
     from turnkeeper.evaluation import SHIPPED, load_scenarios, turnkeeper_player
-    from turnkeeper.settings import load_settings
 
-    tools = agent.setup.toolbox.tools.values() if agent else None
-    usual = agent.setup.models[0] if agent else load_settings().model
+    tools = agent.tools.values() if agent else None
     files = {path: load_scenarios(path, tools) for path in args.files or sorted(SHIPPED.glob("*.yaml"))}
     if any(args.output.resolve() == path.resolve() for path in files):
         raise InvalidInput(f"{args.output} is a scenario file. Give --output another name.")
@@ -78,8 +77,8 @@ def _evaluate(args: argparse.Namespace, agent: Agent | None) -> int:
     stopped = False
     with saved:
         try:
-            for spec in list(dict.fromkeys(args.models or ())) or [usual]:
-                name = agent.setup.model(spec).name if agent and not isinstance(spec, str) else str(spec)
+            for spec in list(dict.fromkeys(args.models or ())) or [None]:
+                name = spec or (agent.model_name if agent else load_settings().model)
                 try:
                     with _opened(spec, agent) as model:
                         player = partial(turnkeeper_player, model=model, like=agent, guidance=args.guidance)
@@ -92,15 +91,17 @@ def _evaluate(args: argparse.Namespace, agent: Agent | None) -> int:
     passed = all(
         _passes([o for part in by_file.values() for o in part], args.min_right) for by_file in outcomes.values()
     )
-    return Exit.ERROR if stopped else Exit.OK if passed else _BELOW_THE_BAR
+    return Exit.ERROR if stopped else Exit.OK if passed else _EXIT_TOO_FEW_RIGHT
 
 
-def _opened(spec: object, agent: Agent | None) -> AbstractContextManager[Model]:
+def _opened(spec: str | None, agent: Agent | None) -> AbstractContextManager[Model]:
     """Once for all scenarios, since a model in this process is slow to load."""
     from turnkeeper.models.providers import load_model
-    from turnkeeper.settings import load_settings
 
-    return nullcontext(agent.setup.model(spec)) if agent else closing(load_model(spec, load_settings()))
+    if agent:
+        return nullcontext(agent.model(spec))
+    settings = load_settings()
+    return closing(load_model(spec or settings.model, settings))
 
 
 def _measure(

@@ -4,7 +4,7 @@ import argparse
 import sys
 from datetime import datetime
 
-from turnkeeper.cli.options import add_options, open_store
+from turnkeeper.cli.options import add_options, open_data
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,10 +25,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from turnkeeper.storage.keys import Keys
-
-    with open_store(args) as store:
-        keys = Keys(store.db, store.now)
+    with open_data(args) as data:
+        keys = data.keys
         if args.action == "create":
             key, secret = keys.create(args.user, args.label, args.role)
             print(secret)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from turnkeeper.cli.session_ids import full_id
 from turnkeeper.common.environment import redact
@@ -18,7 +18,7 @@ from turnkeeper.settings import load_settings
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent, TurnOptions
     from turnkeeper.sessions import Sessions
-    from turnkeeper.storage.store import Store
+    from turnkeeper.storage.keys import Keys
 
 Option = Literal["user", "session", "model", "db", "agent"]
 
@@ -29,6 +29,13 @@ _OPTIONS: dict[Option, tuple[tuple[str, ...], dict[str, Any]]] = {
     "db": (("--db",), {"metavar": "PATH", "help": "a SQLite file or postgresql:// URL, in place of AGENT_DB"}),
     "agent": (("--agent",), {"metavar": "SPEC", "help": "your own Agent, as module:name or file.py:name"}),
 }
+
+
+class Database(NamedTuple):
+    """The parts of an `Agent` that need no model."""
+
+    sessions: "Sessions"
+    keys: "Keys"
 
 
 def add_options(parser: argparse.ArgumentParser, *names: Option) -> None:
@@ -103,28 +110,24 @@ def turn_options(args: argparse.Namespace) -> "TurnOptions":
 
 
 @contextmanager
-def open_store(args: argparse.Namespace) -> Iterator["Store"]:
-    """Without `--agent`, this loads neither LangGraph nor a model."""
+def open_data(args: argparse.Namespace) -> Iterator["Agent | Database"]:
+    """The sessions and keys. Without `--agent`, this loads neither LangGraph nor a model."""
+    from turnkeeper.sessions import Sessions
+    from turnkeeper.storage.keys import Keys
     from turnkeeper.storage.store import Store
 
-    if getattr(args, "agent", None):
+    if args.agent:
         with open_agent(args) as agent:
-            yield agent.setup.store
+            yield agent
     else:
         with closing(Store(load_settings(db=args.db).db)) as store:
-            yield store
+            yield Database(Sessions(store), Keys(store.db, store.now))
 
 
 @contextmanager
 def open_sessions(args: argparse.Namespace) -> Iterator["Sessions"]:
-    from turnkeeper.sessions import Sessions
-
-    if getattr(args, "agent", None):
-        with open_agent(args) as agent:
-            yield agent.sessions
-    else:
-        with open_store(args) as store:
-            yield Sessions(store)
+    with open_data(args) as data:
+        yield data.sessions
 
 
 def load_agent(spec: str) -> "Agent":

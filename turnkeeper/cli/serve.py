@@ -60,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
                 f"{'--require-key' if args.require_key else f'Serving on {args.host}'} needs an API key, and there is "
                 'none. Run "turnkeeper keys create --user ID", or set AGENT_API_KEYS.'
             )
-        export_from_environment(agent.setup.settings)
+        export_from_environment(agent.settings)
         with listening.listen(family, address, args.port) as listener:
             url = f"http://{f'[{address}]' if ':' in address else address}:{listener.getsockname()[1]}"
             print(f"Serving at {url}{' (API key required)' if require_key else ''}. Ctrl+C stops.", file=sys.stderr)

@@ -33,5 +33,5 @@ def _described(agent: "Agent") -> list[dict[str, Any]]:
             "approval": "by rule" if callable(rule := tool.policy.get("approval")) else "yes" if rule else "no",
             "idempotent": tool.idempotent,
         }
-        for tool in agent.setup.toolbox.tools.values()
+        for tool in agent.tools.values()
     ]

@@ -19,8 +19,8 @@ _STDERR = 2
 
 
 def is_embedded(agent: "Agent", model: str | None) -> bool:
-    spec = model or agent.setup.models[0]
-    return isinstance(spec, str) and spec.partition("/")[0] == "local"
+    """Whether the model runs in this process."""
+    return (model or agent.model_name).partition("/")[0] == "local"
 
 
 class WarmUp:

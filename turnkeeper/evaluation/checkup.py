@@ -16,7 +16,7 @@ from turnkeeper.evaluation.runner import Outcome, play
 from turnkeeper.evaluation.scenario import CannedTool, load_scenarios
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.providers import load_model
-from turnkeeper.runtime.toolbox import Toolbox
+from turnkeeper.runtime.toolbox import Toolbox, Toolset
 from turnkeeper.settings import Settings, load_settings
 from turnkeeper.storage.store import Store
 
@@ -54,13 +54,13 @@ def check_up(model: str | None, db: str | None, trial: bool) -> Iterator[Finding
 
 def check_agent(agent: Agent, model: str | None, user_id: str, trial: bool) -> Iterator[Finding]:
     """The same for the user's own agent. The trial runs under its prompt, with its tools on offer but canned."""
-    setup, settings = agent.setup, agent.setup.settings
+    settings = agent.settings
     yield Finding("ok", "database", redact(settings.db, settings.environment))
-    yield Finding("ok", "tools", ", ".join(setup.toolbox.tools) or "none")
+    yield Finding("ok", "tools", ", ".join(agent.tools) or "none")
     try:
-        loaded = setup.model(model or setup.models[0])
+        loaded = agent.model(model)
         traits = loaded.traits(settings)
-        yield from _model(model or loaded.name, settings, traits, setup.toolbox.tokens)
+        yield from _model(model or loaded.name, settings, traits, Toolset.of(agent.tools.values()).tokens)
         if trial:
             yield from _calls(settings, traits, partial(_try, loaded, agent, user_id))
     except TurnkeeperError as error:
@@ -131,7 +131,7 @@ def _try(model: Model, agent: Agent | None, user_id: str, guidance: str) -> list
     file = load_scenarios(_TRIAL)
     scenario = file.scenarios[0].model_copy(update={"user_id": user_id})
     if agent:
-        own = {name: CannedTool.describing(each) for name, each in agent.setup.toolbox.tools.items()}
+        own = {name: CannedTool.describing(each) for name, each in agent.tools.items()}
         file.tools[:] = (own | {each.name: each for each in file.tools}).values()
     return list(play(file, scenario, turnkeeper_player(file, scenario, model, like=agent, guidance=guidance)))
 

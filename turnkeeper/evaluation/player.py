@@ -1,27 +1,38 @@
 """A Turnkeeper agent that takes a scenario's turns. Its tools are canned, and its database is thrown away."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from copy import copy
 from datetime import datetime, timezone
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
-from turnkeeper.agent import Agent
+from turnkeeper import Agent, ToolContext
 from turnkeeper.errors import MessageTooLong
-from turnkeeper.evaluation.canned import CannedCalls
 from turnkeeper.evaluation.runner import MadeCall, Played, Player, is_judged
-from turnkeeper.evaluation.scenario import ExpectedTurn, Scenario, ScenarioFile
+from turnkeeper.evaluation.scenario import (
+    CannedResult,
+    CannedTool,
+    ExpectedCall,
+    ExpectedTurn,
+    NamedCall,
+    Scenario,
+    ScenarioFile,
+    arguments_fit,
+)
 from turnkeeper.exchange import RawReply
 from turnkeeper.models.base import Model
 from turnkeeper.models.providers import load_model
-from turnkeeper.results import Call, Turn
-from turnkeeper.sessions.views import turn_of
+from turnkeeper.results import Call, Pending, Turn
 from turnkeeper.settings import load_settings
+from turnkeeper.storage.ledger import Outcome
+from turnkeeper.tooling.signature import Signature
+from turnkeeper.tooling.tool import Tool, tool
 
 _SESSION = "scenario"
-_NOTHING_REAL = {"approve_tools": (), "fallback_models": (), "mcp_config": ""}
+_NO_OUTSIDE_EFFECTS = {"approve_tools": (), "fallback_models": (), "mcp_config": ""}
+_Value = TypeVar("_Value")
 
 
 @contextmanager
@@ -30,7 +41,7 @@ def turnkeeper_player(
 ) -> Iterator[Player]:
     """`like` lends its system prompt, `deps` and settings, in place of the file's. A `Model` is left open."""
     given = {name: value for name, value in settings.items() if value is not None}
-    settings = (_settings_of(like) if like else file.settings) | _NOTHING_REAL | given
+    settings = (_settings_of(like) if like else file.settings) | _NO_OUTSIDE_EFFECTS | given
     with ExitStack() as stack:
         if not isinstance(model, Model):
             loaded = load_settings(**file.settings | given | {"model": model if isinstance(model, str) else None})
@@ -66,14 +77,18 @@ class _Player:
         self._user = scenario.user_id
         self._now = file.now
         self._prompt = file.system_prompt if scenario.system_prompt is None else scenario.system_prompt
-        self._canned = CannedCalls(scenario)
+        self._canned = _CannedCalls(scenario)
         default = load_settings().system_prompt
+
+        def prompt(ctx: ToolContext) -> str:
+            return like.system_prompt(ctx.session_id, user_id=ctx.user_id) if like else _either(self._prompt, default)
+
         own: dict[str, Any] = {
             "model": _borrowed(model, self._cut_off_if_due),
             "tools": [self._canned.tool(each) for each in file.tools_for(scenario)],
-            "system_prompt": like.setup.system_prompt if like else lambda _: _either(self._prompt, default),
+            "system_prompt": prompt,
             "recall_scope": "user",  # The only other sessions are those that hold a turn's `recalled` texts.
-            "deps": like.setup.deps if like else None,
+            "deps": like.arguments["deps"] if like else None,
             "clock": self._clock if file.now or any(turn.now for turn in scenario.turns) else None,
         }
         self.agent = Agent(**settings | own)
@@ -92,19 +107,16 @@ class _Player:
         except MessageTooLong:
             return Played("", [], 0, 0)
         except _CutOff:
-            turn = self._stored_turn()
+            turn = self.agent.sessions.turn(_SESSION, user_id=self._user)
         made = [self._canned.as_written(call) for call in _made(turn)]
         waiting = [MadeCall(call.name, call.args) for call in self._canned.unexpected]
         return Played(turn.reply, made, turn.usage.requests, turn.usage.output_tokens, waiting)
 
     def _cut_off_if_due(self) -> None:
-        if self._expected.unfinished and len(_made(self._stored_turn())) >= len(self._expected.calls):
-            raise _CutOff
-
-    def _stored_turn(self) -> Turn:
-        journal = self.agent.setup.store.journal(_SESSION, self._user)
-        number = journal.session.turns
-        return turn_of(journal.session, number, journal.turns(number, number))
+        if self._expected.unfinished:
+            so_far = self.agent.sessions.turn(_SESSION, user_id=self._user)
+            if len(_made(so_far)) >= len(self._expected.calls):
+                raise _CutOff
 
     def _clock(self) -> datetime:
         now = self._now or datetime.now().astimezone()
@@ -122,7 +134,70 @@ def _made(turn: Turn) -> list[Call]:
 
 
 def _settings_of(agent: Agent) -> dict[str, Any]:
-    setup = agent.setup
-    helpers = {"summary_model": setup.summary_model, "answer_model": setup.answer_model}
-    lent = {name: _borrowed(setup.model(spec)) for name, spec in helpers.items() if not isinstance(spec, str | None)}
-    return {name: value for name, value in vars(setup.settings).items() if name != "environment"} | lent
+    helpers = {name: agent.arguments.get(name) for name in ("summary_model", "answer_model")}
+    lent = {name: _borrowed(agent.model(spec)) for name, spec in helpers.items() if not isinstance(spec, str | None)}
+    return {name: value for name, value in vars(agent.settings).items() if name != "environment"} | lent
+
+
+class _CannedCalls:
+    """Stands in for the tools, and for the user who is asked about their calls.
+
+    Each expected call is used once, in order, so a repeated call can get another result or decision.
+    """
+
+    def __init__(self, scenario: Scenario) -> None:
+        self._to_edit = {call.name for turn in scenario.turns for call in turn.calls if call.edited}
+        self._tools: dict[str, CannedTool] = {}
+        self.expect([])
+
+    def expect(self, calls: Sequence[ExpectedCall]) -> None:
+        """Start a turn."""
+        self._undecided: list[tuple[NamedCall, ExpectedCall]] = [(call, call) for call in calls]
+        self._results = [
+            (call.edited or call, CannedResult(result=call.result, status=call.status))
+            for call in calls
+            if call.result is not None
+        ]
+        self._approved: dict[str, MadeCall] = {}
+        self.unexpected: list[Pending] = []
+
+    def tool(self, canned: CannedTool) -> Tool:
+        self._tools[canned.name] = canned
+
+        def invoke(args: dict[str, Any], _: object) -> Outcome:
+            given = canned.refusal_of(args) or _take(self._results, canned.name, args) or canned.canned_for(args)
+            return Outcome(given.status, given.text)
+
+        return tool(
+            Signature(canned.name, canned.description, canned.parameters, invoke, return_direct=canned.return_direct),
+            side_effects=canned.side_effects,
+            approval=canned.approval or canned.name in self._to_edit,
+            timeout=None,  # With no thread each, the calls of a round take their results in order.
+        )
+
+    def decide(self, pending: Sequence[Pending]) -> list[dict[str, Any]] | None:
+        """Expected calls are approved or edited. None if another waits too: a user would not let it through."""
+        decisions: list[dict[str, Any]] = []
+        for call in pending:
+            known = call.id in self._approved or self._tools[call.name].refusal_of(call.args)
+            expected = None if known else _take(self._undecided, call.name, call.args)
+            if not known and expected is None:
+                self.unexpected.append(call)
+            self._approved.setdefault(call.id, MadeCall(call.name, call.args))
+            edit = expected and expected.edited
+            decisions.append({"type": "edit", "edited_action": edit.model_dump()} if edit else {"type": "approve"})
+        return None if self.unexpected else decisions
+
+    def as_written(self, call: Call) -> MadeCall:
+        """The call before any edit."""
+        return self._approved.get(call.id) or MadeCall(call.name, call.args)
+
+
+def _take(unused: list[tuple[NamedCall, _Value]], name: str, args: dict[str, Any]) -> _Value | None:
+    """Remove the first entry with these very arguments, or else the first that fits."""
+    fitting = [
+        (call.args != args, index)
+        for index, (call, _) in enumerate(unused)
+        if call.name == name and arguments_fit(call.args, args)
+    ]
+    return unused.pop(min(fitting)[1])[1] if fitting else None

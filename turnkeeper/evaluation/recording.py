@@ -18,7 +18,6 @@ from turnkeeper.repair import mend_arguments
 from turnkeeper.results import Call, Message, Step
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Progress
-from turnkeeper.tooling.context import ToolContext
 
 _HEADING = (
     "# Each turn expects the calls that the model made. Correct them, add reply_has or reply_lacks patterns,\n"
@@ -40,8 +39,8 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
     spoken = {number: own for number, own in messages.items() if own[0].role == "user" and own[0].content.strip()}
 
     first = next(filter(None, map(_prompt_sent, steps.values())), None)
-    prompt = first = _agents_prompt(agent, session_id, user_id) if first is None else first
-    zone, turns = agent.setup.now().tzinfo, []
+    prompt = first = agent.system_prompt(session_id, user_id=user_id) if first is None else first
+    zone, turns = agent.now().tzinfo, []
     for number, own in spoken.items():
         turn: dict[str, Any] = {"user": own[0].content, "now": own[0].at.astimezone(zone).isoformat("T", "seconds")}
         if (sent := _prompt_sent(steps[number])) not in (None, prompt):
@@ -97,7 +96,7 @@ def _escaped_if_pattern(value: Any) -> Any:
 
 def _tools(agent: Agent, calls: list[Call], turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The agent's tools, and a bare entry for each tool that the session called and the agent no longer has."""
-    own = agent.setup.toolbox.tools
+    own = agent.tools
     canned = {name: CannedTool.describing(each) for name, each in own.items()}
     for call in calls:
         # What the schema refuses is refused again in the replay. What the tool's validators refuse is not.
@@ -111,8 +110,8 @@ def _tools(agent: Agent, calls: list[Call], turns: list[dict[str, Any]]) -> list
 
 
 def _settings(agent: Agent) -> dict[str, Any]:
-    own, usual = vars(agent.setup.settings), vars(Settings())
-    own = own | {"timezone": getattr(agent.setup.now().tzinfo, "key", None)}
+    own, usual = vars(agent.settings), vars(Settings())
+    own = own | {"timezone": getattr(agent.now().tzinfo, "key", None)}
     return {name: own[name] for name in SETTINGS if own[name] != usual[name]}
 
 
@@ -124,11 +123,6 @@ def _prompt_sent(steps: list[Step]) -> str | None:
             sent = str(first["content"]).partition(SUMMARY_HEADING)[0] if first["role"] == "system" else ""
             return own_instructions(sent) if step.details.get("purpose") in ("plan", "check", "reply") else sent
     return None
-
-
-def _agents_prompt(agent: Agent, session_id: str, user_id: str) -> str:
-    prompt = agent.setup.system_prompt
-    return prompt(ToolContext(user_id, session_id, agent.setup.deps)) if callable(prompt) else prompt
 
 
 class _Dumper(yaml.SafeDumper):
