@@ -1,4 +1,7 @@
+import io
+import re
 from datetime import datetime
+from zipfile import ZipFile
 
 import pytest
 from openpyxl import Workbook
@@ -160,7 +163,7 @@ def test_a_clause_is_numbered_in_its_own_script(form, number, shown):
 
 def test_a_heading_takes_its_number_from_its_style():
     styles = (
-        '<w:style w:type="paragraph" w:styleId="Base"><w:pPr><w:numPr><w:numId w:val="1"/></w:numPr></w:pPr>'
+        '<w:style w:styleId="Base"><w:pPr><w:numPr><w:numId w:val="1"/></w:numPr></w:pPr>'
         "</w:style>"
         '<w:style w:type="paragraph" w:styleId="Heading1"><w:basedOn w:val="Base"/></w:style>'
     )
@@ -261,6 +264,20 @@ def test_a_second_table_has_its_own_column_names_and_a_gap_in_one_does_not(below
 )
 def test_a_csv_file_is_split_at_its_delimiter_alone(text, expected):
     assert lines(text.encode(), ".csv") == expected
+
+
+def test_column_names_that_span_columns_stay_the_header():
+    shown = read_text("a.csv", b",East,,West,\nMay,1,2,3,4\nJune,5,6,7,8")
+    assert shown.startswith("|  | East |  | West |  |\n| --- |")
+
+
+def test_a_workbook_saved_as_strict_open_xml_reads_the_same():
+    usual, strict = xlsx(workbook([["Name", "Pay"], ["Ann", 900]])), io.BytesIO()
+    namespace = rb"schemas.openxmlformats.org/(spreadsheetml|officeDocument)/2006"
+    with ZipFile(io.BytesIO(usual)) as archive, ZipFile(strict, "w") as copy:
+        for name in archive.namelist():
+            copy.writestr(name, re.sub(namespace, rb"purl.oclc.org/ooxml/\1", archive.read(name)))
+    assert read_text("a.xlsx", strict.getvalue()) == read_text("a.xlsx", usual)
 
 
 def test_a_far_off_cell_adds_one_row_and_one_column():

@@ -1,6 +1,5 @@
 """An Excel workbook's sheets, less what its author has hidden."""
 
-import io
 import re
 from contextlib import closing
 from datetime import datetime, time
@@ -11,17 +10,16 @@ from openpyxl.cell.read_only import ReadOnlyCell
 from openpyxl.worksheet._reader import WorkSheetParser
 
 from turnkeeper.files.formats.document import Document, Section
-from turnkeeper.files.formats.office import is_true, open_archive
+from turnkeeper.files.formats.office import is_true, pack, unpack
 from turnkeeper.files.formats.tables import Row, tables, to_row
 
 _LITERALS = re.compile(r'"[^"]*"|\\.')
 
 
 def read(data: bytes) -> Document:
-    open_archive(data).close()
     sections: list[Section] = []
     hidden: set[str] = set()
-    with closing(load_workbook(io.BytesIO(data), read_only=True)) as book:
+    with closing(load_workbook(pack(unpack(data)), read_only=True)) as book:
         for sheet in book.worksheets:
             if sheet.sheet_state == "visible":
                 sections += tables(_visible_rows(sheet, hidden), sheet.title)
@@ -41,6 +39,9 @@ class _Parser(WorkSheetParser):
             formula = self.parse_formula(element)  # type: ignore[no-untyped-call]
             cell["value"] = getattr(formula, "text", formula)
         return cell
+
+    def parse_extensions(self, element: Any) -> None:
+        """openpyxl would warn that it cannot save them."""
 
 
 def _visible_rows(sheet: Any, hidden: set[str]) -> dict[int, Row]:

@@ -22,9 +22,7 @@ def tables(rows: Mapping[int, Row], sheet: str = "") -> Iterator[Section]:
     """`rows` are by row number, with a blank row left out."""
     cells = 0
     for number, part in enumerate(_split(rows, in_workbook=bool(sheet))):
-        # A title above the column names fills fewer cells than they do, and ends sooner.
-        widest = max(part[:_HEADER_WITHIN_ROWS], key=len)
-        top = next(i for i, row in enumerate(part) if 2 * len(row) > len(widest) or max(row) >= max(widest))
+        top = _header_place(part)
         columns = sorted({column for row in part[top:] for column in row})
         if (cells := cells + len(columns) * len(part)) > _MAX_CELLS:
             raise Unreadable(f"has a sheet of more than {_MAX_CELLS // 10**6} million cells. Split it.")
@@ -35,6 +33,15 @@ def tables(rows: Mapping[int, Row], sheet: str = "") -> Iterator[Section]:
         text = "\n\n".join([*(() if number else name), *titles, "\n".join(lines)])
         heading = "\n\n".join([*name, "\n".join(lines[:2])])
         yield Section(text, heading=heading)
+
+
+def _header_place(rows: list[Row]) -> int:
+    """A title above the column names fills fewer cells than they do, and ends sooner."""
+    widest = max(rows[:_HEADER_WITHIN_ROWS], key=len)
+    full = next(i for i, row in enumerate(rows) if 2 * len(row) > len(widest) or max(row) >= max(widest))
+    # Names that each span several columns fill few cells too, but values follow them.
+    spanning = full and len(rows[full - 1]) > 1 and 2 * len(_values(rows[full])) > len(rows[full])
+    return full - 1 if spanning else full
 
 
 def _line(row: Row, columns: list[int]) -> str:

@@ -1,20 +1,17 @@
 """A Word file as Markdown. Mammoth converts it, once what Mammoth would drop has been written out as plain runs."""
 
-import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
-from zipfile import ZipFile
 
 import mammoth  # type: ignore[import-untyped]
 
 from turnkeeper.files.formats.document import Document, Section
-from turnkeeper.files.formats.office import is_true, open_archive
+from turnkeeper.files.formats.office import is_true, pack, unpack
 from turnkeeper.files.formats.web_page import from_html
 
 _W = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_STRICT_NAMESPACE = b"http://purl.oclc.org/ooxml/wordprocessingml/main"
 _PART = re.compile(r"word/(document|footnotes|endnotes|numbering|styles)\d*\.xml")
 _NOT_READ = {"oMath": "equation", "chart": "chart", "relIds": "diagram", "altChunk": "embedded document"}
 _REMOVED = ("pPr/rPr/del", "pPr/rPr/moveFrom", "pPr/rPr/vanish")
@@ -30,24 +27,21 @@ _SERIES = {
 
 
 def read(data: bytes) -> Document:
-    rewritten = io.BytesIO()
+    parts = unpack(data)
+    names = {match[1]: name for name in parts if (match := _PART.fullmatch(name))}
+    trees = {kind: fromstring(parts[name]) for kind, name in names.items()}
+    styles = trees.get("styles", Element(""))
+    for style in styles:
+        style.attrib.setdefault(f"{_W}type", "paragraph")  # The standard's default, without which Mammoth fails.
+    numbering = _Numbering(trees.pop("numbering", Element("")), styles)
     unread: set[str] = set()
-    with open_archive(data) as archive, ZipFile(rewritten, "w") as copy:
-        names = {match[1]: name for name in archive.namelist() if (match := _PART.fullmatch(name))}
-        parts = {
-            kind: fromstring(archive.read(name).replace(_STRICT_NAMESPACE, _W[1:-1].encode()))
-            for kind, name in names.items()
-        }
-        numbering = _Numbering(parts.pop("numbering", Element("")), parts.pop("styles", Element("")))
-        for kind, part in parts.items():
-            unread |= _write_out_runs(part)
-            for paragraph in list(_paragraphs(part)):
-                numbering.write_label(paragraph)
-            copy.writestr(names[kind], tostring(part, "utf-8"))
-        for name in set(archive.namelist()) - set(copy.namelist()):
-            copy.writestr(name, archive.read(name))
+    for kind, tree in trees.items():
+        unread |= _write_out_runs(tree)
+        for paragraph in list(_paragraphs(tree)):
+            numbering.write_label(paragraph)
+        parts[names[kind]] = tostring(tree, "utf-8")
     without_data = mammoth.images.img_element(lambda _: {"src": "data:,"})
-    document = from_html(mammoth.convert_to_html(rewritten, convert_image=without_data).value)
+    document = from_html(mammoth.convert_to_html(pack(parts), convert_image=without_data).value)
     gap = f"has {' and '.join(f'{kind}s' for kind in sorted(unread))}, which are not read." if unread else ""
     text = _ESCAPED_LABEL.sub(r"\1", document.sections[0].text)
     return Document((Section(text),), document.gap or gap)
