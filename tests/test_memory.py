@@ -113,7 +113,7 @@ def test_stray_prose_neither_becomes_the_summary_nor_replaces_it(talker, languag
 
 
 def test_a_tagged_summary_may_be_in_another_language_but_not_lose_the_earlier_one(talker):
-    written = [f"Here it is: <summary>{TRIPS['en'][1]}</summary> Anything else?"]
+    written = [f"In <summary></summary> tags: <summary>{TRIPS['en'][1]}</summary> Anything else?"]
     agent = talker(lambda request: written[0], keep_turns=1, fold_turns=2)
     for message in (*TRIPS["zh"][0], "谢谢"):
         agent.send(message, session_id="s")

@@ -75,8 +75,8 @@ def summary_in(reply: str, earlier: str, folded: Sequence[Entry]) -> str:
     A model that declines, or carries on the conversation, leaves out the tags that it was asked for. So do some that
     comply, and their reply counts if it repeats the words of what it replaces.
     """
-    tagged = _TAGGED.search(reply)
-    text = (tagged[1] if tagged else reply).strip()
+    tagged = _TAGGED.findall(reply)
+    text = max(tagged, key=len, default=reply).strip()  # The longest, since a model may also quote the empty tags.
     own, before = _content_words(text), _content_words(earlier)
     # Tags are enough, since a model may summarize in another language, but not for a text that lost most of its length.
     if tagged and len(text.encode()) >= len(earlier.encode()) / 2:
