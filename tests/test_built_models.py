@@ -6,11 +6,12 @@ import pytest
 from langchain.agents import create_agent
 from langchain_core.caches import InMemoryCache
 from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import FakeListChatModel
 from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
-from support.guided import TUESDAY
+from support.guided import TUESDAY, plan, step
 from support.model_server import Reply, calls
 from support.ports import free_port
 from support.providers import THINKS, THOUGHT, point_at
@@ -142,6 +143,19 @@ def test_its_own_retry_does_not_show_two_replies_as_one(make_agent, model_server
     for event in events:
         shown = shown + event.text if isinstance(event, TextDelta) else ""
     assert shown == turn.reply == "Whole."
+
+
+def test_a_subclass_is_sent_only_what_any_chat_model_takes(make_agent, model_server):
+    class Mine(ChatOllama):
+        pass
+
+    model_server.script = [plan(step("add", a=1, b=2)), "No", "3."]
+    assert make_agent(model=Mine(model="mock"), tools=[add], guidance="on").send("1 + 2").reply == "3."
+
+
+def test_a_model_that_cannot_bind_tools_fails_as_a_model_does(make_agent):
+    with pytest.raises(ModelError, match="NotImplementedError"):
+        make_agent(model=FakeListChatModel(responses=["Hi"]), tools=[add], guidance="off").send("Hi")
 
 
 def test_a_scripted_model_serves_langchains_own_agent():

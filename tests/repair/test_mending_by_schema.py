@@ -4,8 +4,8 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel, Field
 
-from turnkeeper.exchange import RawCall, RawReply, ToolSpec
-from turnkeeper.repair import call_shape, mend_arguments, read_object
+from support.replies import read
+from turnkeeper.testing import RawCall, RawReply, call
 
 
 class Size(Enum):
@@ -38,17 +38,24 @@ class Order(BaseModel):
     stock: dict[str, int] = {}
 
 
-ORDER = ToolSpec("order", "", Order.model_json_schema())
-PERSON = ToolSpec(
-    "person",
-    "",
-    {"properties": {"name": {"type": "string"}, "age": {"type": "integer"}}, "required": ["name", "age"]},
-)
+class Person(BaseModel):
+    name: str
+    age: int
+
+
+ORDER = Order.model_json_schema()
 ANN = '{"name": "Ann", "age": 3}'
 
 
 def spec(**properties):
-    return ToolSpec("t", "", {"type": "object", "properties": properties})
+    return {"type": "object", "properties": properties}
+
+
+def mend(args, schema):
+    """The arguments that the tool got, the repairs, and why the call did not run."""
+    outcome = read(call("t", **args), {"t": schema})
+    [(_, mended, fault)] = outcome.made
+    return mended, outcome.repairs, fault
 
 
 @pytest.mark.parametrize(
@@ -66,31 +73,30 @@ def spec(**properties):
     ],
 )
 def test_values_are_converted_as_the_schema_directs(given, mended):
-    before = repr(given)
-    args, repairs, fault = mend_arguments(given, ORDER)
-    assert (args, fault, repr(given)) == (mended, "", before)
+    args, repairs, fault = mend(given, ORDER)
+    assert (args, fault) == (mended, "")
     assert repairs
 
 
 @pytest.mark.parametrize("args", [{}, {"note": None}, {"note": "null"}, {"key": "007"}, {"extra": 1}])
 def test_valid_arguments_are_left_alone(args):
-    assert mend_arguments(args, ORDER) == (args, (), "")
+    assert mend(args, ORDER) == (args, [], "")
 
 
 def test_a_declared_parameter_is_never_an_envelope():
     args = {"input": {"input": 1}}
-    assert mend_arguments(args, spec(input={"type": "object"})) == (args, (), "")
+    assert mend(args, spec(input={"type": "object"})) == (args, [], "")
 
 
 def test_a_fault_names_the_place_and_the_choices():
-    fault = mend_arguments({"item": {"count": 1, "size": "huge"}}, ORDER)[2]
+    fault = mend({"item": {"count": 1, "size": "huge"}}, ORDER)[2]
     assert '"item.size" must be "small" or "large"' in fault
     assert "huge" not in fault
 
 
 def test_python_type_names_in_a_schema_are_understood():
     tool = spec(x={"type": "float"}, y={"type": "tuple", "items": {"type": "int"}}, z={"type": "any"})
-    assert mend_arguments({"x": "1.5", "y": ["2"], "z": "3"}, tool)[::2] == (
+    assert mend({"x": "1.5", "y": ["2"], "z": "3"}, tool)[::2] == (
         {"x": 1.5, "y": [2], "z": "3"},
         "",
     )
@@ -99,16 +105,15 @@ def test_python_type_names_in_a_schema_are_understood():
 def test_a_reference_to_another_document_is_not_followed(tmp_path):
     other = tmp_path / "other.json"
     other.write_text('{"type": "string"}')
-    assert mend_arguments({"x": 1}, spec(x={"$ref": other.as_uri()})) == ({"x": 1}, (), "")
+    assert mend({"x": 1}, spec(x={"$ref": other.as_uri()})) == ({"x": 1}, [], "")
 
 
 def test_a_circular_schema_is_a_fault():
-    assert "cannot be checked" in mend_arguments({"x": 1}, spec(x={"$ref": "#/properties/x"}))[2]
+    assert "cannot be checked" in mend({"x": 1}, spec(x={"$ref": "#/properties/x"}))[2]
 
 
 def test_the_shape_marks_optional_parameters():
-    tool = spec(days={"type": "integer"})
-    assert call_shape(tool) == 'Call t with arguments of the form {"days": <integer> (optional)}.'
+    assert '{"days": <integer> (optional)}' in mend({"days": "few"}, spec(days={"type": "integer"}))[2]
 
 
 @pytest.mark.parametrize(
@@ -123,8 +128,8 @@ def test_the_shape_marks_optional_parameters():
         RawReply(calls=(RawCall("person", ANN),)),
     ],
 )
-def test_an_object_is_read_from_text_or_a_call(reply):
-    assert read_object(reply, PERSON)[::2] == ({"name": "Ann", "age": 3}, "")
+def test_an_object_is_read_from_text_or_a_call(make_agent, reply):
+    assert make_agent("Ann is 3.", reply).send("Who?", output=Person).output == Person(name="Ann", age=3)
 
 
 @pytest.mark.parametrize(
@@ -135,7 +140,9 @@ def test_an_object_is_read_from_text_or_a_call(reply):
         RawReply(ANN, finish_reason="length"),
     ],
 )
-def test_an_unusable_object_gets_a_fault_worded_for_an_object(reply):
-    fault = read_object(reply, PERSON)[2]
+def test_an_unusable_object_gets_a_fault_worded_for_an_object(make_agent, reply):
+    agent = make_agent("Ann is 3.", reply, ANN)
+    assert agent.send("Who?", output=Person).output.age == 3
+    fault = agent.script.requests[-1].messages[-1].content.splitlines()[-1]
     assert "one JSON object of the form" in fault
     assert "call" not in fault.lower()

@@ -72,7 +72,8 @@ def _facts(step: Step) -> str:
 def _parts(step: Step, offered: object) -> Iterator[_Part]:
     details = step.details
     if step.kind == "model":
-        yield from _request(details["request"], offered)
+        sent = {name: details[name] for name in ("parameters", "adjustments") if name in details}
+        yield from _request(details["request"] | sent, offered)
         for name in ("reasoning", "parse_error", "error", "extra"):
             if value := details.get(name):
                 yield f"← {name.replace('_', ' ')}", value if isinstance(value, str) else as_json(value, None)

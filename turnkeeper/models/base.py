@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NoReturn
 from urllib.parse import urlsplit
 
 from langchain_core.callbacks import BaseCallbackHandler
@@ -230,7 +230,7 @@ class Model:
         if thinks and self._named and settings.reasoning and not self._has_own_effort():
             options |= self._effort_options(settings.reasoning, adjustments)
         options |= {name: value for name, value in self._bound.items() if name != "tools"}
-        limit = next((name for name in _LIMIT_NAMES if hasattr(self.chat, name)), None)
+        limit = next((name for name in ("max_tokens", "max_output_tokens") if hasattr(self.chat, name)), None)
         return options | {limit: request.max_tokens} if limit and request.max_tokens else options
 
     def _has_own_effort(self) -> bool:
@@ -272,7 +272,7 @@ class Model:
 
     def _after_empty_reply(self, reply: RawReply, sent: Request, settings: Settings) -> Adjustments:
         cut_off = reply.finish_reason == "length"
-        if (reply.reasoning or cut_off) and (sent.max_tokens or sent.stop):
+        if (reply.reasoning or (cut_off and not reply.text)) and (sent.max_tokens or sent.stop):
             return {"room_to_think": True}  # It reached the limit or a stop text while thinking.
         # Some servers apply a schema to the model's own markup too, and then let nothing through.
         return {"no_schema": False} if sent.schema and not cut_off else {}
@@ -281,10 +281,12 @@ class Model:
         return failure.as_error(self.name, settings.request_timeout)
 
     def _outcome_of(self, error: Exception, request: Request, settings: Settings) -> RawReply:
-        """A client's exception is raised as a ModelError, unless it stands for a reply."""
+        """Some of a client's exceptions stand for a reply, such as one that was filtered."""
+        return read_failure(error, settings).as_reply() or self._fail(error, request, settings)
+
+    def _fail(self, error: Exception, request: Request, settings: Settings) -> NoReturn:
+        """Raise a client's exception as a ModelError, which carries the `failure` for `complete` to act on."""
         failure = read_failure(error, settings)
-        if reply := failure.as_reply():
-            return reply
         explained = (request.images and failure.as_images_refused(self.name)) or self._explain(failure, settings)
         if isinstance(error, self.falls_back_on):
             explained = UseFallback(str(explained))
@@ -315,9 +317,8 @@ class Model:
         try:
             key = id(chat), tuple(map(id, request.tools)), repr(options)
             shape = self._shapes.get(key, lambda: self._shape(chat, request.tools, options, settings))
-        except (ValueError, TypeError) as error:  # The client's own checks, before anything is sent.
-            self._outcome_of(error, request, settings)
-            raise
+        except Exception as error:  # The client's own checks, before anything is sent.
+            self._fail(error, request, settings)
         ids = self._call_ids(request)
         streams = stream or "stream" in adjustments
 
@@ -397,6 +398,9 @@ class Listener(BaseCallbackHandler):
         self.abandoned = threading.Event()
         self.streamed = False
         self.fragments: list[dict[str, Any]] = []
+
+    def on_chat_model_start(self, *_: Any, **__: Any) -> None:
+        """Without this, LangChain would render the whole prompt as text, for `on_llm_start`."""
 
     def on_llm_error(self, error: BaseException, **_: Any) -> None:
         """Under `.with_retry()` another try follows, and its text cannot go after half a reply."""

@@ -55,14 +55,14 @@ class AnthropicModel(Model):
         options = super()._options(request, settings, adjustments)
         if "cache_control" not in self.chat.model_kwargs:
             options.setdefault("cache_control", {"type": "ephemeral"})
-        thinking = self.chat.thinking or options.get("thinking") or {}
-        if request.max_tokens:  # The limit includes the thinking.
+        thinking = getattr(self.chat, "thinking", None) or options.get("thinking") or {}
+        if request.max_tokens and "max_tokens" in options:  # The limit includes the thinking.
             options["max_tokens"] += thinking.get("budget_tokens", 0)
         if "drop_stale_thinking" in adjustments and "no_thinking_blocks" not in adjustments:
             binding = {"type": "adaptive"} | thinking | {"block_binding": {"prefix_mismatch_behavior": "drop_block"}}
             # As a plain argument, it would lose to the chat model's own `thinking`.
             options["extra_body"] = options.get("extra_body", {}) | {"thinking": binding}
-            options["betas"] = [*(options.get("betas") or self.chat.betas or ()), _BINDING_BETA]
+            options["betas"] = [*(options.get("betas") or getattr(self.chat, "betas", None) or ()), _BINDING_BETA]
         return options
 
     def _effort_options(self, effort: str, adjustments: Adjustments) -> dict[str, Any]:
@@ -72,7 +72,8 @@ class AnthropicModel(Model):
             return level
         if effort == "off":
             return {"thinking": {"type": "disabled"}}
-        budget = min(_THINKING_TOKENS.get(effort, _MOST_THINKING_TOKENS), self.chat.max_tokens - 1)
+        limit = getattr(self.chat, "max_tokens", None) or self.chat.max_output_tokens  # Vertex has the second name.
+        budget = min(_THINKING_TOKENS.get(effort, _MOST_THINKING_TOKENS), limit - 1)
         # Adaptive thinking came with the level `max`. Thinking of either kind takes no temperature.
         adaptive = "max" in levels or levels is _LEVELS_IF_UNKNOWN
         thinking = {"type": "adaptive"} if adaptive else {"type": "enabled", "budget_tokens": budget}

@@ -66,9 +66,12 @@ def serialized(
     """`convert(message)`, which is made once for each `form`, and must not be changed."""
     if message.type == "human" and not isinstance(message.content, str):  # It holds images, and is never reused.
         return convert(message)
-    size = ENTRY_CHARS + len(message.content) + ENTRY_CHARS * len(getattr(message, "tool_calls", ()))
     # The entry holds the message, so that no other can get its id.
-    return _SERIALIZED.get((id(message), form), lambda: (message, convert(message)), size)[1]
+    key = id(message), form
+    if known := _SERIALIZED.find(key):
+        return known[1]
+    wire = convert(message)
+    return _SERIALIZED.put(key, (message, wire), ENTRY_CHARS + len(str(wire)))[1]
 
 
 def _message(message: PromptMessage, ids: dict[str, str]) -> BaseMessage:

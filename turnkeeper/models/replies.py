@@ -10,7 +10,6 @@ from typing import Any
 
 from langchain_core.exceptions import IncompleteStreamError
 from langchain_core.messages import AIMessage
-from langchain_core.messages.tool import default_tool_parser
 
 from turnkeeper.common.text import storable, to_json
 from turnkeeper.exchange import RawCall, RawReply, Token
@@ -59,13 +58,12 @@ def from_langchain(message: AIMessage, fragments: list[dict[str, Any]], must_fin
 
 def to_message(reply: RawReply, model: str) -> AIMessage:
     """For LangChain's callbacks. A call whose arguments are not JSON becomes one of its `invalid_tool_calls`."""
-    calls = [{"id": call.id, "function": {"name": call.name, "arguments": call.arguments}} for call in reply.calls]
-    valid, invalid = default_tool_parser(calls)
+    calls = [({"id": call.id, "name": call.name}, call, parsed_arguments(call.arguments)) for call in reply.calls]
     read, written = reply.input_tokens, reply.output_tokens
     return AIMessage(
         reply.text,
-        tool_calls=[call for call in valid if isinstance(call["args"], dict)],
-        invalid_tool_calls=invalid,
+        tool_calls=[head | {"args": args} for head, _, args in calls if args is not None],
+        invalid_tool_calls=[head | {"args": call.arguments} for head, call, args in calls if args is None],
         usage_metadata={"input_tokens": read, "output_tokens": written, "total_tokens": read + written},
         response_metadata={"model_name": model, "finish_reason": reply.finish_reason},
     )

@@ -4,7 +4,7 @@ import { Badge, Choice, Code, Component, Fold, html } from "../ui.js";
 import { messageChanges, TextChanges } from "./changes.js";
 
 const TONES = { added: "good", removed: "bad", changed: "warn" };
-const SETTINGS = { tools: "Tools", schema: "Reply schema", stop: "Stop texts" };
+const SETTINGS = { tools: "Tools", schema: "Reply schema", stop: "Stop texts", parameters: "Parameters" };
 // A setting was left to the provider, or the trace is older than this record.
 const UNSET = "none recorded";
 

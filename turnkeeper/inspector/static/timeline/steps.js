@@ -15,7 +15,7 @@ const rawReply = ({ text, details }) =>
   [text, ...details.calls.map((call) => `${call.name} ${call.arguments}`)].filter(Boolean).join("\n");
 
 /** A request with the settings that went with it. */
-const sent = ({ details }) => ({ ...details.request, ...details.sampling });
+const sent = ({ details }) => ({ ...details.request, ...details.sampling, parameters: details.parameters });
 
 const KINDS = {
   user: ({ text, details: { recalled = [] } }) => ({
