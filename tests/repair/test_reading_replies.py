@@ -104,6 +104,20 @@ def test_a_side_effect_runs_at_once_if_it_stands_alone_or_is_tagged_and_ends_the
     assert make_agent(text, "Done.", tools=[weather(side_effects=True)]).send("Go").calls[0].status == "ok"
 
 
+@pytest.mark.parametrize(
+    ("text", "is_answer"),
+    [
+        (f"So:\n```json\n{CALL}\n```\nGanz einfach.", True),
+        (f"{CALL}\n\nIt is sunny.", False),
+        (f"Once more.\n{TAGGED}\nThen I will know.", False),
+        (f"Once more.\n{CALL}", False),
+    ],
+)
+def test_at_the_round_limit_only_a_call_in_the_middle_of_an_answer_is_shown(make_agent, text, is_answer):
+    turn = make_agent(CALL, text, "Sun.", tools=[weather(side_effects=False)], max_rounds=1).send("Go")
+    assert (len(turn.calls), turn.reply) == (1, text if is_answer else "Sun.")
+
+
 @pytest.mark.parametrize("text", REFUSED)
 def test_a_slip_gets_feedback(text):
     assert read(text).is_refused

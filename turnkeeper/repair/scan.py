@@ -146,7 +146,7 @@ class Scan:
 def scan(text: str, tools: Tools, *, calling: bool = False, may_run: bool = True) -> Scan:
     """`calling` says that the server found calls, so that none in the text is an example.
 
-    Without `may_run` no call was asked for, and one that the reply goes on to explain is part of the answer.
+    Without `may_run` no call was asked for, and one with prose on both sides is part of the answer.
     """
     text = text.removeprefix("\ufeff")
     return _Scanner(text, tools).run(calling, may_run) if _MAY_HOLD_MARKUP.search(text) else Scan(text.strip())
@@ -354,8 +354,9 @@ def _calls_made(prose: list[str], blocks: list[Block], tools: Tools, may_run: bo
         lead, trail = _own_words(prose[index], block), _own_words(prose[index + 1], block)
         unsure = prose_follows or _could_be_example(lead, trail, block)
         known = block.dialect == "react" or any(find_tool(call.name, tools) or call.problem for call in block.calls)
-        # A model that makes a call stops there and waits for the result.
-        explained = prose_follows and not (may_run and (known or block.marked))
+        # A block in the middle of an answer is part of it, unless it is in call tags or is a call that could run.
+        meant = (block.marked and block.fence is None) or (may_run and (known or block.marked))
+        explained = prose_follows and (_WORD.search(prose[0]) or not known) and not meant
         source_code = block.fence in template_marks.CODE_FENCES and not known
         if not (explained or source_code or _is_quoted(prose[index], trail, block)):
             made[index] = unsure
@@ -383,7 +384,6 @@ def _could_be_example(lead: str, trail: str, block: Block) -> bool:
     if _WORD.search(trail) or block.fence in template_marks.CODE_FENCES:
         return True
     if block.marked and block.fence not in template_marks.DATA_FENCES:
-        return bool(_WORD.search(lead)) and (
-            lead.rstrip(" *\r\n").endswith((":", "：")) or mid_sentence(lead, len(lead))
-        )
+        leads_in = lead.rstrip(" *\r\n").endswith((":", "：")) or mid_sentence(lead, len(lead))
+        return leads_in and bool(_WORD.search(lead))
     return bool(_WORD.search(lead))
