@@ -18,12 +18,8 @@ _SAMPLE_CHARS = 20_000
 
 def read(data: bytes) -> Document:
     text = decode(data)
-    if hint := _EXCEL_HINT.match(text):
-        delimiter, text = hint[1], text[hint.end() :]
-    elif _DECIMAL_COMMA_COLUMN.fullmatch(text):
-        delimiter = ";"
-    else:
-        delimiter = max(_DELIMITERS, key=lambda each: _even_rows(text[:_SAMPLE_CHARS], each))
+    delimiter, hint = delimiter_of(text), _EXCEL_HINT.match(text)
+    text = text[hint.end() :] if hint else text
     records = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = {number: row for number, cells in enumerate(records, 1) if (row := to_row(enumerate(cells)))}
@@ -32,7 +28,15 @@ def read(data: bytes) -> Document:
     return Document(tuple(tables(rows)))
 
 
+def delimiter_of(text: str) -> str:
+    if hint := _EXCEL_HINT.match(text):
+        return hint[1]
+    if _DECIMAL_COMMA_COLUMN.fullmatch(text):
+        return ";"
+    return max(_DELIMITERS, key=lambda each: _even_rows(text[:_SAMPLE_CHARS], each))
+
+
 def _even_rows(sample: str, delimiter: str) -> int:
     """How many rows the delimiter splits into the same number of cells."""
-    widths = Counter(map(len, csv.reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=True)))
+    widths = Counter(map(len, csv.reader(io.StringIO(sample, None), delimiter=delimiter, skipinitialspace=True)))
     return max((count for width, count in widths.items() if width > 1), default=0)

@@ -1,0 +1,278 @@
+"""Getting edits from a small model, which cannot be left to call the edit tool.
+
+It writes only the rows or sentences that change, old and new, under a schema that lists the real ones. Code turns
+those into edits, and leaves out any change that the message gives no ground for.
+"""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from typing import Any
+
+from turnkeeper.exchange import PromptMessage
+from turnkeeper.files.documents import similarity
+from turnkeeper.files.edits import TOP, Edit, label
+from turnkeeper.files.mentions import Mentions
+from turnkeeper.files.tables import Row, Table, parse, tables_of
+
+Schema = dict[str, Any]
+Written = Mapping[str, str]
+"""One change as the model wrote it."""
+
+_TEXT: Schema = {"type": "string"}
+_WHOLE_UP_TO = 40
+_PARTS_OF_A_LONG_ONE = 8
+_STILL_THE_SENTENCE = 0.2
+_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s+[^a-z\d\s])|[。！？]|(?=\s*$))", re.M)
+
+
+def fields(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+class Revision(ABC):
+    """One request for a change to one document. `narrow` lets the model change only parts that the request mentions."""
+
+    kind: str
+    _instructions: str
+    _examples: Sequence[tuple[str, str, Sequence[Written]]]
+    """A document, a request and the changes. They are far from any real subject, since a small model copies."""
+
+    def __init__(self, request: str, parts: Sequence[str], narrow: bool) -> None:
+        self.request, self._mentions = request, Mentions(request)
+        self._offered = list(dict.fromkeys((narrow and self._mentions.best(parts)) or parts))
+
+    @property
+    @abstractmethod
+    def shown(self) -> str:
+        """The document, or those parts of a long one that the request may mean."""
+
+    @abstractmethod
+    def _shapes(self) -> list[Schema]: ...
+
+    @abstractmethod
+    def _edits(self, changes: Sequence[Written]) -> Iterator[Edit]: ...
+
+    @property
+    def schema(self) -> Schema:
+        return {"type": "array", "items": {"anyOf": self._shapes()}, "minItems": 1, "maxItems": len(self._offered) + 4}
+
+    def prompt(self, ending: str = "") -> tuple[PromptMessage, ...]:
+        messages = [PromptMessage("system", (self._instructions,))]
+        for shown, request, changes in self._examples:
+            messages.append(PromptMessage("user", (f"{shown}\n\nMessage: {request}".lstrip(),)))
+            messages.append(PromptMessage("assistant", (json.dumps(changes, ensure_ascii=False),)))
+        return (
+            *messages,
+            PromptMessage("user", tuple(filter(None, (self.shown, "\n\nMessage: ", self.request, ending)))),
+        )
+
+    def edits(self, reply: str) -> list[Edit]:
+        """None if the reply is unreadable, or changes nothing that the request gives ground for."""
+        try:
+            changes = json.JSONDecoder().raw_decode(reply, reply.index("["))[0]
+            return list(self._edits(self._grounded([{k: str(v).strip() for k, v in c.items()} for c in changes])))
+        except (ValueError, LookupError, AttributeError, RecursionError):  # A server may not enforce the schema.
+            return []
+
+    def _grounded(self, changes: Sequence[Written]) -> list[Written]:
+        """A small model goes on after doing what was asked. So a further change needs its own words in the request."""
+        kept: list[Written] = []
+        covered: frozenset[str] = frozenset()
+        for change in changes:
+            terms = self._mentions.within(" ".join(change.values()))
+            repeats = change in kept or ("old" in change and any(change["old"] == each.get("old") for each in kept))
+            if not (repeats or terms < covered or change.get("old", 0) == change.get("new")):
+                kept.append(change)
+                covered |= terms
+        return kept
+
+
+class TableRevision(Revision):
+    kind = "table"
+    _instructions = (
+        "You edit a table. For each message, list only the rows that change, as JSON. "
+        'You may also use "sort_by" a column, or "move" a row.'
+    )
+    _examples = (
+        (
+            "Kiln | Glaze | Hours\nNorth | blue | 6\nSouth | red | 9",
+            "Cancel the blue, we'll use green there.",
+            [{"old": "North | blue | 6", "new": "North | green | 6"}],
+        ),
+        ("", "South is out of use.", [{"old": "South | red | 9", "new": ""}]),
+        ("", "East fires too, grey for 5 hours.", [{"add": "East | grey | 5"}]),
+        ("", "Lose the hours.", [{"old": "Kiln | Glaze | Hours", "new": "Kiln | Glaze"}]),
+        (
+            "货 | 船 | 箱\n羊毛 | 海燕号 | 12\n木材 | 白鲸号 | 30",
+            "木材是45箱，羊毛不运了",
+            [{"old": "木材 | 白鲸号 | 30", "new": "木材 | 白鲸号 | 45"}, {"old": "羊毛 | 海燕号 | 12", "new": ""}],
+        ),
+    )
+
+    def __init__(self, table: Table, rows: Sequence[Row], request: str, narrow: bool) -> None:
+        self._table, self._rows = table, {label(row): row for row in reversed(rows)}
+        self._labels = [label(row) for row in rows]
+        super().__init__(request, self._labels, narrow)
+
+    @property
+    def shown(self) -> str:
+        return "\n".join([label(self._table.header), *self._labels])
+
+    def _shapes(self) -> list[Schema]:
+        header = self._table.header
+        move = [fields(move={"enum": self._offered}, after={"enum": [*self._rows, TOP]})] if self._rows else []
+        return [
+            fields(old={"enum": [*self._offered, label(header)]}, new=_TEXT),
+            fields(add=_TEXT),
+            fields(sort_by={"enum": header.cells}, order={"enum": ["ascending", "descending"]}),
+            *move,
+        ]
+
+    def _edits(self, changes: Sequence[Written]) -> Iterator[Edit]:
+        columns, header = self._table.header.cells, label(self._table.header)
+        added = [_cells(change["add"]) for change in changes if "add" in change]
+        for change in sorted(changes, key=lambda change: change.get("old") != header):
+            if change.get("old") == header:
+                if edits := list(self._column_edits(columns, _cells(change["new"]))):
+                    columns = _cells(change["new"])
+                yield from edits
+            elif "old" in change:
+                row = self._rows[change["old"]]
+                # Deleted and added again under the same first cell, a row is changed where it stands.
+                again = next((cells for cells in added if not change["new"] and cells[0] == row.cells[0]), None)
+                added = [cells for cells in added if cells is not again]
+                yield from self._row_edits(row, columns, again or _cells(change["new"]))
+            elif "move" in change:
+                after = TOP if change["after"] == TOP else self._name(self._rows[change["after"]])
+                yield Edit(op="move_row", row=self._name(self._rows[change["move"]]), after=after)
+            elif "sort_by" in change:
+                yield Edit(op="sort_rows", column=change["sort_by"], value=change["order"], row=self._any_row)
+        for cells in added:
+            if len(cells) <= len(columns) and " | ".join(cells) not in self._rows:
+                alike = [row for row in self._table.rows[:_WHOLE_UP_TO] if row.cells[0] == cells[0]]
+                after = self._name((alike or self._table.rows)[-1])
+                yield Edit(op="add_row", cells=cells + [""] * (len(columns) - len(cells)), after=after)
+
+    def _row_edits(self, row: Row, columns: Sequence[str], cells: Sequence[str]) -> Iterator[Edit]:
+        if not any(cells):
+            yield Edit(op="delete_row", row=self._name(row))
+        elif len(cells) == len(columns):
+            old = dict(zip(self._table.header.cells, row.cells, strict=False))
+            was = row.cells if len(row.cells) == len(cells) else [old.get(column, "") for column in columns]
+            for place in self._asked_for(columns, was, cells):
+                column = columns[place] if columns[place] and columns.count(columns[place]) == 1 else f"#{place + 1}"
+                yield Edit(op="set_cell", row=self._name(row), column=column, value=cells[place])
+
+    def _asked_for(self, columns: Sequence[str], was: Sequence[str], cells: Sequence[str]) -> list[int]:
+        """The changed cells, less those that the model miscopied beside one that the request accounts for."""
+        within = self._mentions.within
+        changed = [place for place, cell in enumerate(cells) if cell != was[place]]
+        named = [place for place in changed if within(cells[place]) - within(was[place]) or within(columns[place])]
+        spare = "".join(self._mentions.terms - within(" ".join([*was, *(cells[place] for place in named)])))
+        # "3 pm" may rightly become 15:00.
+        numbers = [place for place in changed if _has_number(spare) and _has_number(cells[place])]
+        return sorted({*named, *numbers}) if named else changed
+
+    def _column_edits(self, old: Sequence[str], new: Sequence[str]) -> Iterator[Edit]:
+        row = self._any_row
+        for _, start, end, first, last in (
+            SequenceMatcher(None, old, new, autojunk=False).get_opcodes() if any(new) else ()
+        ):
+            gone, come = old[start:end], new[first:last]
+            if gone != come:
+                yield from (
+                    Edit(op="rename_column", column=a, value=b, row=row) for a, b in zip(gone, come, strict=False)
+                )
+                yield from (Edit(op="delete_column", column=name, row=row) for name in gone[len(come) :])
+                for place in range(first + len(gone), last):
+                    yield Edit(op="add_column", column=new[place], after=new[place - 1] if place else "", row=row)
+
+    @property
+    def _any_row(self) -> str:
+        """Tells the table from others in its file."""
+        return f"#{self._table.rows[0].number}"
+
+    def _name(self, row: Row) -> str:
+        return label(row) if self._labels.count(label(row)) == 1 and any(row.cells) else f"#{row.number}"
+
+
+class TextRevision(Revision):
+    kind = "text"
+    _instructions = "You edit a text. For each message, list only the sentences that change, as JSON."
+    _examples = (
+        (
+            "Hi Jan,\nThe wool comes on 2 May. Bring a van.",
+            "It's the 4th.",
+            [{"old": "The wool comes on 2 May.", "new": "The wool comes on 4 May."}],
+        ),
+        ("", "Drop the van part.", [{"old": "Bring a van.", "new": ""}]),
+        (
+            "",
+            "Say that it is heavy.",
+            [{"old": "The wool comes on 4 May.", "new": "The wool comes on 4 May. It is heavy."}],
+        ),
+        ("老周：\n船八点开。别忘了带绳子。", "不是八点，是九点", [{"old": "船八点开。", "new": "船九点开。"}]),
+    )
+
+    def __init__(self, text: str, request: str, narrow: bool) -> None:
+        self._text, self._sentences = text, _SENTENCE.findall(text)
+        self._is_whole = len(self._sentences) <= _WHOLE_UP_TO
+        if not self._is_whole:
+            places = Mentions(request).likeliest(self._sentences, _PARTS_OF_A_LONG_ONE) or range(_PARTS_OF_A_LONG_ONE)
+            self._sentences = [self._sentences[place] for place in places]
+        super().__init__(request, self._sentences, narrow)
+
+    @property
+    def shown(self) -> str:
+        return "\n".join(filter(str.strip, self._text.splitlines() if self._is_whole else self._sentences))
+
+    def _shapes(self) -> list[Schema]:
+        return [fields(old={"enum": self._offered}, new=_TEXT)]
+
+    def _edits(self, changes: Sequence[Written]) -> Iterator[Edit]:
+        text, within = self._text, self._mentions.within
+        for old, new in ((change["old"], change["new"]) for change in changes):
+            start = next((found.start() for found in _SENTENCE.finditer(text) if found[0] == old), text.index(old))
+            end = start + len(old)
+            if within(new) and not within(old) and old not in new and similarity(old, new) < _STILL_THE_SENTENCE:
+                new = f"{old}{' ' * old[-1].isascii()}{new}"  # It is about something else, so it is an addition.
+            if not new:
+                start, end = _with_its_space(text, start, end)
+            before = start
+            while text.count(text[before:end]) > 1 and before:  # An edit must match in one place only.
+                before = max(start - 2 * (start - before) - 1, 0)
+            yield Edit(op="replace", old=text[before:end], value=text[before:start] + new)
+            text = text[:start] + new + text[end:]
+
+
+def revision_of(name: str, text: str, request: str, narrow: bool, *, as_text: bool = False) -> Revision:
+    """A file with tables is revised as the table that the request fits best."""
+    tables = [] if as_text else [table for table in tables_of(parse(text, name)) if table.rows]
+    if not tables:
+        return TextRevision(text, request, narrow)
+    rows, mentions = [(table, row) for table in tables for row in table.rows], Mentions(request)
+    if len(rows) > _WHOLE_UP_TO:
+        rows = [rows[place] for place in mentions.likeliest([row.written for _, row in rows], _PARTS_OF_A_LONG_ONE)]
+    of = {table: [row for each, row in rows if each is table] for table in tables}
+    table = max(tables, key=lambda table: len(mentions.within(" ".join(map(label, [table.header, *of[table]])))))
+    return TableRevision(table, of[table] or table.rows[:2], request, narrow)
+
+
+def _cells(row: str) -> list[str]:
+    return [cell.strip() for cell in (row[1:-1] if row[:1] == row[-1:] == "|" else row).split("|")]
+
+
+def _has_number(text: str) -> bool:
+    return any(letter.isnumeric() for letter in text)
+
+
+def _with_its_space(text: str, start: int, end: int) -> tuple[int, int]:
+    """What to take out with a sentence: the lesser of the gaps on its two sides."""
+    left, right = start - len(text[:start].rstrip()), len(text) - end - len(text[end:].lstrip())
+    keeps_left = start == 0 or (
+        end + right < len(text) and text[start - left : start].count("\n") >= text[end : end + right].count("\n")
+    )
+    return (start, end + right) if keeps_left else (start - left, end)
