@@ -32,7 +32,8 @@ def read(data: bytes) -> Document:
     trees = {kind: fromstring(parts[name]) for kind, name in names.items()}
     styles = trees.get("styles", Element(""))
     for style in styles:
-        style.attrib.setdefault(f"{_W}type", "paragraph")  # The standard's default, without which Mammoth fails.
+        # The standard lets a style lack these two, and Mammoth does not.
+        style.attrib = {f"{_W}type": "paragraph", f"{_W}styleId": "unnamed"} | style.attrib
     numbering = _Numbering(trees.pop("numbering", Element("")), styles)
     unread: set[str] = set()
     for kind, tree in trees.items():
