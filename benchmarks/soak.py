@@ -1,5 +1,7 @@
 """Fork an agent, kill it at random moments and race it against itself, then audit every session.
 
+Then make random moves on waiting calls, as `soak_moves.py` describes.
+
 The seed fixes the delays and the choices. Where exactly a kill lands is up to the operating system.
 """
 
@@ -18,6 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from soak_moves import Desk
 from soak_workload import FORKS, Log, audit, fork, open_agent, settle
 
 from turnkeeper import Agent, InvalidDecision, SessionBusy, SessionNotFound
@@ -31,6 +34,7 @@ LONGEST_DELAY = 0.03
 LEASE_SECONDS = 0.1
 STUCK_SECONDS = 120
 RACERS = 3
+MOVES_A_DESK = 100
 RACES = ("messages", "request", "approval", "direct")
 
 
@@ -194,7 +198,17 @@ def finish(db: str, log: Log, session_id: str, report: Report) -> None:
         agent.sessions.delete(session_id)
 
 
-def soak(db: str | None, kills: int, races: int, seed: int) -> Report:
+def run_moves(db: str, moves: int, chance: random.Random, report: Report) -> None:
+    for made in range(0, moves, MOVES_A_DESK):
+        desk = Desk(db, seed := chance.randrange(10_000))
+        try:
+            desk.play(min(MOVES_A_DESK, moves - made))
+        except AssertionError as fault:
+            report.faults.append(f"{str(fault) or 'invalid: a request'} (the moves of seed {seed})")
+        report.seen.update({f"moves: {name}": count for name, count in desk.seen.items()})
+
+
+def soak(db: str | None, kills: int, races: int, seed: int, moves: int = 0) -> Report:
     report = Report()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -205,6 +219,7 @@ def soak(db: str | None, kills: int, races: int, seed: int) -> Report:
                 run_kills(db, folder, min(left, KILLS_A_BATCH), chance, report)
             run_races(db, folder, min(races - report.seen["races"], RACES_A_BATCH), report)
             print(f"{report.seen['kills']} kills, {report.seen['races']} races: {report.faults}", file=sys.stderr)
+        run_moves(db, moves, chance, report)
     return report
 
 
@@ -213,9 +228,10 @@ def main() -> int:
     parser.add_argument("--db", help="a SQLite file or a postgresql:// URL; left out, a temporary file")
     parser.add_argument("--kills", type=int, default=2000)
     parser.add_argument("--races", type=int, default=100)
+    parser.add_argument("--moves", type=int, default=10_000)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
-    report = soak(args.db, args.kills, args.races, args.seed)
+    report = soak(args.db, args.kills, args.races, args.seed, args.moves)
     for name, count in sorted(report.seen.items()):
         print(f"{count:6} {name}")
     for kind in ("lost", "repeated", "invalid", "failed"):

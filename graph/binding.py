@@ -10,9 +10,10 @@ from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 
 from turnkeeper import nodes
 from turnkeeper.errors import ConfigError, Stop
-from turnkeeper.runtime.approvers import is_held
+from turnkeeper.runtime.approvers import awaits_approver
 from turnkeeper.runtime.history import catch_up, record_update, was_edited
 from turnkeeper.runtime.model_choice import with_fallback
+from turnkeeper.runtime.options import check_options
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, Update, awaits_reply
@@ -51,7 +52,10 @@ def as_node(step: Step, setup: Setup) -> Node:
         run.caller.check()
         # Under `Agent`'s lease nothing can come between two steps.
         if reads_the_window and run.token is None:
-            if step not in (nodes.approve, nodes.tools) and is_held(run):  # An edit or a replay led past the call.
+            check_options(run)
+            if step not in (nodes.approve, nodes.tools) and awaits_approver(
+                run
+            ):  # An edit or a replay led past the call.
                 return catch_up(run)
             if was_edited(state, run.session_id):
                 return _then(run, catch_up(run), take)
@@ -63,12 +67,12 @@ def as_node(step: Step, setup: Setup) -> Node:
 
 def _or_stopped(run: Run, step: Step) -> Update:
     """The step's update or, if it or the run's input met a `Stop`, the one that ends the turn."""
-    if run.stop and awaits_reply(run.state) and step in (nodes.approve, nodes.tools) and not is_held(run):
+    if run.stop and awaits_reply(run.state) and step in (nodes.approve, nodes.tools) and not awaits_approver(run):
         return stopped(run, run.stop)
     try:
         update = with_fallback(run, lambda run: step(run) or {})
-        if "on_reply" in run.setup.hooks and update.get("progress", {}).get("reply"):
-            # A step's update is streamed and stored, so a raw reply may not wait in it for the next.
+        if run.hooks.screen_replies and update.get("progress", {}).get("reply"):
+            # Validate now: LangGraph would stream and checkpoint the raw reply before the hooks saw it.
             update |= nodes.validate(run.after(update, "validate"))
         return update
     except Stop as stop:

@@ -26,8 +26,10 @@ class Routes:
 
     def after_tools(self, state: State) -> Literal[Round, "needs the user", "more calls", "no more rounds"]:
         progress = progress_of(state)
+        if progress.asking and state["messages"]:
+            return "needs the user"
         if _has_open_calls(state):
-            return "needs the user" if progress.asking else "more calls"
+            return "more calls"
         limit = progress.max_rounds or self.max_rounds
         return _round(state) if awaits_reply(state) and progress.round < limit else "no more rounds"
 

@@ -1,102 +1,124 @@
 """Pause until the user or an approver has decided on their calls. Every decision comes through this `interrupt`."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
-from typing import Annotated
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
 
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Pending
-from turnkeeper.runtime.approvers import as_signed
-from turnkeeper.runtime.open_calls import collect, open_calls, progress_of_calls, recorded_calls
+from turnkeeper.runtime.approvers import decisions_on, owner_of, waiting_calls
+from turnkeeper.runtime.open_calls import recorded_message
 from turnkeeper.runtime.policies import needs_approval
-from turnkeeper.runtime.relay import response_to, sub_agent_tools
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
-from turnkeeper.sessions.queue import with_approvers
-from turnkeeper.storage.entries import Entry
-from turnkeeper.storage.ledger import Progress
-from turnkeeper.tooling.decisions import Decision, Decisions, approval_request, match_decisions
-from turnkeeper.tooling.planning import declined
+from turnkeeper.storage.cards import Card, Waiting
+from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.ledger import Outcome, Progress
+from turnkeeper.tooling.decisions import Action, Decision, Decisions, approval_request, edited_call, keeps_values
+from turnkeeper.tooling.planning import card_for, declined, shown_arguments
+
+
+@dataclass(frozen=True)
+class _Verdict:
+    """A valid decision, and all that follows from it."""
+
+    owner: Run
+    """Of the session that made the call, which may be a sub-agent's."""
+    waiting: Waiting
+    decision: Decision
+    call: ToolCall
+    """After any edit, as is `card`."""
+    card: Card
+    outcome: Outcome | None = None
+    """Set if the call is not to run."""
+    ask_again: bool = False
 
 
 def approve(run: Run) -> Update:
-    if not run.progress.asking:
-        return {}
-    pending, tools = _pending(run), run.toolset.decidable
-    if pending[0].reason == "question":  # A sub-agent's. A tool of this agent asks from inside `tools`.
-        return run.update(asking=[], response=response_to(pending, answer=interrupt(pending[0].question)))
-    delegated = sub_agent_tools(run.journal, pending, tools)
-    tools = delegated or tools
-    # The check is part of the schema: a value that `interrupt` has returned is replayed even if it was bad.
-    check = AfterValidator(lambda given: match_decisions(as_signed(run, given.decisions), pending, tools, run.user_id))
-    schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
-    decisions = interrupt(approval_request(pending, tools), response_schema=schema)
-    if run.is_subgraph:  # The larger graph was resumed, so no hook has seen these yet.
-        decisions = {call_id: _screened(run, decision) for call_id, decision in decisions.items()}
-    if delegated:
-        given = [each.model_dump(exclude_none=True) | {"call_id": call_id} for call_id, each in decisions.items()]
-        return run.update(asking=[], response=response_to(pending, decisions=given))
-
-    asked = next(entry for entry in reversed(run.window) if entry.calls)
-    decided = [call for call in pending if call.id in decisions]
-    message = _apply(run, run.journal.find(asked.key or "") or asked, decided, decisions)
-    still_open = {call.id for call in open_calls(run.open_turn)}
-    results, asking = collect(run, [call for call in message.calls if call.id in still_open], run.turn)
-    shown = {call.id for call in asked.calls}  # Not those that an edit of the state has dropped.
-    message = message.with_calls([call for call in message.calls if call.id in shown])
-    return run.update([message, *results], asking=asking)
+    # The state only says which cards this step was reached for, so a replay cannot spend a decision on a later one.
+    waiting = [each for each in waiting_calls(run) if each.id in run.progress.asking and not each.cut_off]
+    if waiting and waiting[0].card.reason == "question":  # A sub-agent's. A tool of this agent asks from `tools`.
+        return run.update(asking=[], answer=[waiting[0].id, interrupt(waiting[0].card.question)])
+    if waiting:
+        # All that can fail is part of the schema: a value that `interrupt` has returned is replayed even if it was bad.
+        check = AfterValidator(
+            lambda given: [_verdict(run, *each) for each in decisions_on(run, given.decisions, waiting)]
+        )
+        schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
+        verdicts = interrupt(approval_request(waiting, run.toolset.decidable), response_schema=schema)
+        run.journal.write(lambda: list(map(_record, verdicts)))
+    return run.update(_with_edits(run), asking=[])
 
 
-def _pending(run: Run) -> list[Pending]:
-    """The state can be stale or edited. What is decided on is the journal's call, and its tool says by whom."""
-    calls = recorded_calls(run)
-    asked = [Pending(**each) for each in run.progress.asking]
-    pending = [replace(each, **asdict(calls[each.id])) if each.id in calls else each for each in asked]
-    return with_approvers(run.journal, pending, run.toolset.decidable)
+def _verdict(run: Run, waiting: Waiting, decision: Decision) -> _Verdict:
+    owner, card = owner_of(run, waiting), waiting.card
+    call = next(call for call in recorded_message(owner).calls if call.id == waiting.call_id)
+    if run.is_subgraph and decision.message:  # The larger graph was resumed, so no hook has seen it yet.
+        decision = decision.model_copy(update={"message": run.hooks.past("user", decision.message)})
+    verdict = _Verdict(owner, waiting, decision, call, card)
+    if decision.edited_action:
+        return _edited(verdict, decision.edited_action)
+    if decision.type == "approve":
+        return verdict
+    approver = None if decision.type == "withdraw" else card.approver
+    return replace(verdict, outcome=declined(decision.message, card.attempts, approver))
 
 
-def _screened(run: Run, decision: Decision) -> Decision:
-    return decision.model_copy(update={"message": decision.message and run.hooks.past("user", decision.message)})
+def _edited(verdict: _Verdict, action: Action) -> _Verdict:
+    """Someone who edits a call has approved what they typed: not another tool's risks, nor a validator's changes."""
+    owner, card = verdict.owner, verdict.card
+    tool, typed = owner.toolset.decidable[action.name], edited_call(verdict.call, card, action)
+    ((call, outcome),) = owner.hooks.calls([typed], {tool.name: tool})
+    other_risk = tool.name != card.name and needs_approval(owner, tool, call.args)
+    return replace(
+        verdict,
+        decision=verdict.decision.model_copy(update={"edited_action": Action(name=call.name, args=call.args)}),
+        call=call,
+        card=card_for(call, tool, Progress(card.attempts, cards=card.number), card.position),
+        outcome=outcome,
+        ask_again=other_risk or not keeps_values(action.args, shown_arguments(tool, typed.args)),
+    )
 
 
-def _apply(run: Run, message: Entry, pending: Sequence[Pending], decisions: Mapping[str, Decision]) -> Entry:
-    """Record the decisions on `message`'s calls, and return it with any edits made."""
-    edits = {
-        call_id: ToolCall(call_id, decision.edited_action.name, decision.edited_action.args)
-        for call_id, decision in decisions.items()
-        if decision.edited_action
-    }
-    tools = run.toolset.decidable
-    # Someone who edits a call has approved it, but not another tool's risks.
-    asked_again = {
-        call.id
-        for call in pending
-        if (edit := edits.get(call.id)) and edit.name != call.name and needs_approval(run, tools[edit.name], edit.args)
-    }
+def _record(verdict: _Verdict) -> None:
+    """Call inside the `journal.write` of the session that the user talks to, whose holder holds its sub-agents' too."""
+    owner, call = verdict.owner, verdict.call
+    message, ledger = recorded_message(owner), owner.ledger
+    owner.journal.append(Entry("approval", message.turn, data=_details(verdict, message)))
+    if ledger.read().get(call.id, Progress()).outcome:  # A late result has arrived, so the decision changes nothing.
+        ledger.withdraw_card(call.id)
+        return
+    if verdict.decision.edited_action:
+        owner.journal.amend_calls(message, [call if each.id == call.id else each for each in message.calls])
+        if "on_call" in owner.hooks:
+            ledger.mark_screened(call)
+    if verdict.outcome:
+        ledger.settle(call, verdict.outcome)
+    elif verdict.ask_again:
+        ledger.ask(call, verdict.card)
+    else:
+        ledger.grant(call, verdict.card, owner.settings.lease_seconds)
 
-    def write() -> Entry:
-        progress = progress_of_calls(run, message.calls)
-        for call in pending:
-            decision = decisions[call.id]
-            if decision.type == "reject":
-                attempts = progress.get(call.id, Progress()).attempts
-                run.ledger.settle(call.id, declined(decision.message, attempts, call.approver))
-            elif call.id in asked_again:
-                run.ledger.revoke(call.id)
-            elif any(call.id == made.id for made in message.calls):
-                run.ledger.grant(call.id, call.attempts + 1)
-            data = {
-                "call": {name: value for name, value in asdict(call).items() if name != "approver" or value},
-                "decision": decision.model_dump(exclude_none=True, exclude={"call_id", "args"}),
-            }
-            run.journal.append(Entry("approval", message.turn, data=data))
-        run.journal.set_pending([])
-        # A call whose late result has arrived ran with its first arguments, so an edit comes too late.
-        made = {key: edit for key, edit in edits.items() if not progress.get(key, Progress()).outcome}
-        calls = [made.get(call.id, call) for call in message.calls]
-        return run.journal.amend_calls(message, calls) if made else message
 
-    return run.journal.write(write)
+def _details(verdict: _Verdict, message: Entry) -> dict[str, Any]:
+    """For the trace: the call as the model wrote it, what was shown if that differs, and the decision."""
+    pending = verdict.waiting.pending
+    made = next(call for call in message.calls if call.id == verdict.call.id)
+    call = vars(made) | {name: getattr(pending, name) for name in ("reason", "description", "attempts", "question")}
+    decision = verdict.decision.model_dump(exclude_none=True, exclude={"call_id", "args"})
+    return {
+        "call": call | drop_empty({"approver": pending.approver}),
+        "decision": decision | ({"type": "reject", "withdrawn": True} if decision["type"] == "withdraw" else {}),
+    } | drop_empty({"shown": pending.args != made.args and pending.args})
+
+
+def _with_edits(run: Run) -> list[Entry]:
+    """The round's message, if the journal has other calls in it than the state."""
+    asked = next((entry for entry in reversed(run.window) if entry.calls), None)
+    stored = asked and run.journal.find(asked.key or "")
+    if not asked or not stored:
+        return []
+    live = {call.id for call in asked.calls}  # Not those that an edit of the state has dropped.
+    calls = [call for call in stored.calls if call.id in live]
+    return [] if calls == asked.calls else [stored.with_calls(calls)]

@@ -1,6 +1,6 @@
 """Open a turn for the new message or, with none, pick up the turn that was left open."""
 
-from turnkeeper.runtime.approvers import is_held
+from turnkeeper.runtime.approvers import awaits_approver
 from turnkeeper.runtime.history import catch_up
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
@@ -11,7 +11,7 @@ def begin(run: Run) -> Update:
     if run.token is None:  # Taking the lease has opened the session.
         run.setup.store.catalog.open(run.session_id, run.user_id)
     update = catch_up(run)
-    if not run.stop or not awaits_reply((begun := run.after(update)).state) or is_held(run):
+    if not run.stop or not awaits_reply((begun := run.after(update)).state) or awaits_approver(run):
         return update
     ending = stopped(begun, run.stop)
     return update | ending | {"messages": update["messages"] + ending["messages"]}

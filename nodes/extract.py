@@ -1,6 +1,6 @@
 """Get the answer as the object that the caller asked for, with feedback until it is valid."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 from pydantic import BaseModel, ValidationError
 
@@ -25,7 +25,7 @@ def extract(run: Run) -> Update:
     wanted = run.caller.output
     if wanted is not None and run.window and _is_the_models_answer(run.window[-1]):
         spec = ToolSpec(wanted.__name__, "", json_schema(wanted))
-        fault = _keep_if_valid(run, RawReply(run.window[-1].text), spec, wanted)
+        fault = _keep_if_valid(run, RawReply(run.window[-1].text), spec, wanted, screened=True)
         feedback = ""
         for attempt in range(run.settings.max_rounds):
             if not fault:
@@ -53,17 +53,19 @@ def _ask(run: Run, spec: ToolSpec, feedback: str) -> RawReply:
     if reply.finish_reason == "refusal":
         said = run.hooks.reply(refusal_text(run, reply))
         raise OutputError(f"The model declined to give the {spec.name}: {said} Its reply is saved.")
-    return replace(reply, text=run.hooks.reply(reply.text))
+    return reply
 
 
-def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseModel]) -> str:
+def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseModel], screened: bool = False) -> str:
     """Returns what is wrong; empty once the object is recorded."""
     value, repairs, fault = read_object(reply, spec)
     if fault:
         return fault
+    text = to_json(value) if screened else run.hooks.reply(to_json(value))
     try:
-        wanted.model_validate_json(to_json(value))
+        wanted.model_validate_json(text)
     except ValidationError as error:
         return f"The object is not valid ({problems(error)})."
-    run.journal.record(Entry("output", run.turn, to_json(value), drop_empty({"repairs": [asdict(r) for r in repairs]})))
+    shown = [] if "on_reply" in run.hooks else [asdict(repair) for repair in repairs]  # They quote the raw reply.
+    run.journal.record(Entry("output", run.turn, text, drop_empty({"repairs": shown})))
     return ""

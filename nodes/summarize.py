@@ -28,6 +28,7 @@ def summarize(run: Run) -> Update:
         text, count = ("", 0) if alone else _fold(run, due, alone=False)
         if not text:
             text, count = _fold(run, due, alone=True)
+        text = run.hooks.reply(text)  # The user can read it.
         cause = "the model's reply was not a summary of the conversation."
     except (Cancelled, HookError, SessionBusy, AssertionError):  # The last is a scripted model that has run out.
         raise

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import takewhile
 
 from langgraph.errors import GraphInterrupt
@@ -10,44 +11,64 @@ from pydantic_core import to_jsonable_python
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import Stop
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Call, CallStarted, Pending
-from turnkeeper.runtime.call_screening import screen_calls
-from turnkeeper.runtime.delegation import SubAgentWaits, runnable, still_waits
-from turnkeeper.runtime.open_calls import collect, next_step, open_calls, progress_of_calls
-from turnkeeper.runtime.policies import check_deps
+from turnkeeper.results import Call, CallStarted
+from turnkeeper.runtime.delegation import SubAgentWaits, runnable
+from turnkeeper.runtime.open_calls import (
+    collect,
+    next_step,
+    open_calls,
+    progress_of_calls,
+    record_screening,
+    unscreened,
+)
 from turnkeeper.runtime.replies import answer
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
 from turnkeeper.runtime.stopping import stopped
+from turnkeeper.storage.cards import Card
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Progress
 from turnkeeper.tooling.executor import Attempt, Executor
+from turnkeeper.tooling.planning import approved_arguments, card_for
 
 
 def tools(run: Run) -> Update:
     if not awaits_reply(run.state):
         return {}
-    if screened := screen_calls(run, open_calls(run.open_turn)):
-        return screened  # The graph comes back here, with the calls as the hooks left them.
-    check_deps(run)
     calls = open_calls(run.open_turn)
     progress = progress_of_calls(run, calls)
-    batch = next_step(run, calls, progress).batch
-    if batch and not still_waits(run, batch):
+    if due := unscreened(run, calls, progress):
+        return _screen(run, due)  # The graph comes back here, with the calls as the hooks left them.
+    if batch := next_step(run, calls, progress)[0].batch:
         attempts = _start(run, batch, progress)
         try:
             Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state), run.hooks).run(
                 attempts
             )
         except SubAgentWaits:
-            pass  # `collect` puts its calls to the user.
+            pass  # `collect` finds its cards.
         except GraphInterrupt as pause:
             _wait_for_answer(run, batch, pause)
             raise
-    results, asking = collect(run, calls, run.turn)
-    update = run.update(results, asking=asking, response=None)
+    results, asking = collect(run, calls)
+    update = run.update(results, asking=asking, answer=None)
     ending = _ending(run, update, [*run.open_turn, *results]) if len(results) == len(calls) else None
     return ending | {"messages": update.get("messages", []) + ending["messages"]} if ending else update
+
+
+def _screen(run: Run, calls: Sequence[ToolCall]) -> Update:
+    screened = run.hooks.calls(calls, run.toolset.tools)
+    changed = {call.id: call for call, _ in screened if call not in calls}
+    message = next(entry for entry in reversed(run.window) if entry.calls)
+
+    def write() -> None:
+        record_screening(run, calls, screened)
+        if changed:
+            stored = run.journal.find(message.key or "") or message
+            run.journal.amend_calls(stored, [changed.get(call.id, call) for call in stored.calls])
+
+    run.journal.write(write)
+    return run.update([message.with_calls([changed.get(call.id, call) for call in message.calls])], asking=[])
 
 
 def _ending(run: Run, update: Update, turn: Sequence[Entry]) -> Update | None:
@@ -70,20 +91,22 @@ def _direct_reply(run: Run, results: Sequence[Entry]) -> str:
 
 
 def _start(run: Run, batch: Sequence[ToolCall], progress: Mapping[str, Progress]) -> list[Attempt]:
-    attempts = [
-        Attempt(
-            runnable(run, call),
-            call,
-            progress.get(call.id, Progress()).attempts + 1,
-            run.tool_context(_key(run, call)),
-        )
-        for call in batch
-    ]
+    attempts, if_cut_off = [], {}
+    for call in batch:
+        tool, known = runnable(run, call), progress[call.id]
+        approved = approved_arguments(call, tool, known)
+        made = call if approved is None else replace(call, args=approved)
+        attempts.append(Attempt(tool, made, known.attempts + 1, run.tool_context(_key(run, call))))
+        if approved is not None and not tool.sub_agent:
+            started = replace(known, attempts=known.attempts + 1)
+            if_cut_off[call.id] = card_for(call, tool, started, known.card.position if known.card else 0)
 
     def write() -> None:
         for attempt in attempts:
-            run.ledger.start(attempt.call.id, attempt.number)
-        run.journal.set_pending([])
+            seconds = (
+                attempt.tool.policy.get("timeout") or run.settings.tool_timeout or 0
+            ) + run.settings.lease_seconds
+            run.ledger.start(attempt.call, attempt.number, if_cut_off.get(attempt.call.id), seconds)
 
     # On disk first: after a power cut too, it must be known that the effect may have happened.
     run.journal.write(write, synced=any(attempt.tool.side_effects for attempt in attempts))
@@ -101,6 +124,6 @@ def _wait_for_answer(run: Run, batch: Sequence[ToolCall], pause: GraphInterrupt)
     progress = run.ledger.read()
     call = next((call for call in batch if progress.get(call.id, Progress()).paused), batch[0])
     question = to_jsonable_python(pause.args[0][0].value, fallback=str)
-    description = question if isinstance(question, str) else to_json(question)
-    pending = Pending(call.id, call.name, call.args, "question", description, question=question)
-    run.journal.write(lambda: run.journal.set_pending([pending]))
+    number = progress.get(call.id, Progress()).cards + 1
+    card = Card(call.name, call.args, "question", question=question, number=number)
+    run.journal.write(lambda: run.ledger.ask(call, card))

@@ -1,5 +1,6 @@
 """Turn the raw reply into an answer, valid calls, or feedback. Repair comes before approval."""
 
+from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
 
@@ -8,12 +9,13 @@ from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.memory.rendering import model_data
 from turnkeeper.repair import ReadCall, Reading, call_shape, read_reply
 from turnkeeper.runtime.model_choice import needs_guidance
-from turnkeeper.runtime.open_calls import collect
+from turnkeeper.runtime.open_calls import collect, record_screening
 from turnkeeper.runtime.replies import answer, assistant_entry, passed, refusal_text, repairs_of, waiting_reply
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
 from turnkeeper.storage.entries import Entry, call_data, result_key
 from turnkeeper.storage.ledger import Outcome
+from turnkeeper.tooling.hook_runner import Screened
 from turnkeeper.tooling.planning import ALREADY_DECLINED
 
 
@@ -28,7 +30,7 @@ def validate(run: Run) -> Update:
         return _accept_calls(run, reply, reading)
     if reading.feedback:
         run.draft.withdraw()
-        run.note(reading.feedback, repairs=[] if "on_reply" in run.hooks else repairs_of(reading))
+        run.note(reading.feedback, repairs=[] if run.hooks.screen_replies else repairs_of(reading))
         # The count makes each retry differ from the last, which at temperature 0 would fail alike.
         feedback = f"{reading.feedback} (Attempt {run.progress.round + 1}.)"
         return run.update(reply=None, feedback=feedback, guided=needs_guidance(run))
@@ -61,30 +63,51 @@ def _is_harmless(run: Run, call: ReadCall) -> bool:
 
 
 def _accept_calls(run: Run, reply: RawReply, reading: Reading) -> Update:
-    stopped = {call.id: outcome for call in reading.calls if (outcome := _reason_not_to_run(run, call))}
-    calls = call_data([ToolCall(call.id, call.name, call.args) for call in reading.calls])
-    data = {"calls": calls, "repairs": repairs_of(reading)} | model_data(reply, run.model)
+    written = [ToolCall(call.id, call.name, call.args) for call in reading.calls]
+    screened = _screened(run, reading.calls)
+    calls = [call for call, _ in screened]
+    data = {"calls": call_data(calls), "repairs": repairs_of(reading)} | model_data(reply, run.model)
+    if calls != written:  # These may quote what a hook took out. Signed reasoning has to go back as it is.
+        data |= {"repairs": None} | ({} if reply.echo else {"reasoning": None})
     entry = assistant_entry(run, *passed(run, reading.text, data))
 
     def write() -> Entry:
-        if stopped and not run.journal.find(entry.key or ""):  # Else the step is being replayed.
-            for call_id, outcome in stopped.items():
-                run.ledger.settle(call_id, outcome)
+        if not run.journal.find(entry.key or ""):  # Else the step is being replayed.
+            record_screening(run, written, screened)
         return run.journal.append(entry)
 
     message = run.journal.write(write)
     run.draft.finish(message)
-    results, asking = collect(run, message.calls, run.turn)
+    results, asking = collect(run, message.calls)
     return run.update([message, *results], reply=None, asking=asking, guided=needs_guidance(run))
 
 
-def _reason_not_to_run(run: Run, call: ReadCall) -> Outcome | None:
+def _screened(run: Run, calls: Sequence[ReadCall]) -> list[Screened]:
+    """Each call as it is to be stored, with the reason not to run it if there is one."""
+    faults = {call.id: _fault(run, call) for call in calls}
+    valid = [ToolCall(call.id, call.name, call.args) for call in calls if not faults[call.id]]
+    passed = {each.call.id: each for each in run.hooks.calls(valid, run.toolset.tools)}
+
+    def screened(call: ReadCall) -> Screened:
+        if fault := faults[call.id]:  # `on_call` takes only valid arguments, and nothing that it has not seen is kept.
+            args = {} if "on_call" in run.hooks else call.args
+            return Screened(ToolCall(call.id, call.name, args), Outcome("invalid", fault))
+        made, outcome = passed[call.id]
+        return Screened(made, outcome or (ALREADY_DECLINED if _was_declined(run, made) else None))
+
+    return list(map(screened, calls))
+
+
+def _fault(run: Run, call: ReadCall) -> str:
     if call.fault:
-        return Outcome("invalid", call.fault)
+        return call.fault
     tool = run.toolset.tools[call.name]
-    if fault := redact(tool.fault(call.args), run.settings.environment):
-        return Outcome("invalid", f"Not run: the arguments are not valid ({fault}). {call_shape(tool.spec)}")
+    fault = redact(tool.fault(call.args), run.settings.environment)
+    return fault and f"Not run: the arguments are not valid ({fault}). {call_shape(tool.spec)}"
+
+
+def _was_declined(run: Run, call: ToolCall) -> bool:
+    tool = run.toolset.tools[call.name]
     declined = {e.call_id for e in run.open_turn if e.kind == "tool" and e.data["status"] in ("rejected", "unknown")}
     earlier = (made for entry in run.open_turn for made in entry.calls if made.id in declined)
-    same = any(made.name == call.name and tool.same_arguments(made.args, call.args) for made in earlier)
-    return ALREADY_DECLINED if same else None
+    return any(made.name == call.name and tool.same_arguments(made.args, call.args) for made in earlier)

@@ -31,7 +31,7 @@ def pay(paid):
 def test_an_approval_survives_a_restart_and_is_listed(make_agent, pay, paid, db):
     agent = make_agent(call("pay", amount="5"), tools=[pay])
     turn = agent.send("Pay 5", user_id="u", session_id="s")
-    assert (turn.status, turn.pending[0].args, paid) == ("needs_approval", {"amount": 5}, [])
+    assert (turn.status, turn.pending[0].args, paid) == ("needs_approval", {"amount": 5, "currency": "EUR"}, [])
     agent.close()
 
     agent = make_agent("Done.", tools=[pay])
@@ -115,7 +115,7 @@ def test_a_rejected_call_is_not_asked_again_until_the_next_turn(make_agent, pay,
 )
 def test_a_rule_decides_by_the_arguments(make_agent, pay, paid, rule):
     agent = make_agent(call("pay", amount=5), call("pay", amount=500), tools=[tool(pay, approval=rule)])
-    assert ([waiting.args for waiting in agent.send("Pay").pending], paid) == ([{"amount": 500}], [5])
+    assert ([waiting.args["amount"] for waiting in agent.send("Pay").pending], paid) == ([500], [5])
 
 
 def test_approval_can_be_set_on_a_tool_of_someone_elses(make_agent, monkeypatch):

@@ -105,8 +105,7 @@ def test_an_answer_decides_nothing(waiting, ran):
 def test_a_new_message_leaves_the_call_pending_and_is_told_so(waiting, ran):
     turn = waiting.send("Any news?", session_id="s", **ANN)
     assert (turn.status, turn.number, turn.pending[0].approver) == ("needs_approval", 1, "supervisor")
-    assert "supervisor" in turn.reply and "send it again" in turn.reply
-    assert "A new message was not taken" in turn.steps[-1].text
+    assert "supervisor" in turn.reply and turn.pending[0].messages == ["Any news?"]
     assert waiting.resume("s", decisions=[MARIA], **ANN).reply == "Done."
 
 
@@ -139,8 +138,8 @@ def test_an_edit_of_the_state_changes_nothing(waiting, ran, change):
 
 
 def test_the_state_cannot_say_who_decides(waiting, ran):
-    (asking,) = waiting.graph.get_state(CONFIG).values["progress"]["asking"]
-    forged = {"progress": {"asking": [asking | {"name": "mail", "approver": None}]}}
+    (pending,) = waiting.sessions.get("s", **ANN).pending
+    forged = {"progress": {"asking": [vars(pending) | {"name": "mail", "approver": None}]}}
     with pytest.raises(ValidationError, match="supervisor"):
         waiting.graph.invoke(Command(resume={"decisions": [APPROVE]}, update=forged), CONFIG)
     assert not ran
@@ -159,15 +158,14 @@ def test_a_started_call_cannot_be_raised_past_the_rule(make_agent, ran):
     assert not ran and queue(agent) == [("ann", "s", {"amount": 900})]
 
 
-def test_a_file_or_a_fork_cannot_say_who_decides(waiting, ran):
+def test_a_file_cannot_say_who_decides(waiting, ran):
     data = waiting.sessions.export("s", **ANN)
     data["pending"][0]["approver"] = "customer"
     for row in data["ledger"].values():
         row["granted"] = 1
     waiting.sessions.load(data, session_id="loaded", **ANN)
     waiting.sessions.load(data | {"pending": []}, session_id="bare", **ANN)
-    waiting.sessions.fork("s", new_id="fork", **ANN)
-    for copy in ("loaded", "bare", "fork"):
+    for copy in ("loaded", "bare"):
         assert waiting.send("Well?", session_id=copy, **ANN).pending[0].approver == "supervisor"
         with pytest.raises(InvalidDecision, match="supervisor"):
             waiting.resume(copy, decisions=[APPROVE], **ANN)
@@ -177,7 +175,7 @@ def test_a_file_or_a_fork_cannot_say_who_decides(waiting, ran):
 def test_a_call_stored_before_its_tool_had_an_approver_is_the_approvers(shop, ran):
     before = shop(call("mail", text="hi"))
     before.send("Mail it.", session_id="s", **ANN)
-    agent = shop("Done.", tools=[tool(before.setup.toolbox.tools["mail"], approver="editor")])
+    agent = shop("Done.", tools=[tool(before.tools["mail"], approver="editor")])
     assert len(queue(agent, approver="editor")) == 1
     with pytest.raises(InvalidDecision, match="editor"):
         agent.resume("s", decisions=[APPROVE], **ANN)
@@ -225,7 +223,7 @@ def test_the_users_approval_does_not_pass_to_a_call_swapped_in_through_the_state
         """Ask."""
         return interrupt("Sure?")
 
-    agent = shop(call("ask"), tools=[ask, *shop().setup.toolbox.tools.values()])
+    agent = shop(call("ask"), tools=[ask, *shop().tools.values()])
     agent.send("Go.", session_id="s", **ANN)
     agent.resume("s", decisions=[APPROVE], **ANN)
     asked = agent.graph.get_state(CONFIG).values["messages"][-1]

@@ -8,8 +8,6 @@ import pytest
 from langgraph.types import Command
 from soak_workload import Log, audit, open_agent, settle, start
 
-from turnkeeper.storage.ledger import Ledger
-
 APPROVE = {"decisions": [{"type": "approve"}]}
 
 
@@ -92,9 +90,8 @@ def test_after_a_kill_at_any_step_the_turn_can_be_resumed_sent_again_or_left(db,
 
 
 def finished_calls(agent, session_id):
-    ledger = Ledger(agent.setup.store.journal(session_id, "default")).read()
-    results = [message.name for message in agent.sessions.get(session_id).messages if message.role == "tool"]
-    return results + [call_id.split("_")[0] for call_id, progress in ledger.items() if progress.outcome]
+    calls = [call for message in agent.sessions.get(session_id).messages for call in message.calls]
+    return [call.name for call in calls if call.status == "ok"]
 
 
 @pytest.mark.slow

@@ -80,7 +80,11 @@ def test_a_waiting_approval_moves_to_another_database(agent, make_agent, db, tmp
         db=db if "://" in db else tmp_path / "other.db",
     )
     info = other.sessions.load(agent.sessions.export("s"), user_id="ada")
-    assert (info.id, info.pending) == ("s", agent.sessions.get("s").pending)
+    assert (info.id, info.pending[0].id, info.pending[0].args) == (
+        "s",
+        agent.sessions.get("s").pending[0].id,
+        {"amount": 9},
+    )
     assert other.resume("s", user_id="ada", decisions=[{"type": "approve"}]).reply == "Done."
     assert paid == [2.5, 9]
     assert_valid(other.script.requests[0].messages)

@@ -111,7 +111,7 @@ def read_the_desk_whole_and_resume(desk):
     with pytest.raises(InvalidDecision, match="supervisor"):
         desk.resume("s2", user_id="u1", decisions=APPROVE)
     turn = desk.resume("s2", user_id="u1", decisions=[{"type": "approve", "by": "maria"}])
-    assert (turn.reply, desk.paid) == ("Refunded 5.", [("u1", 5)])
+    assert (turn.reply.splitlines()[-1], desk.paid) == ("Refunded 5.", [("u1", 5)])
     (image,) = released("export-2-sub-agent.json")["images"].values()
     assert list(map(encoded, seen(desk.script.requests[0]))) == [image]
 

@@ -134,7 +134,7 @@ def test_a_chat_client_is_told_and_stays_in_its_session(shop, ran, stream):
         return said[-1]
 
     assert "supervisor" in reply()
-    assert reply("Any news?").count("send it again") == 1
+    assert reply("Any news?").count("supervisor") == 1
     (item,) = maria.get("/v1/approvals").json()["sessions"]
     maria.post(f"/v1/sessions/{item['id']}/resume", json={"decisions": [APPROVE]})
     assert reply("Thanks.") == "You are welcome."

@@ -201,7 +201,7 @@ def test_typed_text_never_approves(connect, stream):
 def test_after_a_decision_the_conversation_goes_on_in_its_own_session(connect, stream):
     bill, billed = billing()
     asked = call("bill", customer_name="Ada")
-    _, client = connect(asked, asked, "Done.", "Welcome.", tools=[bill])
+    _, client = connect(asked, "Done.", "Welcome.", tools=[bill])
     notice, turn = ask(client, [user("Bill Ada")], stream)
     deciding = {"sessionId": turn["sessionId"], "decisions": [{"type": "approve"}]}
     ask(client, [user("Bill Ada")], stream)

@@ -183,7 +183,8 @@ def test_a_session_that_awaits_approval_moves_from_sqlite_to_postgres(postgres, 
     source.send("Hi", session_id="s")
     pending = source.send("Mail it", session_id="s").pending
     target = make_agent("Done.", tools=[mail], db=postgres.new_database())
-    assert target.sessions.load(source.sessions.export("s")).pending == pending
+    loaded = target.sessions.load(source.sessions.export("s")).pending
+    assert [(each.id, each.args) for each in loaded] == [(each.id, each.args) for each in pending]
     assert target.sessions.trace("s") == source.sessions.trace("s")
     assert target.resume("s", decisions=[{"type": "approve"}]).calls[0].result == "Sent hi"
     assert_valid(target.script.requests[-1].messages)

@@ -104,7 +104,7 @@ def test_a_stop_from_the_childs_hook_ends_only_its_turn(make_agent):
 
 def test_a_hook_that_fails_inside_the_child_fails_the_turn_which_resumes_there(make_agent):
     guard = NoRefunds(KeyError())
-    desk = make_desk(make_agent, REFUND, hooks=[guard])
+    desk = make_desk(make_agent, REFUND, REFUND, hooks=[guard])
     with pytest.raises(HookError) as failure:
         desk.send("Refund me", session_id="s")
     guard.error = None

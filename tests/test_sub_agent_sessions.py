@@ -71,10 +71,11 @@ def test_a_fork_and_a_loaded_export_each_get_a_child_of_their_own(make_agent, db
     desk.sessions.fork("s", new_id="fork")
     desk.sessions.load(json.loads(json.dumps(desk.sessions.export("s"))), session_id="loaded")
     desk.sessions.delete("s")
-    for session_id in ("fork", "loaded"):
-        assert (desk.sessions.get(session_id).pending, nested_steps(desk, session_id)) == (pending, steps)
-        turn = desk.resume(session_id, decisions=APPROVE)
-        assert (turn.reply, turn.usage.requests) == ("Refunded 5.", 4)
+    assert nested_steps(desk, "fork") == nested_steps(desk, "loaded") == steps
+    assert [each.id for each in desk.sessions.get("loaded").pending] == [each.id for each in pending]
+    turn = desk.resume("loaded", decisions=APPROVE)
+    assert (turn.reply, turn.usage.requests) == ("Refunded 5.", 4)
+    assert (desk.resume("fork").calls[0].status, len(desk.paid)) == ("rejected", 1)
     desk.sessions.load(desk.sessions.export("fork"), session_id="finished")
     assert nested_steps(desk, "finished") == nested_steps(desk, "fork")
 

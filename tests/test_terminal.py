@@ -317,7 +317,7 @@ def test_an_approver_lists_and_decides_what_the_user_cannot(run, model_server):
     desk = ("--agent", "desk.py:agent")
     model_server.script += [PAY, Reply("Paid.")]
     assert "--by NAME" in run("ask", *desk, "-s", "s", "Pay Ada.")[2]
-    assert "send it again" in run("chat", *desk, "-s", "s", stdin=b"y\n/undo\n")[1]
+    assert "is kept" in run("chat", *desk, "-s", "s", stdin=b"y\n/undo\n")[1]
     code, _, said = run("resume", *desk, "s", "--approve")
     assert code == 1 and "supervisor" in said and not Path("paid").exists()
     assert "Ada" in run("sessions", "waiting", "--approver", "supervisor")[1]

@@ -88,14 +88,6 @@ def test_the_model_is_told_that_the_user_changed_the_call(make_agent):
     assert "the user changed the call" in str(agent.sessions.trace(copy.id)[0].steps[-2].details)
 
 
-@pytest.mark.parametrize(("sent", "resumed", "warnings"), [(STAFF, None, 1), (STAFF, STAFF, 0), (None, None, 0)])
-def test_resuming_without_the_turns_deps_warns(make_agent, caplog, sent, resumed, warnings):
-    make_agent(call("pay", amount=5), tools=[tool(pay, approval=True)]).send("Pay.", session_id="s", deps=sent)
-    agent = make_agent("Paid.", tools=[tool(pay, approval=True)], deps=GUEST)
-    turn = agent.resume("s", decisions=APPROVE, deps=resumed)
-    assert len(notes(turn)) == caplog.text.count("resumed without them") == warnings
-
-
 @pytest.mark.parametrize("condition", [lambda ctx: ctx.deps.staff, is_staff])
 def test_a_tool_is_offered_and_runs_only_where_its_condition_holds(make_agent, condition):
     agent = make_agent(*[call("pay", amount=5), "Well."] * 2, tools=[tool(pay, when=condition)])

@@ -63,7 +63,7 @@ class ResumeOptions(TurnOptions, total=False):
     decisions: Sequence[Mapping[str, Any]] | None
     """One for each pending call."""
     answer: Any
-    """For a tool that called `interrupt()`."""
+    """For a tool that called `interrupt()`. None is an answer too."""
 
 
 class Agent:
@@ -97,7 +97,7 @@ class Agent:
         given = settings | {"model": model, "db": db, "system_prompt": system_prompt}
         self.setup = Setup(given, tools, approval or {}, deps, clock, hooks or ())
         self.sessions = Sessions(
-            self.setup.store, self.setup.toolbox.tools, self.setup.hooks_for if self.setup.hooks else None
+            self.setup.store, lambda: self.tools, self.setup.hooks_for if self.setup.hooks else None
         )
         self.profiles = self.setup.store.profiles
         self.keys = Keys(self.setup.store.db, self.setup.store.now)
@@ -166,7 +166,7 @@ class Agent:
 
     def as_tool(self, *, name: str, description: str) -> Tool:
         """This agent as a tool of another. Each call takes a `message`, and is one turn in a session of its own."""
-        return tool(sub_agent(self.setup, _compile), name=name, description=description)
+        return tool(sub_agent(lambda: self.tools, self.setup, _compile), name=name, description=description)
 
     def recall(self, query: str, *, user_id: str = DEFAULT_USER, k: int = 10) -> list[Hit]:
         """Search all of a user's messages and tool results. Best first."""
@@ -198,7 +198,8 @@ class Agent:
 
     def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, streaming.Work]:
         _refuse_unknown(options, ResumeOptions.__optional_keys__)
-        return self._job(session_id, options), lambda job: job.resume(options.get("decisions"), options.get("answer"))
+        answer = [options["answer"]] if "answer" in options else []
+        return self._job(session_id, options), lambda job: job.resume(options.get("decisions"), answer)
 
     def _job(self, session_id: str, options: TurnOptions) -> Job:
         context = Context(

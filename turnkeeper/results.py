@@ -1,5 +1,6 @@
 """The values that callers get back, and the events that `Agent.stream` yields before the `Turn`."""
 
+import re
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -10,6 +11,7 @@ from turnkeeper.exchange import Image
 
 CallStatus = Literal["ok", "error", "invalid", "rejected", "unknown", "pending"]
 FinishReason = Literal["stop", "length", "refusal"]
+DECISION_TYPES = ("approve", "edit", "reject")
 
 
 class Status(StrEnum):
@@ -40,8 +42,10 @@ class Pending:
     """A call that waits for a decision or an answer."""
 
     id: str
+    """Of this asking. Give it as a decision's `call_id`. A call that is asked about again gets a new one."""
     name: str
     args: dict[str, Any]
+    """As the tool will get them, with its defaults and validators applied."""
     reason: Literal["approval", "unknown_outcome", "question"]
     description: str
     attempts: int = 0
@@ -50,6 +54,16 @@ class Pending:
     """What the tool passed to `interrupt()`."""
     approver: str | None = None
     """The role that decides. None: the session's user does."""
+    allowed_decisions: list[str] = field(default_factory=lambda: list(DECISION_TYPES))
+    in_copy: bool = False
+    """The session is a fork or was loaded, so its original may already have made the same call."""
+    messages: list[str] = field(default_factory=list)
+    """What the user has written while the call waited for its approver."""
+
+    @property
+    def tool_call_id(self) -> str:
+        """The `id` of the `Call`. For a sub-agent's call, the id of the call to that agent and a dot come first."""
+        return re.sub(r"~\d+$", "", self.id)
 
 
 @dataclass(frozen=True)

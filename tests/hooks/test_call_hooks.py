@@ -42,13 +42,12 @@ def test_the_rule_and_the_history_get_the_changed_call(shop, paid):
     assert "A hook changed the arguments of pay." in [step.text for step in turn.steps]
 
 
-def test_a_call_is_changed_once_through_a_restart_and_a_fork(shop, paid):
+def test_a_call_is_changed_once_through_a_restart(shop, paid):
     assert shop(call("pay", amount=800), on_call=halve).send("Pay.", session_id="s").pending[0].args == {"amount": 400}
-    agent = shop("Done.", "Done.", on_call=halve)
-    agent.sessions.fork("s", new_id="fork")
+    agent = shop("Done.", on_call=halve)
+    agent.resume("s")
     agent.resume("s", decisions=APPROVE)
-    agent.resume("fork", decisions=APPROVE)
-    assert paid == [400, 400]
+    assert paid == [400]
 
 
 def test_an_edited_call_passes_too(shop, paid):
@@ -81,11 +80,11 @@ def test_an_invalid_call_is_not_shown_to_the_hook(shop):
     assert seen == []
 
 
-def test_a_call_waits_out_a_failing_hook(shop, paid):
+def test_after_a_failing_hook_the_model_is_asked_again(shop, paid):
     with pytest.raises(HookError, match="returned a str"):
         shop(call("pay", amount=50), on_call=lambda *_: "yes").send("Pay.", session_id="s")
     assert paid == []
-    shop("Done.", on_call=halve).resume("s")
+    shop(call("pay", amount=50), "Done.", on_call=halve).resume("s")
     assert paid == [25]
 
 

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 _APPROVE = ("y", "yes", "a", "approve")
 _EDIT = ("e", "edit")
 _REJECT = ("n", "r", "reject")
+_CHOICES = {"approve": "[y]es", "edit": "[e]dit", "reject": "[n]o"}
 
 
 def decide(pending: Sequence[Pending], screen: Screen, lines: Lines) -> "ResumeOptions | str":
@@ -45,7 +46,7 @@ def edit_of(call: Pending, text: str, label: str) -> dict[str, Any]:
 def _decision(call: Pending, screen: Screen, lines: Lines) -> dict[str, Any] | str:
     question = "Run it again?" if call.reason == "unknown_outcome" else "Run it?"
     while True:
-        text = lines.answer(f"{question} [y]es, [e]dit, [n]o: ").strip()
+        text = lines.answer(f"{question} {', '.join(_CHOICES[kind] for kind in call.allowed_decisions)}: ").strip()
         word, _, rest = text.partition(" ")
         word = word.lower().rstrip(",:.")
         if word in _APPROVE and not rest:

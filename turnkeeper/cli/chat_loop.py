@@ -78,6 +78,7 @@ class Conversation:
         if not (pending := [call for call in pending if not call.approver]):
             deciding = command_line(chat.args, "resume", chat.session_id)
             chat.screen.remark(f"The approver decides with: {deciding} --by NAME --approve", exact=True)
+            chat.screen.remark(f"To take the call back: {deciding} --withdraw", exact=True)
             return ""
         try:
             decided = decide(pending, chat.screen, self._lines)

@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     ).add_mutually_exclusive_group()
     one.add_argument("--approve", action="store_true", help="run every waiting call")
     one.add_argument("--reject", nargs="?", const="", metavar="REASON", help="run none of them")
+    one.add_argument("--withdraw", action="store_true", help="take back your calls that wait for an approver")
     one.add_argument("--edit", metavar="JSON", help="run the one waiting call with these arguments")
     one.add_argument("--decisions", metavar="JSON", help="a list with one decision for each waiting call")
     one.add_argument("--answer", metavar="TEXT", help="answer a tool's question")
@@ -39,15 +40,15 @@ def run(args: argparse.Namespace) -> int:
         session_id = full_id(agent.sessions, session_id, args.user, generated_only=True)
         pending = agent.sessions.get(session_id, user_id=args.user, last=0).pending
         # The user and an approver each decide their own calls.
-        pending = [call for call in pending if bool(call.approver) == bool(args.by)] or pending
+        pending = [call for call in pending if bool(call.approver) == bool(args.by or args.withdraw)] or pending
         decisions = _decisions(args, pending)
         if args.by and decisions:
             decisions = [each | {"by": args.by} if isinstance(each, dict) else each for each in decisions]
-        options: ResumeOptions = {
-            **turn_options(args),
-            "decisions": decisions,
-            "answer": args.answer if args.answer_json is None else parse_json(args.answer_json, "--answer-json"),
-        }
+        options: ResumeOptions = {**turn_options(args), "decisions": decisions, "answer": args.answer}
+        if args.answer_json is not None:
+            options["answer"] = parse_json(args.answer_json, "--answer-json")
+        elif args.answer is None:
+            del options["answer"]  # None would be an answer.
         return take_turn(
             agent,
             args,
@@ -64,7 +65,7 @@ def _decisions(args: argparse.Namespace, pending: list[Pending]) -> list[dict[st
         if not isinstance(listed, list):
             raise InvalidDecision('--decisions is not a list. Give one such as [{"type": "approve"}].')
         return listed
-    if not args.approve and args.reject is None and args.edit is None:
+    if not (args.approve or args.withdraw) and args.reject is None and args.edit is None:
         return None
     if any(call.reason == "question" for call in pending):
         raise InvalidDecision(f"{pending[0].name} waits for an answer, not a decision. Use --answer TEXT.")
@@ -74,6 +75,9 @@ def _decisions(args: argparse.Namespace, pending: list[Pending]) -> list[dict[st
         if len(pending) > 1:
             raise InvalidDecision(f"{len(pending)} calls are waiting, and --edit changes one. Use --decisions.")
         decision = edit_of(pending[0], args.edit, "--edit")
+    elif args.withdraw:
+        decision = {"type": "withdraw"}
     else:
         decision = {"type": "approve"} if args.approve else {"type": "reject", "message": args.reject or None}
-    return [decision | {"call_id": call.id} for call in pending]
+    # Run again after a kill, the command must not name, and so approve, a repeat that nobody has been shown.
+    return [decision if call.attempts else decision | {"call_id": call.id} for call in pending]

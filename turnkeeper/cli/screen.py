@@ -103,6 +103,8 @@ class Screen:
         rows = [f"{line(name)}: {spelled_out(value)}" for name, value in call.args.items()] or ["(no arguments)"]
         for row in call.description.split("\n") if asks else rows:
             self.remark(f"  {row}", "", exact=not asks)
+        for message in call.messages:
+            self.remark(f"  The user has since written: {spelled_out(message)}", "yellow", exact=True)
 
     def transcript(self, messages: Sequence[Message], *, whole: bool = False) -> None:
         """`whole` adds turn numbers, and each call's arguments and result in full."""

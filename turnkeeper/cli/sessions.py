@@ -18,7 +18,7 @@ from turnkeeper.cli.options import (
 )
 from turnkeeper.cli.printing import as_json, call_text, columns, counted, inert, line, local_time, tell
 from turnkeeper.cli.session_ids import full_id
-from turnkeeper.results import SessionInfo
+from turnkeeper.results import Pending, SessionInfo
 
 if TYPE_CHECKING:
     from turnkeeper.sessions import Sessions
@@ -105,13 +105,19 @@ def _list(sessions: "Sessions", args: argparse.Namespace) -> None:
             tell("There are more; --limit N shows them.")
 
 
+def _warnings(call: Pending) -> list[str]:
+    """What an approver should know before deciding."""
+    warnings = ["It may already have run."] * bool(call.attempts) + ["It is in a copy of a session."] * call.in_copy
+    return warnings + [f"The user has since written: {message}" for message in call.messages]
+
+
 def _waiting(sessions: "Sessions", args: argparse.Namespace) -> None:
     found = sessions.waiting(approver=args.approver)
-    rows = [
-        (info.id, info.user_id, local_time(info.used_at), call.approver or "", call_text(call.name, call.args))
-        for info in found
-        for call in info.pending
-    ]
+    rows = []
+    for info in found:
+        for call in info.pending:
+            whose = info.id, info.user_id, local_time(info.used_at), call.approver or ""
+            rows += [(*whose, call_text(call.name, call.args)), *(("", "", "", "", text) for text in _warnings(call))]
     if args.json:
         print(as_json(found))
     elif rows:

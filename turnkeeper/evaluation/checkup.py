@@ -16,9 +16,10 @@ from turnkeeper.evaluation.runner import Outcome, play
 from turnkeeper.evaluation.scenario import CannedTool, load_scenarios
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.providers import load_model
-from turnkeeper.runtime.toolbox import Toolbox, Toolset
+from turnkeeper.runtime.toolbox import Toolbox
 from turnkeeper.settings import Settings, load_settings
 from turnkeeper.storage.store import Store
+from turnkeeper.tooling.toolset import Toolset
 
 _TRIAL = Path(__file__).with_name("checkup.yaml")
 _ROOM_FOR_TURNS = 2000

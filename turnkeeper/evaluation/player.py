@@ -24,7 +24,7 @@ from turnkeeper.evaluation.scenario import (
 from turnkeeper.exchange import RawReply
 from turnkeeper.models.base import Model
 from turnkeeper.models.providers import load_model
-from turnkeeper.results import Call, Pending, Turn
+from turnkeeper.results import Call, Turn
 from turnkeeper.settings import load_settings
 from turnkeeper.storage.ledger import Outcome
 from turnkeeper.tooling.signature import Signature
@@ -102,7 +102,7 @@ class _Player:
             self.agent.sessions.load({"history": [{"role": "user", "content": text}]}, user_id=self._user)
         try:
             turn = self.agent.send(message, session_id=_SESSION, user_id=self._user)
-            while turn.pending and (decisions := self._canned.decide(turn.pending)):
+            while turn.pending and (decisions := self._canned.decide(turn)):
                 turn = self.agent.resume(_SESSION, user_id=self._user, decisions=decisions)
         except MessageTooLong:
             return Played("", [], 0, 0)
@@ -159,7 +159,7 @@ class _CannedCalls:
             if call.result is not None
         ]
         self._approved: dict[str, MadeCall] = {}
-        self.unexpected: list[Pending] = []
+        self.unexpected: list[Call] = []
 
     def tool(self, canned: CannedTool) -> Tool:
         self._tools[canned.name] = canned
@@ -175,10 +175,11 @@ class _CannedCalls:
             timeout=None,  # With no thread each, the calls of a round take their results in order.
         )
 
-    def decide(self, pending: Sequence[Pending]) -> list[dict[str, Any]] | None:
+    def decide(self, turn: Turn) -> list[dict[str, Any]] | None:
         """Expected calls are approved or edited. None if another waits too: a user would not let it through."""
         decisions: list[dict[str, Any]] = []
-        for call in pending:
+        made = {call.id: call for call in turn.calls}  # As the model wrote them, which is what a scenario expects.
+        for call in (made[pending.tool_call_id] for pending in turn.pending):
             known = call.id in self._approved or self._tools[call.name].refusal_of(call.args)
             expected = None if known else _take(self._undecided, call.name, call.args)
             if not known and expected is None:

@@ -20,7 +20,8 @@ class Stamp(NamedTuple):
 
 
 def stamp_of(run: Run) -> Stamp | None:
-    return read_stamp(run.open_turn[0].data.get("stamp", ""))
+    """The turn's latest: a result has one if it came on a later day than the message."""
+    return read_stamp(next((entry.data["stamp"] for entry in reversed(run.open_turn) if "stamp" in entry.data), ""))
 
 
 def read_stamp(stamp: str) -> Stamp | None:

@@ -51,7 +51,7 @@ class Renderer:
             return PromptMessage("user", (*self.records(entry), *dated, entry.text), seq=entry.seq, images=entry.images)
         if entry.kind == "tool":
             shown = clip(entry.text, entry.data.get("cap", len(entry.text)))
-            shown = f"{entry.data['notice']}\n{shown}" if "notice" in entry.data else shown
+            shown = "\n".join([*(entry.data[name] for name in ("news", "notice") if name in entry.data), shown])
             name, images = entry.data["name"], entry.images
             return PromptMessage("tool", (shown,), call_id=entry.call_id, name=name, seq=entry.seq, images=images)
         # Some providers refuse their own messages without the reasoning, and all refuse another's.

@@ -1,53 +1,55 @@
-"""While a call is an approver's to decide, nothing that the session's user sends may close or change it."""
+"""Who decides a waiting call. While that is an approver, nothing that the user sends may close or change it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
 from turnkeeper.results import Pending
 from turnkeeper.runtime.run import Run
-from turnkeeper.sessions.delegations import open_children
-from turnkeeper.storage.entries import Entry, unanswered
-from turnkeeper.storage.journal import Journal
-from turnkeeper.storage.ledger import Ledger
-from turnkeeper.tooling.decisions import Decision
-from turnkeeper.tooling.tool import Tool
+from turnkeeper.storage.cards import KEPT_MESSAGE, Waiting
+from turnkeeper.storage.entries import Entry, new_key
+from turnkeeper.tooling.decisions import Decision, match_decisions, tool_at, under_policy
 
 NOT_TAKEN = "Your message was not passed on"
 
 
-def is_held(run: Run) -> bool:
+def waiting_calls(run: Run) -> list[Waiting]:
+    return under_policy(run.ledger.waiting(), run.setup.toolbox.tools)
+
+
+def owner_of(run: Run, waiting: Waiting) -> Run:
+    """The run of the agent that made the call: this one, or a sub-agent."""
+    *sub_agents, _ = waiting.tool.split(".")
+    return run.of_sub_agent(sub_agents, waiting.session_id) if sub_agents else run
+
+
+def decisions_on(run: Run, given: object, waiting: Sequence[Waiting]) -> list[tuple[Waiting, Decision]]:
+    """Raises InvalidDecision. Only the application may say who decided, so a signed-in user decides as themself."""
+    if run.signed_in and isinstance(given, list):
+        given = [each.model_copy(update={"by": None}) for each in given]
+    return match_decisions(given, waiting, lambda each: owner_of(run, each).toolset, run.user_id)
+
+
+def awaits_approver(run: Run) -> bool:
     """From when an approver is asked until the call has its outcome."""
-    return _holds(run.journal, run.setup.toolbox.tools)
-
-
-def _holds(journal: Journal, tools: Mapping[str, Tool]) -> bool:
-    session = journal.session
-    if session.status != "unfinished":
+    if run.journal.session.status != "unfinished":
         return False
-    if any(call.approver for call in session.waiting):
-        return True
-    asked = {call_id for call_id, progress in Ledger(journal).read().items() if progress.asked and not progress.outcome}
-    turn = journal.turns(session.turns, session.turns, messages_only=True) if asked else []
-    if any(call.id in asked and call.name in tools and tools[call.name].approver for _, call in unanswered(turn)):
-        return True
-    return any(_holds(child, own) for _, child, own in open_children(journal, tools))
+    tools = run.setup.toolbox.tools
+    return any(tool.approver if (tool := tool_at(tools, path)) else stored for path, stored in run.ledger.unsettled())
 
 
-def approver_of(run: Run, name: str) -> str | None:
-    tool = run.setup.toolbox.tools.get(name)
-    return tool.approver if tool else None
-
-
-def as_signed(run: Run, decisions: Iterable[Decision]) -> list[Decision]:
-    """Only the application may say who decided. A user who is signed in to a LangGraph server decides as themself."""
-    return [each.model_copy(update={"by": None}) if run.signed_in else each for each in decisions]
-
-
-def turn_away(run: Run, what: str) -> None:
+def turn_away(run: Run, what: str, messages: Sequence[Entry] = ()) -> None:
+    """The user's `messages` open no turn. They are kept, and go on the approver's card."""
+    turn = run.journal.session.turns
     text = f"{what} was not taken: a call is an approver's to decide, and stays as it is."
-    run.journal.record(Entry("note", run.journal.session.turns, text, {"node": "begin"}))
+    notes = [Entry("note", turn, text, {"node": "begin"})] + [
+        Entry("note", turn, said.text, {"node": "begin", "kept": True}, KEPT_MESSAGE + (said.key or new_key()))
+        for said in messages
+        if said.text.strip()
+    ]
+    run.journal.write(lambda: [run.journal.append(note) for note in notes])
 
 
 def still_waiting(pending: Sequence[Pending]) -> str:
     """The reply to a message that was turned away."""
     theirs = [call for call in pending if call.approver] or pending
-    return f"{' '.join(call.description for call in theirs)} {NOT_TAKEN}: send it again once that is settled."
+    waits = " ".join(call.description for call in theirs)
+    return f"{waits} {NOT_TAKEN} to the assistant yet. Its text is kept, and is shown to whoever decides."

@@ -7,10 +7,8 @@ from turnkeeper.errors import InvalidInput, Stop
 from turnkeeper.results import Usage
 from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.run import Run
-from turnkeeper.sessions.views import usage_of
 from turnkeeper.storage.children import delegation_key
-from turnkeeper.storage.entries import Entry
-from turnkeeper.storage.origins import loaded_through
+from turnkeeper.storage.entries import usage_of
 
 _OVER_BUDGET = "I stopped before finishing, because this turn reached its limit of {:,} tokens."
 
@@ -55,13 +53,3 @@ def checked_rounds(rounds: object) -> int:
     if isinstance(rounds, bool) or not isinstance(rounds, int) or not 0 < rounds < 2**30:
         raise InvalidInput(f"max_rounds is {rounds!r}. Give a whole number from 1.")
     return rounds
-
-
-def own_rounds(run: Run, window: list[Entry]) -> int:
-    """The limit that this call gives, else the one that the turn was sent with, else 0. A file gives none."""
-    if run.max_rounds:
-        return checked_rounds(run.max_rounds)
-    message = next((entry for entry in reversed(window) if entry.kind == "user"), None)
-    if message is None or "max_rounds" not in message.data:
-        return 0
-    return int(message.data["max_rounds"]) if message.seq > loaded_through(run.journal.db, run.journal.session.n) else 0

@@ -4,7 +4,7 @@ The child's own ledger guards its side effects, so after a pause or a crash the 
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import wait
 from dataclasses import replace
 
@@ -16,26 +16,27 @@ from langgraph.errors import GraphBubbleUp
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import one_line, storable
 from turnkeeper.common.threads import spawn
-from turnkeeper.errors import Cancelled, HookError, InvalidDecision, Stop
+from turnkeeper.errors import Cancelled, HookError
 from turnkeeper.exchange import ToolCall
 from turnkeeper.results import Status, Turn
-from turnkeeper.runtime.approvers import as_signed
 from turnkeeper.runtime.budget import sub_agent_caller
-from turnkeeper.runtime.relay import answers, waiting_below
+from turnkeeper.runtime.open_calls import answer_for
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Context
 from turnkeeper.runtime.turns import Job
-from turnkeeper.sessions.delegations import cut_short, note_usage
-from turnkeeper.storage.children import delegation_key, open_child, relayed
+from turnkeeper.storage.children import cut_short, delegation_key, note_usage, open_child
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Outcome
 from turnkeeper.tooling.context import ToolContext
-from turnkeeper.tooling.decisions import Decision
 from turnkeeper.tooling.signature import Arguments
-from turnkeeper.tooling.sub_agent import SubAgent
-from turnkeeper.tooling.tool import Tool
+from turnkeeper.tooling.tool import SubAgent, Tool
 
 _CAUSE_CHARS = 2000
+_UNFINISHED = {
+    "max_rounds": "reached its limit of rounds, and may not have finished",
+    "length": "was cut off at its token limit",
+    "refusal": "declined to go on",
+}
 
 
 class SubAgentWaits(GraphBubbleUp):
@@ -51,13 +52,7 @@ def runnable(run: Run, call: ToolCall) -> Tool:
     def invoke(args: Arguments, context: ToolContext) -> Outcome:
         return _delegate(run, call, _job(run, call, agent, context), tool.policy.get("timeout"))
 
-    return Tool(replace(agent, invoke=invoke), tool.policy | {"timeout": None})
-
-
-def still_waits(run: Run, batch: Sequence[ToolCall]) -> bool:
-    """True for a sub-agent that needs the user, and has not had their response."""
-    waiting = waiting_below(run.journal, batch, run.toolset.tools)
-    return bool(waiting) and not answers(run.progress.response, waiting)
+    return replace(tool, source=replace(agent, invoke=invoke), policy=tool.policy | {"timeout": None})
 
 
 def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job:
@@ -66,9 +61,9 @@ def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job
         run.journal.append(Entry("note", run.turn, f"Delegated to {call.name}.", data, delegation_key(call.id)))
         return open_child(run.journal, call.id).session.id
 
-    setup, session_id = agent.setup.hosted_by(run.setup), run.journal.write(write)
+    setup, session_id = run.setup.hosting(agent), run.journal.write(write)
     given = Context(run.user_id, deps=context.deps)
-    return Job(setup, agent.graph_of(setup), session_id, given, sub_agent_caller(run, call.id), _callbacks())
+    return Job(setup, agent.compile(setup), session_id, given, sub_agent_caller(run, call.id), _callbacks())
 
 
 def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcome:
@@ -79,8 +74,6 @@ def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcom
             turn = isolated.run(_within, limit, job, lambda: _take_turn(run, call, job))
     except (Cancelled, HookError):
         raise
-    except InvalidDecision:  # The child has the last word on its calls, and they still wait.
-        raise SubAgentWaits from None
     except Exception as error:
         cause = one_line(redact(f"{type(error).__name__}: {error}", job.setup.settings.environment), _CAUSE_CHARS)
         return cut_short(run.journal, call, "error", f"Error: {call.name} could not finish ({cause}).")
@@ -90,24 +83,26 @@ def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcom
         return cut_short(run.journal, call, "unknown", f"{call.name} was stopped at its limit of {limit:g} s.")
     if turn.pending:
         raise SubAgentWaits
-    return _stopped(run, call, job, turn.reply) if turn.status == Status.STOPPED else Outcome("ok", turn.reply)
+    return _outcome(run, call, job, turn)
 
 
-def _stopped(run: Run, call: ToolCall, job: Job, reply: str) -> Outcome:
-    """A `Stop` ends the turn of the agent whose hook or tool raised it, and of those below."""
-    own = [hook for hooks in run.setup.hooks.values() for hook in hooks]
-    if inherited := [hook for hook in job.caller.stopped_by if any(hook is each for each in own)]:
+def _outcome(run: Run, call: ToolCall, job: Job, turn: Turn) -> Outcome:
+    """Unless the child finished its reply, the parent's model is told why not, and which calls ran."""
+    if turn.status == Status.STOPPED:
+        outcome = cut_short(run.journal, call, "ok", f"{call.name} stopped early: {turn.reply}")
+        # A `Stop` ends the turn of the agent whose hook or tool raised it, and of those below.
+        own = [hook for hooks in run.setup.hooks.values() for hook in hooks]
+        inherited = [hook for hook in job.caller.stopped_by if any(hook is each for each in own)]
         run.caller.stopped_by.extend(inherited)
-        raise Stop(reply)
-    return cut_short(run.journal, call, "ok", f"{call.name} stopped early: {reply}")
+        return replace(outcome, status="error", stop=turn.reply) if inherited else outcome
+    if ending := _UNFINISHED.get(turn.status) or _UNFINISHED.get(turn.finish_reason):
+        return cut_short(run.journal, call, "ok", f"{call.name} {ending}. It wrote:\n{turn.reply}\n")
+    return Outcome("ok", turn.reply)
 
 
 def _take_turn(run: Run, call: ToolCall, job: Job) -> Turn:
-    waiting = job.setup.store.catalog.owned(job.session_id, run.user_id).waiting
-    if (response := run.progress.response) and answers(response, relayed(call, waiting)):
-        own_ids = {shown.id: own.id for shown, own in zip(relayed(call, waiting), waiting, strict=True)}
-        decisions = [each | {"call_id": own_ids[each["call_id"]]} for each in response.get("decisions", ())]
-        return job.resume(as_signed(run, map(Decision.model_validate, decisions)) or None, response.get("answer"))
+    if run.progress.answer and (answer := answer_for(run, [each.id for each in run.ledger.waiting(call)])):
+        return job.resume(None, answer)
     message = call.args["message"]
     # Sent again under the same request id, a message picks up its turn wherever that stopped.
     return job.send(message, hashlib.blake2s(storable(message).encode()).hexdigest())

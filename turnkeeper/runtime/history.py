@@ -10,10 +10,11 @@ from langgraph.runtime import Runtime
 
 from turnkeeper.common.text import storable
 from turnkeeper.memory.rendering import stamp
-from turnkeeper.runtime.approvers import is_held, turn_away
-from turnkeeper.runtime.budget import checked_rounds, own_rounds
+from turnkeeper.runtime.approvers import awaits_approver, turn_away
+from turnkeeper.runtime.budget import checked_rounds
 from turnkeeper.runtime.model_choice import needs_guidance
-from turnkeeper.runtime.open_calls import close_unanswered, collect, open_calls
+from turnkeeper.runtime.open_calls import EDITED, NEW_MESSAGE, close_open_calls, collect, open_calls
+from turnkeeper.runtime.options import check_options, options_to_keep
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
 from turnkeeper.runtime.state import State, TurnProgress, Update
@@ -34,14 +35,18 @@ def was_edited(state: State, session_id: str) -> bool:
 
 def catch_up(run: Run) -> Update:
     """The update after which the state's messages are the journal's window, edits and new messages included."""
-    held = is_held(run)
+    held = awaits_approver(run)
     restoring = held or _lags(run)
     summary = run.journal.summary() if restoring else None
     first = _first_turn(run, summary) if restoring else min((e.turn for e in run.window if e.turn), default=1)
     changes = find_changes(run, first, restoring)
     if held and changes_anything(run, changes):
-        turn_away(run, "A new message or an edit of the state")
+        turn_away(
+            run, "A new message or an edit of the state", [each for each in changes.arrived if each.kind == "user"]
+        )
         changes = Changes()
+    elif restoring:
+        changes = _around_open_calls(run, changes, first)
     window = _window(run, changes, first, restoring)
     if changes.arrived:
         window = _record(run, window, changes.arrived)
@@ -50,10 +55,15 @@ def catch_up(run: Run) -> Update:
     progress = run.progress
     if changes.arrived or run.node == "begin":
         progress = TurnProgress() if _opens_turn(changes) else _progress_so_far(run, turn)
-        progress = replace(progress, max_rounds=own_rounds(run, window))
-    results, asking = collect(run, open_calls(window), turn)
+    # A resumed turn goes on as it was sent. The message that says how may be one that the state lacks.
+    resumed = run if _opens_turn(changes) else run.after({"messages": _messages(run, window, changes.intact)})
+    if run.node:
+        check_options(resumed)
+    if changes.arrived or run.node == "begin":
+        progress = replace(progress, max_rounds=checked_rounds(resumed.option("max_rounds") or None))
+    results, asking = collect(resumed, open_calls(window))
     window = window + results
-    extracting, guided = bool(run.caller.output), needs_guidance(run)
+    extracting, guided = bool(run.caller.output), needs_guidance(resumed)
     update = run.update(**vars(replace(progress, asking=asking, extracting=extracting, guided=guided)))
     update |= {"messages": _messages(run, window, changes.intact), "recorded": [e.key for e in window], "turn": turn}
     if restoring:
@@ -101,7 +111,8 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
     first = window[0].turn if window else turns + 1
     recalled = run.setup.recall.for_message(last.text, run.journal, first) if last.kind == "user" else []
 
-    rounds = checked_rounds(run.max_rounds or None)
+    options, texts = options_to_keep(run)
+    cause = NEW_MESSAGE if last.kind == "user" and run.node else EDITED
 
     def write() -> list[Entry]:
         history, newest, turn = list(window), turns, window[-1].turn if window else turns
@@ -111,19 +122,32 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
                 if not waiting or waiting[0][1].id != entry.call_id:
                     continue
             else:
-                history += close_unanswered(run, waiting)
+                history += close_open_calls(run, waiting, cause)
             if entry.kind == "user":
                 turn = newest = newest + 1
-                data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled, "max_rounds": rounds}
-                entry = replace(entry, data=entry.data | drop_empty(data | {"deps": run.own_deps is not None}))
+                data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
+                entry = replace(entry, data=entry.data | drop_empty(data | options))
             elif not turn:
                 continue
             history.append(run.journal.append(replace(entry, turn=turn, key=entry.key or new_key()), any_turn=True))
             if turns and not is_input:
                 run.journal.note_edit("added", history[-1])
+        for text in texts if newest > turns else ():
+            run.journal.intern(text, newest)
         return sorted(history, key=lambda entry: entry.turn)
 
     return run.journal.write(write)
+
+
+def _around_open_calls(run: Run, changes: Changes, first: int) -> Changes:
+    """An assistant's message that is appended while a call waits goes before that call, which goes on waiting."""
+    if not changes.arrived or not all(entry.is_answer for entry in changes.arrived) or not run.ledger.waiting():
+        return changes
+    *earlier, _ = (
+        e for e in run.journal.turns(first, run.journal.session.turns, messages_only=True) if e.kind != "tool"
+    )
+    inserted = [(earlier[-1], changes.arrived, False)] if earlier else []
+    return replace(changes, arrived=[], inserted=changes.inserted + inserted)
 
 
 def _opens_turn(changes: Changes) -> bool:

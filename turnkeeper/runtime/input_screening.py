@@ -11,7 +11,7 @@ from turnkeeper.errors import Stop
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.messages import shown_text, to_new_entry
-from turnkeeper.tooling.hook_chain import WITHHELD, HookChain
+from turnkeeper.tooling.hook_runner import WITHHELD, HookRunner
 
 STOP_KEY = "__turnkeeper_stop"
 """In a run's config: the reply of a `Stop` that its input met."""
@@ -19,7 +19,7 @@ STOP_KEY = "__turnkeeper_stop"
 
 @dataclass
 class InputScreen:
-    hooks: HookChain
+    hooks: HookRunner
     journal: Journal | None = None
     """What this holds already has passed."""
     stop: str = ""

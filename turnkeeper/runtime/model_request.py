@@ -36,7 +36,8 @@ T = TypeVar("T")
 _FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 30
 _SHRINKS = 4
-_WITHHELD = "[Held back for on_reply.]"
+_FOLLOW_UPS = ("check", "arguments", "question", "reply")
+_WITHHELD = "[Held back for the hooks.]"
 
 
 def ask(
@@ -126,9 +127,7 @@ class _Recorder:
 
     def __init__(self, run: Run, model: Model, purpose: str, show: bool) -> None:
         self._run, self._model, self._purpose = run, model, purpose
-        self._withheld = "on_reply" in run.setup.hooks and purpose != "summary"
-        """Its words may become the reply, so nobody sees them before the hooks have."""
-        self._shows = show and run.draft.watched and not self._withheld
+        self._shows = show and run.draft.watched and "on_reply" not in run.hooks
         self._filter: StreamFilter | None = None
 
     def complete(self, request: Request) -> RawReply:
@@ -156,8 +155,8 @@ class _Recorder:
                 span("chat", attributes["request.model"], attributes, run.settings) as current,
                 run.caller.if_cancelled(lambda: self._record(attempt, self._so_far("stopped"))),
             ):
-                reply = _storable(_send_unobserved(model, attempt) if self._withheld else attempt.send())
-                describe_exchange(current, request, _without_words(reply) if self._withheld else reply)
+                reply = _storable(self._send_unobserved(attempt) if run.hooks.screen_replies else attempt.send())
+                describe_exchange(current, self._disclosed_request(request), self._disclosed(reply))
         except ModelError as error:
             self._record(attempt, self._so_far("stop"), redact(str(error), run.settings.environment))
             raise
@@ -165,6 +164,43 @@ class _Recorder:
         run.draft.count(reply)
         learn_rate(model, request, reply)
         return reply
+
+    def _send_unobserved(self, attempt: Attempt) -> RawReply:
+        """LangChain's callbacks get the request and the reply only as far as those can be disclosed."""
+        callbacks, name = get_callback_manager_for_config(ensure_config()), self._model.name
+        callbacks.add_tags([TAG_NOSTREAM], inherit=False)
+        messages = to_langchain(self._disclosed_request(attempt.request), attempt.call_ids)
+        (started,) = callbacks.on_chat_model_start({}, [messages], name=name)
+        try:
+            reply = unobserved(attempt.send)
+        except BaseException as error:
+            started.on_llm_error(error)
+            raise
+        message = to_message(replace(self._disclosed(reply), echo={}), name)
+        started.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
+        return reply
+
+    def _disclosed(self, reply: RawReply) -> RawReply:
+        """What may be stored and reported of a reply that the hooks have yet to see."""
+        hooks = self._run.hooks
+        if not hooks.screen_replies or not ("on_reply" in hooks or self._may_hold_a_call(reply)):
+            return reply
+        text, parse_error = (said and _WITHHELD for said in (reply.text, reply.parse_error))
+        calls = tuple(replace(call, arguments="{}") for call in reply.calls) if "on_call" in hooks else reply.calls
+        return replace(reply, text=text, calls=calls, reasoning="", parse_error=parse_error, refusal="", tokens=())
+
+    def _may_hold_a_call(self, reply: RawReply) -> bool:
+        if reply.calls or reply.parse_error or self._schema:
+            return True
+        reading = read_reply(reply, self._run.toolset.specs)
+        return bool(reading.calls or reading.feedback)
+
+    def _disclosed_request(self, request: Request) -> Request:
+        """The ending of a guided round's follow-up may quote the model's plan or its draft of the reply."""
+        if not self._run.hooks.screen_replies or self._purpose not in _FOLLOW_UPS or not request.schema:
+            return request
+        *earlier, last = request.messages
+        return replace(request, messages=(*earlier, replace(last, pieces=(*last.pieces[:-1], _WITHHELD), seq=0)))
 
     def _so_far(self, finish_reason: str) -> RawReply:
         return RawReply("".join(self._received), (), finish_reason)
@@ -188,8 +224,7 @@ class _Recorder:
         return new
 
     def _record(self, attempt: Attempt, reply: RawReply, error: str = "") -> None:
-        run, request = self._run, attempt.request
-        reply = _without_words(reply) if self._withheld else reply
+        run, request, reply = self._run, self._disclosed_request(attempt.request), self._disclosed(reply)
         data: dict[str, Any] = {
             "node": run.node,
             "purpose": self._purpose,
@@ -236,24 +271,3 @@ def _storable(reply: RawReply) -> RawReply:
     calls = tuple(RawCall(storable(call.name), storable(call.arguments), storable(call.id)) for call in reply.calls)
     texts: dict[str, Any] = {name: storable(getattr(reply, name)) for name in ("text", "reasoning", "refusal")}
     return replace(reply, calls=calls, **texts)
-
-
-def _send_unobserved(model: Model, attempt: Attempt) -> RawReply:
-    """LangChain's callbacks are told of the request and its tokens, and get none of the reply's words."""
-    callbacks = get_callback_manager_for_config(ensure_config())
-    callbacks.add_tags([TAG_NOSTREAM], inherit=False)
-    (started,) = callbacks.on_chat_model_start({}, [to_langchain(attempt.request, attempt.call_ids)], name=model.name)
-    try:
-        reply = unobserved(attempt.send)
-    except BaseException as error:
-        started.on_llm_error(error)
-        raise
-    message = to_message(replace(reply, text=_WITHHELD), model.name)
-    started.on_llm_end(LLMResult(generations=[[ChatGeneration(message=message)]]))
-    return reply
-
-
-def _without_words(reply: RawReply) -> RawReply:
-    """What may be shown of a reply that `on_reply` has not passed."""
-    text, parse_error = (said and _WITHHELD for said in (reply.text, reply.parse_error))
-    return replace(reply, text=text, reasoning="", parse_error=parse_error, refusal="")

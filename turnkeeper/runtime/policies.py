@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import one_line
-from turnkeeper.runtime.toolbox import Toolset
 from turnkeeper.storage.entries import Entry
-from turnkeeper.tooling.rules import apply_rule, verdict
+from turnkeeper.tooling.rules import Rule, apply_rule, verdict
 from turnkeeper.tooling.signature import Arguments
 from turnkeeper.tooling.tool import Tool
+from turnkeeper.tooling.toolset import Toolset
 
 if TYPE_CHECKING:
     from turnkeeper.runtime.run import Run
@@ -26,19 +26,12 @@ def for_this_user(run: "Run", toolset: Toolset) -> Toolset:
 
 
 def needs_approval(run: "Run", tool: Tool, args: Arguments) -> bool:
-    rule = tool.policy.get("approval", False)
-    if not callable(rule):
-        return bool(rule)
-    failure = f"The approval rule of {tool.name} failed, so the call waits for a decision"
-    asks = _ask(run, lambda: apply_rule(rule, tool.signature.parse(args), tool.spec, run.tool_context()), failure)
-    return asks is not False
+    def asks(rule: Rule) -> bool:
+        failure = f"The approval rule of {tool.name} failed, so the call waits for a decision"
+        said = _ask(run, lambda: apply_rule(rule, tool.signature.parse(args), tool.spec, run.tool_context()), failure)
+        return said is not False
 
-
-def check_deps(run: "Run") -> None:
-    """`deps` are never stored, so whoever resumes a turn has to pass them again."""
-    if run.own_deps is None and run.open_turn[0].data.get("deps"):
-        used = "None" if run.setup.deps is None else "the agent's own"
-        _warn(run, f"This turn was sent with deps and resumed without them, so its tools get {used}. Pass deps again.")
+    return any(not callable(approval) or asks(approval) for approval in tool.approvals)
 
 
 def _is_offered(run: "Run", tool: Tool) -> bool:

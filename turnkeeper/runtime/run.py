@@ -11,7 +11,7 @@ from langgraph.runtime import Runtime
 from turnkeeper.common.identity import LEASE_KEY, context_value, signed_in_user, user_of
 from turnkeeper.common.text import clip
 from turnkeeper.common.threads import lazy
-from turnkeeper.errors import InvalidInput, ModelError
+from turnkeeper.errors import InvalidDecision, InvalidInput, ModelError
 from turnkeeper.memory.tokens import tool_tokens
 from turnkeeper.models.base import Model, Traits, reply_room
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
@@ -19,18 +19,20 @@ from turnkeeper.runtime.draft import Draft
 from turnkeeper.runtime.input_screening import STOP_KEY
 from turnkeeper.runtime.policies import for_this_user
 from turnkeeper.runtime.setup import Setup
-from turnkeeper.runtime.state import State, Update, progress_of
+from turnkeeper.runtime.state import Context, State, Update, progress_of
 from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
-from turnkeeper.runtime.toolbox import Toolset
 from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_message
+from turnkeeper.storage.origins import loaded_through
 from turnkeeper.tooling.context import Services, ToolContext
-from turnkeeper.tooling.hook_chain import HookChain
+from turnkeeper.tooling.hook_runner import HookRunner
+from turnkeeper.tooling.planning import missing_tool
 from turnkeeper.tooling.selection import LOADER, loader, select_tools
+from turnkeeper.tooling.toolset import Toolset
 
-_NO_HOOKS = HookChain()
+_NO_HOOKS = HookRunner()
 _FEW_TOOLS = 5
 _CONTEXT_IF_UNKNOWN = 32_768
 
@@ -88,7 +90,7 @@ class Run:
     @lazy
     def instructions(self) -> str:
         """The system prompt: the developer's own, then what MCP servers say about the offered tools."""
-        own = context_value(self._runtime.context, "system_prompt") or self.setup.system_prompt
+        own = self.option("system_prompt") or self.setup.system_prompt
         text = own(self.tool_context()) if callable(own) else own
         notes = "\n\n".join(filter(None, dict.fromkeys(t.signature.instructions for t in self.offered.tools.values())))
         # At about four characters a token, the notes get an eighth of the prompt.
@@ -102,7 +104,7 @@ class Run:
     def models(self) -> Iterator[Model]:
         """The turn's model, then its fallbacks. Each is loaded only when it is reached."""
         first, *others = self.setup.models
-        for spec in (context_value(self._runtime.context, "model") or first, *others):
+        for spec in (self.option("model") or first, *others):
             model = self.setup.model(spec)
             yield from (model, *model.fallbacks)
 
@@ -118,7 +120,7 @@ class Run:
     @lazy
     def toolset(self) -> Toolset:
         """All that may run. Where they are too many to offer at once, one more lets the model ask for the others."""
-        own = for_this_user(self, self.setup.toolbox.current())
+        own = for_this_user(self, self.setup.toolbox.current().guarded_by(self.setup.guards))
         if len(own.specs) <= _FEW_TOOLS or own.fits(self.traits.prompt_tokens):
             return own
         return Toolset.of([loader(own.specs), *own.tools.values()], own.withheld)
@@ -140,31 +142,62 @@ class Run:
         return Draft(self.caller, self.progress.reply or {})
 
     @lazy
-    def hooks(self) -> HookChain:
+    def hooks(self) -> HookRunner:
         if not self.setup.hooks:
             return _NO_HOOKS
         caller = self.caller
-        return HookChain(self.setup.hooks, self.tool_context(), caller.loop, caller.check, caller.stopped_by.append)
+        return HookRunner(
+            self.setup.hooks,
+            self.tool_context(),
+            caller.loop,
+            caller.check,
+            caller.stopped_by.append,
+            self.settings.environment,
+        )
 
     @property
     def is_subgraph(self) -> bool:
         return "|" in self._configurable.get("checkpoint_ns", "")
 
-    @property
-    def max_rounds(self) -> object:
-        """As the caller gave it, if they did."""
-        return context_value(self._runtime.context, "max_rounds")
+    def given(self, name: str) -> Any:
+        """A field of the run's `Context`, if the caller gave it."""
+        return context_value(self._runtime.context, name)
 
-    @property
-    def own_deps(self) -> Any:
-        """Those given for this run, in place of the agent's."""
-        return context_value(self._runtime.context, "deps")
+    @lazy
+    def _opening(self) -> Entry:
+        return next((entry for entry in reversed(self.window) if entry.kind == "user"), Entry("user", 0))
+
+    @lazy
+    def sent_with(self) -> dict[str, Any]:
+        """The options that the last turn was sent with. True stands for one that could not be stored."""
+        data = self._opening.data
+        return drop_empty(data.get("options", {}) | {name: data.get(name) for name in ("deps", "max_rounds")})
+
+    def option(self, name: str) -> Any:
+        """As this run's caller gave it, or else as the turn was sent with it. A loaded file gives none."""
+        kept = self.sent_with.get(name, True)
+        if self.given(name) or kept is True:
+            return self.given(name)
+        if self._opening.seq <= loaded_through(self.journal.db, self.journal.session.n):
+            return None
+        return (stored := self.journal.find(kept)) and stored.text if name == "system_prompt" else kept
+
+    def of_sub_agent(self, names: Sequence[str], session_id: str) -> "Run":
+        """For deciding on a call in the session of a sub-agent, to which these tools lead."""
+        setup = self.setup
+        for name in names:
+            tool = setup.toolbox.current().guarded_by(setup.guards).tools.get(name)
+            if tool is None or tool.sub_agent is None:
+                raise InvalidDecision(missing_tool(name))
+            setup = setup.hosting(tool.sub_agent)
+        runtime = Runtime(context=Context(self.user_id, deps=self.tool_context().deps))
+        return Run(setup, {"messages": []}, {"thread_id": session_id, CALLER_KEY: self.caller}, runtime)
 
     def tool_context(self, idempotency_key: str = "") -> ToolContext:
         services = Services(
             self.settings, self.setup.store.profiles, lambda query, k: self.setup.recall.search(query, self.user_id, k)
         )
-        deps = self.setup.deps if self.own_deps is None else self.own_deps
+        deps = self.setup.deps if (own := self.given("deps")) is None else own
         return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services)
 
     def note(self, text: str, **details: Any) -> None:

@@ -23,8 +23,8 @@ from turnkeeper.storage.sqlite import SqliteDatabase
 from turnkeeper.storage.sqlite_checkpointer import SqliteCheckpointer
 from turnkeeper.storage.store import Store
 from turnkeeper.tooling.context import ToolContext
-from turnkeeper.tooling.hook_chain import HookChain, overrides
-from turnkeeper.tooling.tool import Approval, ToolSource
+from turnkeeper.tooling.hook_runner import HookRunner, overrides
+from turnkeeper.tooling.tool import Approval, ApprovalsByName, SubAgent, ToolSource
 
 SystemPrompt = str | Callable[[ToolContext], str]
 _MODELS_KEPT = 32
@@ -50,6 +50,8 @@ class Setup:
         self.answer_model: object = values["answer_model"]
         self.deps = deps
         self.hooks = overrides(hooks)
+        self.guards: tuple[ApprovalsByName, ...] = ()
+        """For a sub-agent, the `approval` of each agent above it."""
         self._clock = clock
         self._zone = _zone(self.settings.timezone)
         self._forget_models()
@@ -82,23 +84,21 @@ class Setup:
                 del self._loaded[next(iter(self._loaded))]
             return model
 
-    def hosted_by(self, parent: "Setup") -> "Setup":
-        """This agent as a sub-agent: its own models, tools and settings, on the parent's database. Never closed."""
-        hosted = copy.copy(self)
-        hosted.store, hosted.checkpointer, hosted.recall = (
-            parent.store.of_children(),
-            parent.checkpointer,
-            parent.recall,
-        )
-        # Delegating must not get round the parent's guards. Its other two are for what the user says and reads.
-        inherited = parent.hooks.keys() & {"on_request", "on_call", "on_result"}
-        hosted.hooks = {**self.hooks, **{at: [*self.hooks.get(at, ()), *parent.hooks[at]] for at in inherited}}
-        hosted.model = self.model  # type: ignore[method-assign]  # One cache, which a forked process resets.
+    def hosting(self, agent: SubAgent) -> "Setup":
+        """That of a sub-agent: its own models, tools and settings, on this database. It is never closed."""
+        own: Setup = agent.setup
+        hosted = copy.copy(own)
+        hosted.store, hosted.checkpointer, hosted.recall = self.store.of_children(), self.checkpointer, self.recall
+        # Delegating must not get round the parent's guards. Its other two hooks are for what the user says and reads.
+        inherited = self.hooks.keys() & {"on_request", "on_call", "on_result"}
+        hosted.hooks = {**own.hooks, **{at: [*own.hooks.get(at, ()), *self.hooks[at]] for at in inherited}}
+        hosted.guards = agent.guards
+        hosted.model = own.model  # type: ignore[method-assign]  # One cache, which a forked process resets.
         return hosted
 
-    def hooks_for(self, user_id: str, session_id: str = "", deps: object = None) -> HookChain:
+    def hooks_for(self, user_id: str, session_id: str = "", deps: object = None) -> HookRunner:
         """For text that belongs to no run."""
-        return HookChain(self.hooks, ToolContext(user_id, session_id, self.deps if deps is None else deps))
+        return HookRunner(self.hooks, ToolContext(user_id, session_id, self.deps if deps is None else deps))
 
     def close(self) -> None:
         self._parts.close()

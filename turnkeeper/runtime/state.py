@@ -38,10 +38,10 @@ class TurnProgress:
     """Said to the model after an invalid reply that left no call to answer."""
     fallback: int = 0
     """How far down the list of models the turn has gone."""
-    asking: list[dict[str, Any]] = field(default_factory=list)
-    """The calls to put to the user."""
-    response: dict[str, Any] | None = None
-    """The user's decisions or answer, on their way to a sub-agent."""
+    asking: list[str] = field(default_factory=list)
+    """The ids of the ledger's cards that the turn is paused for."""
+    answer: list[Any] | None = None
+    """The id of a sub-agent's question and the user's answer, on its way there."""
     drafted: bool = False
     """The work is done, and the answer model is to write the reply."""
     extracting: bool = False
@@ -53,6 +53,8 @@ class TurnProgress:
 def progress_of(state: State) -> TurnProgress:
     """A checkpoint from an earlier release may hold fields that are no longer used."""
     saved = state.get("progress", {})
+    if asking := saved.get("asking"):  # Those releases kept the whole call here.
+        saved = saved | {"asking": [each["id"] if isinstance(each, dict) else each for each in asking]}
     return TurnProgress(**{name: saved[name] for name in saved.keys() & TurnProgress.__annotations__.keys()})
 
 
@@ -65,7 +67,7 @@ def awaits_reply(state: State) -> bool:
 
 @dataclass
 class Context:
-    """What may differ from run to run. LangGraph Studio shows it as a form, and it is never stored."""
+    """What may differ from run to run. LangGraph Studio shows it as a form, and `deps` is never stored."""
 
     user_id: str = field(default=DEFAULT_USER, metadata={"description": "Whose session this is."})
     model: str = field(default="", metadata={"description": "provider/name. Empty: the agent's model."})

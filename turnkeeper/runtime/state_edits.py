@@ -5,8 +5,7 @@ from dataclasses import replace
 
 from turnkeeper.common.text import storable
 from turnkeeper.exchange import ToolCall
-from turnkeeper.runtime.approvers import approver_of
-from turnkeeper.runtime.open_calls import superseded_result
+from turnkeeper.runtime.open_calls import EDITED, result_of_open_call
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state_changes import Changes
 from turnkeeper.storage.edits import Editor
@@ -27,8 +26,8 @@ def apply_edits(run: Run, changes: Changes) -> list[Entry]:
         for stored, given in replaced:
             dropped = [call for call in stored.calls if call.id not in {kept.id for kept in given.calls}]
             for call in given.calls:
-                if call not in stored.calls and approver_of(run, call.name):
-                    run.ledger.revoke(call.id)
+                if call not in stored.calls:
+                    run.ledger.withdraw_card(call.id)
             # The trace still needs a dropped call. Removing its result is what hides it.
             _drop_calls(run, editor, editor.replace(stored, given.text, [*given.calls, *dropped]), dropped)
         for entry in removed:
@@ -91,6 +90,6 @@ def _close_stranded(run: Run, editor: Editor, turn: int) -> list[Entry]:
 
 
 def _close(run: Run, editor: Editor, message: Entry, call: ToolCall) -> Entry:
-    result = superseded_result(run, call, message.turn)
+    result = result_of_open_call(run, call, message.turn, EDITED)
     run.ledger.close(call.id)
     return editor.insert(result, message)

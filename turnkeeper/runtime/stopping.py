@@ -3,12 +3,13 @@
 from langchain_core.messages import RemoveMessage
 
 from turnkeeper.common.environment import redact
-from turnkeeper.runtime.open_calls import close_stopped, open_calls
+from turnkeeper.runtime.open_calls import close_open_calls
 from turnkeeper.runtime.replies import assistant_entry
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 from turnkeeper.storage.edits import Editor
-from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.entries import Entry, unanswered
+from turnkeeper.tooling.hook_runner import STOPPED
 
 
 def stopped(run: Run, reply: str) -> Update:
@@ -22,7 +23,7 @@ def stopped(run: Run, reply: str) -> Update:
     def write() -> list[Entry]:
         for entry in replaced:
             Editor(run.journal).remove(entry)
-        return [*close_stopped(run, open_calls(run.open_turn)), run.journal.append(answer)]
+        return [*close_open_calls(run, unanswered(run.open_turn), STOPPED), run.journal.append(answer)]
 
     entries = run.journal.write(write)
     run.draft.finish(entries[-1])

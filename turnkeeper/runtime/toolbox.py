@@ -3,41 +3,16 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
 
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
-from turnkeeper.memory.tokens import tool_tokens
 from turnkeeper.settings import Settings
 from turnkeeper.tooling.discovery import folder_tools, package_tools
+from turnkeeper.tooling.sub_agent import at_every_depth
 from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
+from turnkeeper.tooling.toolset import Toolset
 
 log = logging.getLogger("turnkeeper")
-
-
-@dataclass(frozen=True)
-class Toolset:
-    tools: Mapping[str, Tool]
-    specs: tuple[ToolSpec, ...]
-    tokens: int
-    """What the specs take of a prompt."""
-    withheld: Mapping[str, Tool] = field(default_factory=dict)
-    """Tools whose `when` is false for this run."""
-
-    @classmethod
-    def of(cls, tools: Iterable[Tool], withheld: Mapping[str, Tool] | None = None) -> "Toolset":
-        named = {each.name: each for each in tools}
-        specs = tuple(each.spec for each in named.values())
-        return cls(named, specs, tool_tokens(specs), withheld or {})
-
-    @property
-    def decidable(self) -> Mapping[str, Tool]:
-        """A waiting call to a withheld tool can still be decided on, though it will not run."""
-        return {**self.withheld, **self.tools}
-
-    def fits(self, prompt_tokens: int) -> bool:
-        """Whether all of them leave enough of a prompt to the conversation."""
-        return self.tokens <= prompt_tokens // 2
 
 
 class Toolbox:
@@ -58,12 +33,13 @@ class Toolbox:
                 servers = held.enter_context(closing(McpTools(settings.mcp_config, settings)))
                 servers.start(self._own)
                 self._remote = servers.current
-            if unknown := self._rules.keys() - self.tools.keys() - found.keys():
+            every = list(at_every_depth(self.tools))
+            if unknown := self._rules.keys() - {each.name for each in every} - found.keys():
                 raise ConfigError(
                     f'Approval is set for "{min(unknown)}", which is not a tool here. '
                     f"The tools are: {', '.join(self.tools) or 'none'}."
                 )
-            for each in self.tools.values():
+            for each in every:
                 each.check_policy()
             self._held = held.pop_all()
 
@@ -73,7 +49,7 @@ class Toolbox:
         if built is None or built[0] is not remote:
             tools = (self._own | _by_name(remote)).items()
             ruled = (tool(each, approval=self._rules[name]) if name in self._rules else each for name, each in tools)
-            built = self._built = remote, Toolset.of(ruled)
+            built = self._built = remote, Toolset.of(each.guarding([self._rules]) for each in ruled)
         return built[1]
 
     @property

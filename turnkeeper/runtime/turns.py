@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.messages import HumanMessage
@@ -19,22 +19,24 @@ from turnkeeper.common.images import ImageSource, read_images
 from turnkeeper.common.spans import model_attributes, span, usage_attributes
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
-from turnkeeper.results import Pending, Turn
-from turnkeeper.runtime.approvers import is_held, still_waiting, turn_away
+from turnkeeper.results import Turn
+from turnkeeper.runtime.approvers import awaits_approver, decisions_on, still_waiting, turn_away, waiting_calls
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
+from turnkeeper.runtime.history import was_edited
 from turnkeeper.runtime.input_screening import STOP_KEY, InputScreen
+from turnkeeper.runtime.options import check_options, missing_options
 from turnkeeper.runtime.prompting import check_fits
-from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.setup import Setup
-from turnkeeper.runtime.state import Context
+from turnkeeper.runtime.state import Context, State, progress_of
 from turnkeeper.runtime.step_cache import CACHE_KEY, StepCache
 from turnkeeper.runtime.vision import check_vision
-from turnkeeper.sessions.queue import with_approvers
 from turnkeeper.sessions.views import turn_of
+from turnkeeper.storage.cards import Waiting
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.entries import Entry, new_key, request_key
-from turnkeeper.tooling.decisions import Decision, match_decisions, not_yours
+from turnkeeper.storage.ledger import Ledger
+from turnkeeper.tooling.decisions import Decision, not_yours, under_policy
 
 MAX_MESSAGE_CHARS = 4_000_000
 _CONTINUE: dict[str, Any] = {"messages": []}
@@ -62,10 +64,11 @@ class Job:
         said = Entry("user", 0, storable(message), key=key).with_images(files)
         return self._under_lease(self.setup.store.catalog.open, lambda: self._send(said))
 
-    def resume(self, decisions: object, answer: object) -> Turn:
+    def resume(self, decisions: object, answer: Sequence[object]) -> Turn:
+        """`answer` is empty, or holds the one value."""
         # Read before waiting for the lease: decisions belong to what was pending when they were made.
-        seen = self._session().waiting
-        return self._under_lease(self.setup.store.catalog.owned, lambda: self._resume(seen, decisions, answer))
+        seen = [each.id for each in Ledger(self._run().journal).waiting(holding_lease=False)]
+        return self._under_lease(self.setup.store.catalog.owned, lambda: self._resume(decisions, answer, seen))
 
     def cancel(self) -> None:
         """Free the session at once. The turn's thread stops at its next step, and can write nothing more."""
@@ -104,18 +107,18 @@ class Job:
     def _send(self, said: Entry) -> int:
         run = self._run()
         earlier = run.journal.find(said.key or "")
-        if earlier is None and is_held(run):
-            if not run.journal.session.pending:  # After a crash or a load, the call is still to be run or asked about.
-                self._invoke(_CONTINUE)
-            if is_held(run := self._run()):
-                turn_away(run, "A new message")
-                self._turned_away = True
-                return run.journal.session.turns
+        if earlier is None and awaits_approver(run) and not run.ledger.waiting():
+            self._invoke(_CONTINUE)  # An earlier release left an approved call with no card.
+            run = self._run()
         if run.setup.hooks and (earlier is None or earlier.text != said.text):
             screen = InputScreen(run.hooks)
             said = replace(said, text=screen.words(said.text))
             if screen.stop:
                 said, self._stop = Entry("user", 0, said.text, key=said.key), screen.stop
+        if earlier is None and awaits_approver(run):
+            turn_away(run, "A new message", [] if self._stop else [said])
+            self._turned_away = True
+            return run.journal.session.turns
         text = said.text
         if earlier is None:
             # Here and not only in `begin`, so that a refused message reaches no checkpoint either.
@@ -128,41 +131,60 @@ class Job:
         if (earlier.text, earlier.images) != (text, said.images):
             raise InvalidInput("This request id was used for another message. Give each message an id of its own.")
         if earlier.turn == run.journal.session.turns:
-            return self._resume(run.journal.session.waiting, None, None)
+            return self._resume(None, [], [])
         if not any(entry.is_answer for entry in run.journal.turns(earlier.turn, earlier.turn)):
             raise InvalidInput("A later message closed this request's turn unanswered. Send it with a new id.")
         return earlier.turn
 
-    def _resume(self, seen: list[Pending], decisions: object, answer: object) -> int:
-        run = self._run()
-        session = run.journal.session
-        waiting, questioned = session.waiting, any(call.reason == "question" for call in session.waiting)
-        if (decisions is not None or answer is not None) and waiting != seen:
-            raise InvalidDecision("What was waiting has been decided meanwhile. Read the session, then decide again.")
-        waiting = with_approvers(run.journal, waiting, self.setup.toolbox.tools)
-        if answer is not None and (theirs := next((call for call in waiting if call.approver), None)):
+    def _resume(self, decisions: object, answer: Sequence[object], seen: Sequence[str]) -> int:
+        run = self._run(in_last_turn=True)
+        session, waiting = run.journal.session, waiting_calls(run)
+        questioned = any(each.card.reason == "question" for each in waiting)
+        if list(answer) == [None] and (decisions is not None or not questioned):
+            answer = []  # It stands for "none given".
+        if decisions is None and not answer:
+            paused = questioned or (any(not each.cut_off for each in waiting) and missing_options(run))
+            owes_output = self.caller.output and self._turn(session.turns).output is None
+            if not paused and (session.status == "unfinished" or owes_output):
+                self._invoke(_CONTINUE)
+            return session.turns
+        if [each.id for each in waiting] != seen:
+            raise InvalidDecision("What was waiting has changed meanwhile. Read the session, then decide again.")
+        if answer and (theirs := next((each.card for each in waiting if each.card.approver), None)):
             raise not_yours(theirs)
-        if questioned:
-            if answer is not None or decisions is not None:
-                self._answer({"decisions": decisions} if answer is None else answer)
-        elif answer is not None:
+        if answer and not questioned:
             raise InvalidDecision("No tool is waiting for an answer. For an approval, pass decisions.")
-        elif decisions is not None:
-            tools = sub_agent_tools(run.journal, waiting, run.toolset.decidable) or run.toolset.decidable
-            self._decide(waiting, match_decisions(decisions, waiting, tools, run.user_id))
-        elif session.status == "unfinished" or (self.caller.output and self._turn(session.turns).output is None):
-            self._invoke(_CONTINUE)
+        check_options(run)
+        if questioned:
+            self._answer(answer[0] if answer else {"decisions": decisions})
+        else:
+            self._decide(run, waiting, decisions_on(run, decisions, waiting))
         return session.turns
 
-    def _decide(self, waiting: list[Pending], decisions: dict[str, Decision]) -> None:
-        """The checkpoint may be missing or stale, so the graph first gets to its `interrupt` from the journal."""
-        interrupts = self._invoke(_CONTINUE)
-        asked = self._session().waiting
-        shown = [replace(call, description="") for call in waiting]
-        # A late result may have settled some.
-        given = [decisions[c.id].model_dump(exclude_none=True) | {"call_id": c.id} for c in asked if c.id in decisions]
-        if interrupts and given and all(replace(call, description="") in shown for call in asked):
+    def _decide(self, run: Run, waiting: list[Waiting], decisions: list[tuple[Waiting, Decision]]) -> None:
+        if any(each.cut_off for each in waiting):
+            run.journal.write(run.ledger.revoke_cut_off)
+        # After a load or a crash the checkpoint is missing or stale, so the graph first has to get to its interrupt.
+        interrupts = self._interrupts_for(waiting) or self._invoke(_CONTINUE)
+        # On the way, a late result may have settled some calls, and others may have come up, which nobody has seen.
+        now, seen = waiting_calls(run), {each.id for each in waiting}
+        unseen = {each.card.approver for each in now if each.id not in seen}
+        given = [
+            decision.model_dump(exclude_none=True) | {"call_id": each.id}
+            for each, decision in decisions
+            if each.card.approver not in unseen and any(each.id == still.id for still in now)
+        ]
+        if interrupts and given:
             self._respond(interrupts[0], {"decisions": given})
+
+    def _interrupts_for(self, waiting: Sequence[Waiting]) -> tuple[Interrupt, ...]:
+        """The checkpoint's, if it is paused for exactly these cards."""
+        saved = self.graph.get_state(self._config())
+        state = cast(State, saved.values)
+        if saved.next != ("approve",) or saved.tasks[0].error:  # After an error, LangGraph would replay its decisions.
+            return ()
+        in_step = progress_of(state).asking == [each.id for each in waiting] and not was_edited(state, self.session_id)
+        return saved.interrupts if in_step else ()
 
     def _answer(self, value: object) -> None:
         """Only the checkpoint holds a tool's earlier answers. A loaded session first has to get back there."""
@@ -187,8 +209,12 @@ class Job:
         configurable |= {CACHE_KEY: StepCache(), STOP_KEY: self._stop}
         return {"configurable": configurable, "callbacks": self.callbacks}
 
-    def _run(self) -> Run:
-        return Run(self.setup, {"messages": []}, self._config()["configurable"], Runtime(context=self.context))
+    def _run(self, in_last_turn: bool = False) -> Run:
+        run = Run(self.setup, {"messages": []}, self._config()["configurable"], Runtime(context=self.context))
+        if not in_last_turn:
+            return run
+        last = run.journal.session.turns
+        return run.after(run.update(run.journal.turns(last, last, messages_only=True)))
 
     def _session(self) -> SessionRow:
         return self.setup.store.catalog.owned(self.session_id, self.context.user_id)
@@ -196,7 +222,10 @@ class Job:
     def _turn(self, number: int) -> Turn:
         journal = self.setup.store.journal(self.session_id, self.context.user_id)
         entries = journal.turns(number, number)
-        turn = turn_of(journal.session, number, entries)
+        waiting = Ledger(journal).waiting() if journal.session.status == "unfinished" else []
+        turn = turn_of(
+            replace(journal.session, waiting=under_policy(waiting, self.setup.toolbox.tools)), number, entries
+        )
         if self._turned_away:
             return replace(turn, reply=still_waiting(turn.pending))
         saved = [entry.text for entry in entries if entry.kind == "output"]

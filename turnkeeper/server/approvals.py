@@ -12,7 +12,6 @@ from turnkeeper.results import Event, Pending, TextDelta, Turn
 from turnkeeper.server import bodies
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.service import Visit, Visiting, guarded_router
-from turnkeeper.sessions.queue import with_approvers
 from turnkeeper.tooling.decisions import Decision
 
 router = guarded_router("approvals")
@@ -29,12 +28,14 @@ async def list_approvals(
     roles, own_user = await visit.roles(), visit.client.own_user
     if own_user is not None and not (approver in roles if approver else roles):
         raise Refusal(403, "forbidden", "This needs an approver's role, which your key or sign-in does not carry.")
-    sessions = []
-    for info in await run_in_threadpool(visit.agent.sessions.waiting, approver=approver):
-        pending = [call for call in info.pending if own_user is None or call.approver in roles]
-        if pending and info.user_id != own_user:
-            sessions.append(replace(info, pending=pending))
-    return bodies.Queue.model_validate({"sessions": sessions[offset : offset + limit]})
+    sessions = await run_in_threadpool(
+        visit.agent.sessions.waiting,
+        approver=approver or (None if own_user is None else roles),
+        limit=limit,
+        offset=offset,
+        except_user=own_user,
+    )
+    return bodies.Queue.model_validate({"sessions": sessions})
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,9 @@ class Review:
         if not self.covers(decisions):
             waiting = ", ".join(f"{call.name} ({call.id})" for call in self.calls)
             raise InvalidDecision(f"Give one decision for each call that waits for your role, in order: {waiting}.")
+        for each, call in zip(decisions, self.calls, strict=False):
+            if each.call_id is None and call.attempts and each.type != "reject":  # It may be the first, sent again.
+                raise InvalidDecision(f"{call.description} To do so, give {call.id!r} as the call_id.")
         given = [
             each
             | {"call_id": call_id, "by": self.visit.client.signature}
@@ -77,7 +81,7 @@ class Review:
 
     def _for_the_approver(self, turn: Turn) -> Turn:
         """The reply and other calls can quote any of the user's sessions, and a rejection's words could ask for it."""
-        ids, roles = {call.id for call in self.calls}, {call.approver for call in self.calls}
+        ids, roles = {call.tool_call_id for call in self.calls}, {call.approver for call in self.calls}
         calls = [call for call in turn.calls if call.id in ids]
         pending = [call for call in turn.pending if call.approver in roles]
         return replace(turn, reply="" if pending else "Your decision is recorded.", calls=calls, pending=pending)
@@ -89,18 +93,18 @@ async def review_of(
     """None if the caller acts as the session's user, which is all that one without a fitting role can do."""
     if not (roles := await visit.roles()):
         return None
-    setup, own_user = visit.agent.setup, visit.client.own_user
+    sessions, own_user = visit.agent.sessions, visit.client.own_user
 
     def find() -> Review | None:
-        row = setup.store.catalog.find(session_id)
-        if row is None or row.user_id == own_user or {named_user, visit.queried_user} - {None, row.user_id}:
+        owner = sessions.owner(session_id)
+        if owner is None or owner == own_user or {named_user, visit.queried_user} - {None, owner}:
             return None
-        waiting = with_approvers(setup.store.journal(session_id, row.user_id), row.waiting, setup.toolbox.tools)
-        calls = [call for call in waiting if call.approver in roles]
-        return Review(visit, session_id, row.user_id, calls) if calls else None
+        calls = [call for call in sessions.get(session_id, user_id=owner, last=0).pending if call.approver in roles]
+        return Review(visit, session_id, owner, calls) if calls else None
 
     review = await run_in_threadpool(find)
-    for_the_user = review and own_user is None and decisions is not None and not review.covers(decisions)
+    withdraws = any(each.type == "withdraw" for each in decisions or ())
+    for_the_user = review and own_user is None and decisions is not None and (withdraws or not review.covers(decisions))
     return None if for_the_user else review
 
 

@@ -69,6 +69,9 @@ class Pending(Answer):
     attempts: int
     question: Any
     approver: str | None = Field(description="The role that decides, if the session's user does not.")
+    allowed_decisions: list[str]
+    in_copy: bool = Field(description="The session is a fork or was loaded, so its original may have made the call.")
+    messages: list[str] = Field(description="What the user has written while the call waited for its approver.")
 
 
 class Usage(Answer):

@@ -15,6 +15,8 @@ from turnkeeper.server.messages import ClientMessage
 from turnkeeper.sessions.history_import import OPENING
 from turnkeeper.storage.histories import Exchange, Match
 
+_WAITING_COMPARED = 50
+
 
 @dataclass(frozen=True)
 class Place:
@@ -55,6 +57,8 @@ class ClientHistory:
         fresh = new_session_id(self._user_id, key)
         if key and (earlier := self._sent_before(key, [fresh, *(match.session_id for match in matches)])):
             return Place(earlier, key)
+        if key is None and not self._earlier and (waiting := self._first_turn_waiting()):
+            return Place(waiting, "chat-turn-1")
         for match in matches:
             # Without the client's key, a request id made of the turn's number lets a retry find its turn.
             request_id = key or f"chat-turn-{match.turn + 1}"
@@ -101,6 +105,12 @@ class ClientHistory:
             each for each in session_ids if self._histories.turn_opened_by(request_id, each, user_id=self._user_id)
         )
         return next(holders, None)
+
+    def _first_turn_waiting(self) -> str | None:
+        """An empty history matches no session. Sent again, a first message must not ask for its call a second time."""
+        waiting = self._agent.sessions.list(user_id=self._user_id, waiting=True, limit=_WAITING_COMPARED)
+        retries = (each.id for each in waiting if self._is_retry(Match(each.id, 0, each.turns, True), "chat-turn-1"))
+        return next(retries, None)
 
     def _is_retry(self, match: Match, request_id: str) -> bool:
         """The session's last turn has no reply yet, and began with this same history and message."""

@@ -106,7 +106,7 @@ async def resume(
             options["answer"] = answer.value
         else:
             decisions.append(_decision(answer, call))
-            made = Call(call.id, call.name, call.args, "ok", _WITH_SUB_AGENT)
+            made = Call(call.tool_call_id, call.name, call.args, "ok", _WITH_SUB_AGENT)
             page.decided.append(made if answer.approved else replace(made, status="rejected", result=_DECLINED))
     if decisions:
         options["decisions"] = await allowed_decisions(visit, decisions)
@@ -180,7 +180,7 @@ class _Translation:
 
     def _finish(self, turn: Turn) -> Chunks:
         # Calls that ended before this stream began, and a sub-agent's calls, have had no event.
-        own = {call.id for call in turn.calls} | {call.id for call in turn.pending}
+        own = {call.id for call in turn.calls} | {call.tool_call_id for call in turn.pending}
         for call in (*turn.calls, *(each for each in self._page.decided if each.id not in own)):
             if call.status != "pending":
                 yield from self._result(call)
@@ -189,7 +189,8 @@ class _Translation:
             yield from self._text(" ".join(theirs))
             yield from self._end_text()
         # The AI SDK sends its answers once the last step has no open call, so the askings get a step of their own.
-        asked, self._in_calls = _asked(turn), False
+        asked = {asking_id: replace(call, id=call.tool_call_id) for asking_id, call in _asked(turn).items()}
+        self._in_calls = False
         for pending in asked.values():
             yield from self._call(pending)
         yield from self._writer.finish(turn, asked)
@@ -207,7 +208,7 @@ def _asked(turn: Turn) -> dict[str, Pending]:
 
     def asking_id(call: Pending) -> str:
         shown = to_json(bodies.as_json(replace(call, description=""))).encode(errors="replace")
-        return f"{call.id}:{hashlib.blake2b(shown, digest_size=6).hexdigest()}"
+        return f"{call.tool_call_id}:{hashlib.blake2b(shown, digest_size=6).hexdigest()}"
 
     return {asking_id(call): call for call in turn.pending if call.approver is None}
 

@@ -19,7 +19,7 @@ from turnkeeper.runtime.caller import Caller
 from turnkeeper.runtime.model_request import retrying, with_own_fallbacks
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.storage.usage import count_request
-from turnkeeper.tooling.hook_chain import HookChain
+from turnkeeper.tooling.hook_runner import HookRunner
 
 MODEL_ID = "turnkeeper-plain"
 _UNUSUAL: dict[str, FinishReason] = {"length": "length", "refusal": "refusal"}
@@ -40,7 +40,7 @@ async def plain_reply(
 
 
 def _take(
-    agent: Agent, instructions: Sequence[str], said: Sequence[ClientMessage], hooks: HookChain, caller: Caller
+    agent: Agent, instructions: Sequence[str], said: Sequence[ClientMessage], hooks: HookRunner, caller: Caller
 ) -> Turn:
     *history, last = said
     usage = Usage()
@@ -72,7 +72,7 @@ def _prompt(instructions: Sequence[str], said: Sequence[ClientMessage]) -> tuple
     return (*system, *messages)
 
 
-def _ask(agent: Agent, request: Request, hooks: HookChain, caller: Caller) -> RawReply:
+def _ask(agent: Agent, request: Request, hooks: HookRunner, caller: Caller) -> RawReply:
     settings = agent.setup.settings
 
     def ask(model: Model) -> RawReply:

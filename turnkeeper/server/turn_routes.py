@@ -10,9 +10,7 @@ from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import TurnOptions
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
-from turnkeeper.repair.arguments import check as check_arguments
 from turnkeeper.results import CallFinished, CallStarted, TextDelta, TextWithdrawn, Turn
-from turnkeeper.runtime.relay import sub_agent_tools
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
@@ -33,7 +31,7 @@ router = guarded_router("turns")
 
 @router.post("/turns", response_model=bodies.Turn, responses=_STREAMABLE)
 async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey = None) -> Turn | Response:
-    """Send a message. It declines any pending call, unless one waits for an approver: then it is not taken."""
+    """Send a message. It declines any pending call, unless one waits for an approver: then it is kept for them."""
     user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
     message = ClientMessage("user", body.message)
@@ -65,7 +63,8 @@ async def resume_turn(session_id: str, visit: Visiting, body: bodies.Resumption 
     decisions = None if body.decisions is None else await allowed_decisions(visit, body.decisions)
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
     keep_running = "idempotency-key" in visit.request.headers
-    running = visit.resume(session_id, streamed, keep_running, decisions=decisions, answer=body.answer, **options)
+    answer: dict[str, Any] = {"answer": body.answer} if "answer" in body.model_fields_set else {}  # Null is an answer.
+    running = visit.resume(session_id, streamed, keep_running, decisions=decisions, **answer, **options)
     return await _answer(running, streamed)
 
 
@@ -104,18 +103,13 @@ async def cancel_turn(session_id: str, visit: Visiting, body: bodies.Given | Non
 @router.post("/sessions/{session_id:path}/check-edit")
 def check_edit(session_id: str, body: bodies.Edit, visit: Visiting) -> bodies.CheckedEdit:
     """What a pending call would run with, if edited so. It decides nothing."""
-    setup = visit.agent.setup
     review = from_thread.run(review_of, visit, session_id, body.user_id)
-    journal = setup.store.journal(session_id, review.user_id if review else visit.user(session_id, body.user_id))
-    waiting = review.calls if review and visit.client.own_user else journal.session.waiting
-    tools = sub_agent_tools(journal, waiting, setup.toolbox.tools) or setup.toolbox.tools
-    tool = next((tools.get(call.name) for call in waiting if call.id == body.call_id), None)
-    if tool is None:
-        raise InvalidDecision("No call with this id is waiting for one of the agent's tools. Read the session again.")
-    checked = check_arguments(body.args, tool.spec)
-    if problem := tool.fault(checked.args) or checked.problem:
-        raise InvalidDecision(f"{tool.name} cannot take these arguments. {problem}")
-    return bodies.CheckedEdit(args=checked.args)
+    if review and visit.client.own_user and all(call.id != body.call_id for call in review.calls):
+        raise InvalidDecision("No call with this id is waiting for your role. Read the queue again.")
+    user_id = review.user_id if review else visit.user(session_id, body.user_id)
+    return bodies.CheckedEdit(
+        args=visit.agent.sessions.check_edit(session_id, body.call_id, body.args, user_id=user_id)
+    )
 
 
 def _rounds(visit: Visit, body: bodies.TurnOptions) -> int | None:

@@ -3,7 +3,7 @@
 import builtins
 import math
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage
 from turnkeeper.sessions.grants import as_loaded
-from turnkeeper.sessions.queue import waiting_for
+from turnkeeper.sessions.queue import checked_edit, waiting_for, with_current_policy
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info, turn_of
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
@@ -26,7 +26,7 @@ from turnkeeper.storage.store import Store
 from turnkeeper.storage.usage import forget_usage, usage_between
 
 if TYPE_CHECKING:
-    from turnkeeper.tooling.hook_chain import HookChain
+    from turnkeeper.tooling.hook_runner import HookRunner
     from turnkeeper.tooling.tool import Tool
 
 _BATCH = 200
@@ -39,12 +39,12 @@ class Sessions:
     def __init__(
         self,
         store: Store,
-        tools: Mapping[str, "Tool"] | None = None,
-        hooks_for: Callable[[str, str, Any], "HookChain"] | None = None,
+        tools: Callable[[], Mapping[str, "Tool"]] = dict,
+        hooks_for: Callable[[str, str, Any], "HookRunner"] | None = None,
     ) -> None:
         self._store = store
         self.histories = Histories(store.db, store.now)
-        self._tools = tools or {}
+        self._tools = tools
         self._hooks_for = hooks_for
 
     def list(
@@ -52,11 +52,31 @@ class Sessions:
     ) -> builtins.list[SessionInfo]:
         """Most recently used first. `waiting` keeps only those with a call that waits for the user."""
         _check_counts(limit=limit, offset=offset)
-        return [session_info(row) for row in self._store.catalog.recent(user_id, limit, offset, waiting)]
+        rows = self._store.catalog.recent(user_id, limit, offset, waiting)
+        return [session_info(with_current_policy(row, self._tools())) for row in rows]
 
-    def waiting(self, *, approver: str | None = None) -> builtins.list[SessionInfo]:
-        """Every user's sessions with a call that waits for this approver, or for any. `pending` holds only those."""
-        return waiting_for(self._store, self._tools, approver)
+    def waiting(
+        self,
+        *,
+        approver: str | Collection[str] | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        except_user: str | None = None,
+    ) -> builtins.list[SessionInfo]:
+        """Every user's sessions with a call that waits for one of these approvers, or for any. Longest waiting first.
+
+        `pending` holds only those calls. `except_user` leaves out an approver's own sessions.
+        """
+        _check_counts(limit=limit, offset=offset)
+        roles = [approver] if isinstance(approver, str) else approver
+        page = slice(offset, offset + (2**31 if limit is None else limit))
+        return waiting_for(self._store, self._tools(), roles, page, except_user or "")
+
+    def check_edit(
+        self, session_id: str, call_id: str, args: dict[str, Any], *, user_id: str = DEFAULT_USER
+    ) -> dict[str, Any]:
+        """These arguments for a pending call, as repair leaves them. Raises InvalidDecision, and decides nothing."""
+        return checked_edit(self._store.catalog.owned(session_id, user_id), self._tools(), call_id, args)
 
     def get(
         self,
@@ -71,14 +91,14 @@ class Sessions:
         ledger = Ledger(journal).read()  # First, because a result moves from the ledger to the journal.
         entries = journal.turns(*_span(journal.session.turns, turn, last), messages_only=True)
         summary = journal.summary()
-        info = vars(session_info(journal.session))
+        info = vars(session_info(with_current_policy(journal.session, self._tools())))
         return Session(**info, summary=summary.text if summary else "", messages=messages_of(entries, ledger))
 
     def turn(self, session_id: str, *, user_id: str = DEFAULT_USER, turn: int | None = None) -> Turn:
         """A turn as it stands now, by default the last. One that is running or was cut off has no reply yet."""
         journal = self._store.journal(session_id, user_id)
         number, _ = _span(journal.session.turns, journal.session.turns if turn is None else turn, None)
-        return turn_of(journal.session, number, journal.turns(number, number))
+        return turn_of(with_current_policy(journal.session, self._tools()), number, journal.turns(number, number))
 
     def owner(self, session_id: str) -> str | None:
         """The id of the session's user. None if the session's id is free."""
@@ -154,7 +174,7 @@ class Sessions:
         session_id = _or_new(own_id if session_id is None else session_id)
         if self._hooks_for:
             copy = screened_copy(copy, self._hooks_for(user_id, session_id, deps))
-        copy = as_loaded(copy, self._tools)
+        copy = as_loaded(copy, self._tools())
         self._store.db.atomic(lambda: mark_loaded(self._store.db, write_copy(self._store, copy, session_id, user_id)))
         return session_info(self._store.catalog.owned(session_id, user_id))
 
@@ -166,12 +186,16 @@ class Sessions:
         turn: int | None = None,
         new_id: str | None = None,
     ) -> SessionInfo:
-        """A new session with the turns up to and including `turn`: all of them if left out, none if 0."""
+        """A new session with the turns up to and including `turn`: all of them if left out, none if 0.
+
+        An open call with side effects is closed in it, and stays the original's to make.
+        """
         turns = self._store.catalog.owned(session_id, user_id).turns
         if turn != 0:
             _span(turns, turn, None)
         new_id = _or_new(new_id)
-        fork_session(self._store, session_id, new_id, user_id, turn)
+        harmless = {name for name, tool in self._tools().items() if not tool.side_effects}
+        fork_session(self._store, session_id, new_id, user_id, turn, harmless.__contains__)
         return session_info(self._store.catalog.owned(new_id, user_id))
 
     def delete(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:

@@ -1,13 +1,14 @@
 """The export: a whole session as JSON values."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
 from turnkeeper.common.images import to_base64
-from turnkeeper.results import Pending
 from turnkeeper.sessions.views import moment
-from turnkeeper.storage.copies import SessionCopy, own_pending
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty
+from turnkeeper.storage.cards import Waiting
+from turnkeeper.storage.copies import SessionCopy, history
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty, unanswered
 from turnkeeper.storage.ledger import Progress
 
 FORMAT = "turnkeeper.session"
@@ -29,19 +30,25 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
-        "pending": [_pending(call) for call in own_pending(copy)],
+        "pending": list(_pending(copy)),
         "ledger": {call_id: _progress(progress) for call_id, progress in sorted(copy.ledger.items())},
         "journal": [_entry(entry) for entry in copy.entries],
     } | drop_empty({"children": children, "images": images})
 
 
 def _progress(progress: Progress) -> dict[str, Any]:
-    return vars(progress) | {"outcome": progress.outcome and progress.outcome.to_dict()}
+    counts = {name: getattr(progress, name) for name in ("attempts", "asked", "granted", "paused")}
+    return counts | {"outcome": progress.outcome and progress.outcome.to_dict()}
 
 
-def _pending(call: Pending) -> dict[str, Any]:
-    """Who decides is for the loading agent's tool to say."""
-    return {name: value for name, value in asdict(call).items() if name != "approver"}
+def _pending(copy: SessionCopy) -> Iterator[dict[str, Any]]:
+    """The calls as the journal has them. What they will run with, and who decides, is for the loading agent to say."""
+    for _, call in unanswered(history(copy.entries)):
+        if card := copy.ledger.get(call.id, Progress()).card:
+            shown = Waiting(card, "", call.id, call.id, call.name).pending
+            yield asdict(call) | {
+                name: getattr(shown, name) for name in ("reason", "description", "attempts", "question")
+            }
 
 
 def _entry(entry: Entry) -> dict[str, Any]:

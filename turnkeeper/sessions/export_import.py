@@ -8,11 +8,11 @@ from typing import Any, get_args
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Role, ToolCall
-from turnkeeper.results import Pending
 from turnkeeper.sessions import export_schema
 from turnkeeper.sessions.export import FORMAT, REMARK, VERSION
 from turnkeeper.sessions.export_images import read_export_images
 from turnkeeper.sessions.import_checks import Arguments, Place, fault, shaped
+from turnkeeper.storage.cards import Card
 from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
@@ -43,13 +43,15 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
         # The user decides on what `pending` shows, and the journal's call is what runs.
         if open_calls.pop(result_key(call.id), None) != ToolCall(call.id, call.name, call.args):
             raise fault(("pending", index), "the journal has no open call with this id, name and arguments")
-    pending = [Pending(**vars(call)) for call in export.pending]
     ledger = {
         call_id: Progress(**row | {"outcome": row["outcome"] and Outcome.from_dict(row["outcome"])})
         for call_id, row in data["ledger"].items()
     }
+    for call in export.pending:
+        card = Card(call.name, call.args, call.reason, call.attempts, call.question)
+        ledger[call.id] = replace(ledger.get(call.id, Progress()), card=card)
     children = {call_id: _child(call_id, child) for call_id, child in export.children.items()}
-    copy = SessionCopy(export.title, export.created_at.timestamp(), entries, pending, ledger, children)
+    copy = SessionCopy(export.title, export.created_at.timestamp(), entries, ledger, children)
     return replace(copy, files=read_export_images(export.images, copy)), export.id
 
 

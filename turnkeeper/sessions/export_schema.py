@@ -116,6 +116,7 @@ class MessageData(Data):
 
 
 class UserData(MessageData):
+    options: dict[str, str | bool] = Field(default_factory=dict)
     stamp: str = ""
 
 
@@ -137,6 +138,8 @@ class ToolData(MessageData):
     attempts: Count = 0
     cap: Count = 0
     notice: str = ""
+    news: str = ""
+    stamp: str = ""
 
 
 class RequestShape(Shape):

@@ -10,13 +10,13 @@ from turnkeeper.storage.journal import TITLE_CHARS
 from turnkeeper.storage.ledger import Progress
 
 if TYPE_CHECKING:
-    from turnkeeper.tooling.hook_chain import HookChain
+    from turnkeeper.tooling.hook_runner import HookRunner
 
 _KEPT = (*MESSAGE_KINDS, "summary", "approval")
 _OTHER_FORMS = ("original", "artifact", "cap", "reasoning", "echo", "repairs")
 
 
-def screened_copy(copy: SessionCopy, hooks: "HookChain") -> SessionCopy:
+def screened_copy(copy: SessionCopy, hooks: "HookRunner") -> SessionCopy:
     """If the hooks change anything, the file's trace is left out: it quotes the messages as they were."""
     names = {call.id: call.name for entry in copy.entries if entry.kind == "assistant" for call in entry.calls}
     entries = [_entry(entry, hooks) for entry in copy.entries]
@@ -24,20 +24,24 @@ def screened_copy(copy: SessionCopy, hooks: "HookChain") -> SessionCopy:
     copy = replace(copy, children={call_id: screened_copy(child, hooks) for call_id, child in copy.children.items()})
     if entries == copy.entries and ledger == copy.ledger:
         return copy
-    kept = [entry for entry in entries if entry.kind in _KEPT or "delegated" in entry.data]
+    kept = [entry for entry in entries if entry.kind in _KEPT or entry.data.keys() & {"delegated", "kept"}]
     title = next((one_line(entry.text, TITLE_CHARS) for entry in history(entries) if entry.kind == "user"), "")
     return replace(copy, title=title, entries=kept, ledger=ledger)
 
 
-def _entry(entry: Entry, hooks: "HookChain") -> Entry:
+def _entry(entry: Entry, hooks: "HookRunner") -> Entry:
     if entry.kind == "approval":
         decision = entry.data["decision"]
         if not isinstance(decision.get("message"), str):
             return entry
         said = {"message": hooks.past("user", decision["message"])}
         return replace(entry, data=entry.data | {"decision": decision | said})
+    if entry.kind == "note" and "kept" in entry.data:
+        return replace(entry, text=hooks.past("user", entry.text))
     if entry.kind not in _KEPT:
         return entry
+    if "news" in entry.data:  # It may quote the user.
+        entry = replace(entry, data=entry.data | {"news": hooks.past("user", entry.data["news"])})
     tool, first = entry.data.get("name", ""), entry.as_first_written().text
     text = hooks.past(entry.kind, entry.text, tool)
     if text == entry.text and (first == text or hooks.past(entry.kind, first, tool) == first):
@@ -45,7 +49,7 @@ def _entry(entry: Entry, hooks: "HookChain") -> Entry:
     return replace(entry, text=text, data={name: v for name, v in entry.data.items() if name not in _OTHER_FORMS})
 
 
-def _progress(progress: Progress, tool: str, hooks: "HookChain") -> Progress:
+def _progress(progress: Progress, tool: str, hooks: "HookRunner") -> Progress:
     outcome = progress.outcome
     if outcome is None or (text := hooks.past("tool", outcome.text, tool)) == outcome.text:
         return progress

@@ -1,45 +1,55 @@
-"""The calls that wait for an approver, across users."""
+"""The calls that wait, as the agent's tools see them. Those load LangChain, so they are imported only when needed."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from turnkeeper.results import Pending, SessionInfo
-from turnkeeper.sessions.delegations import open_children
+from turnkeeper.errors import InvalidDecision
+from turnkeeper.results import SessionInfo
 from turnkeeper.sessions.views import session_info
-from turnkeeper.storage.children import relayed
-from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.cards import queue
+from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.store import Store
 
 if TYPE_CHECKING:
     from turnkeeper.tooling.tool import Tool
 
 
-def waiting_for(store: Store, tools: Mapping[str, "Tool"], approver: str | None) -> list[SessionInfo]:
+def waiting_for(
+    store: Store, tools: Mapping[str, "Tool"], roles: Collection[str] | None, page: slice, except_user: str = ""
+) -> list[SessionInfo]:
+    """Longest waiting first. With no `roles`, for any approver."""
+    from turnkeeper.tooling.decisions import tool_at, under_policy
+
+    def is_theirs(approver: str | None) -> bool:
+        return approver is not None and (roles is None or approver in roles)
+
+    def wanted(path: str, stored: str | None) -> bool:
+        return is_theirs(tool.approver if (tool := tool_at(tools, path)) else stored)
+
     found = []
-    for row in store.catalog.waiting():
-        calls = with_approvers(Journal(store.db, row, store.now, None), row.waiting, tools)
-        if theirs := [call for call in calls if call.approver and approver in (None, call.approver)]:
-            found.append(replace(session_info(row), pending=theirs))
+    for row in filter(None, map(store.catalog.find, queue(store.db, wanted, page.stop, except_user)[page])):
+        if theirs := [each for each in under_policy(row.waiting, tools) if is_theirs(each.card.approver)]:
+            found.append(session_info(replace(row, waiting=theirs)))
     return found
 
 
-def with_approvers(journal: Journal, pending: Sequence[Pending], tools: Mapping[str, "Tool"]) -> list[Pending]:
-    """The tool says who decides. What was stored may be older than its policy, or have been edited."""
-    below = {
-        each.id: each
-        for made, child, own in open_children(journal, tools)
-        for each in relayed(made, with_approvers(child, child.session.waiting, own))
-    }
+def with_current_policy(row: SessionRow, tools: Mapping[str, "Tool"]) -> SessionRow:
+    if not (row.waiting and tools):
+        return row
+    from turnkeeper.tooling.decisions import under_policy
 
-    def current(call: Pending) -> Pending:
-        if call.id in below:
-            return below[call.id]
-        if call.reason == "question" or call.name not in tools or tools[call.name].approver == call.approver:
-            return call
-        last = journal.turns(journal.session.turns, journal.session.turns, messages_only=True)
-        if not any(made.id == call.id for entry in last for made in entry.calls):
-            return call  # A sub-agent's, whose tool only shares the name.
-        return replace(call, approver=tools[call.name].approver)
+    return replace(row, waiting=under_policy(row.waiting, tools))
 
-    return [current(call) for call in pending]
+
+def checked_edit(row: SessionRow, tools: Mapping[str, "Tool"], call_id: str, args: dict[str, Any]) -> dict[str, Any]:
+    from turnkeeper.repair.arguments import check
+    from turnkeeper.tooling.decisions import tool_at
+
+    tool = next((tool_at(tools, each.tool) for each in row.waiting if each.id == call_id), None)
+    if tool is None:
+        raise InvalidDecision("No call with this id is waiting for one of the agent's tools. Read the session again.")
+    checked = check(args, tool.spec)
+    if problem := tool.fault(checked.args) or checked.problem:
+        raise InvalidDecision(f"{tool.name} cannot take these arguments. {problem}")
+    return checked.args

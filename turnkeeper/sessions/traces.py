@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from turnkeeper.results import TurnTrace
-from turnkeeper.sessions.views import steps_of, usage_of
+from turnkeeper.sessions.views import steps_of
 from turnkeeper.storage.children import child_of
-from turnkeeper.storage.entries import Entry, by_turn
+from turnkeeper.storage.entries import Entry, by_turn, usage_of
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.origins import loaded_through
 

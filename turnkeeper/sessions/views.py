@@ -5,10 +5,10 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
-from turnkeeper.results import Call, Message, SessionInfo, Status, Step, Turn, Usage
+from turnkeeper.results import Call, Message, SessionInfo, Status, Step, Turn
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.copies import history
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry
+from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, usage_of
 from turnkeeper.storage.ledger import Progress
 
 _NODES = {
@@ -26,9 +26,9 @@ def moment(seconds: float) -> datetime:
 
 
 def session_info(row: SessionRow) -> SessionInfo:
-    status: Any = "needs_approval" if row.pending else row.status
+    status: Any = "needs_approval" if row.waiting else row.status
     times = moment(row.created_at), moment(row.used_at)
-    return SessionInfo(row.id, row.user_id, row.title, *times, row.turns, status, row.waiting)
+    return SessionInfo(row.id, row.user_id, row.title, *times, row.turns, status, row.pending)
 
 
 def calls_of(entries: Sequence[Entry]) -> dict[str, Call]:
@@ -61,13 +61,6 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
     ]
 
 
-def usage_of(entries: Sequence[Entry]) -> Usage:
-    """That of sub-agents included."""
-    counts = [(*entry.data["tokens"], 1) for entry in entries if entry.kind == "model"]
-    counts += [entry.data["usage"] for entry in entries if entry.kind == "note" and "usage" in entry.data]
-    return Usage(*map(sum, zip(*counts, strict=True)))
-
-
 def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
     """By each entry's place."""
     calls = calls_of(entries)
@@ -75,7 +68,7 @@ def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
 
 
 def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: object = None) -> Turn:
-    pending = row.waiting if number == row.turns else []
+    pending = row.pending if number == row.turns else []
     reply = next((entry for entry in reversed(history(entries)) if entry.is_answer), Entry("assistant", number))
     status = Status.NEEDS_APPROVAL if pending else Status(reply.data.get("status", "answered"))
     calls, steps = list(calls_of(entries).values()), list(steps_of(entries).values())

@@ -1,6 +1,5 @@
 """The sessions table: who owns what, and removing a session whole."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from turnkeeper.common.text import checked_id
 from turnkeeper.errors import SessionNotFound
 from turnkeeper.results import Pending
+from turnkeeper.storage.cards import Waiting, is_waiting, read_waiting
 from turnkeeper.storage.database import Database, marks
 from turnkeeper.storage.images import release_images
 from turnkeeper.storage.search import SearchIndex
@@ -24,7 +24,6 @@ class SessionRow:
     created_at: float
     used_at: float
     status: str
-    pending: str | None
     turns: int
     message_seq: int
     checkpoint_seq: int
@@ -32,13 +31,19 @@ class SessionRow:
     family: int | None
     parent: int | None
     """For a sub-agent's session, the one that it works for."""
+    waiting: list[Waiting]
+    """From the ledger. A sub-agent's calls wait in the session that the user talks to."""
 
     @property
-    def waiting(self) -> list[Pending]:
-        return [Pending(**call) for call in json.loads(self.pending or "[]")]
+    def pending(self) -> list[Pending]:
+        return [each.pending for each in self.waiting]
 
 
-_SELECT = f"SELECT {', '.join(column.name for column in fields(SessionRow))} FROM sessions"
+_LEDGER_ROWS = "SELECT 1 FROM ledger WHERE root = sessions.n"
+_SELECT = (
+    f"SELECT {', '.join(column.name for column in fields(SessionRow)[:-1])}, "
+    f"EXISTS ({_LEDGER_ROWS} AND card IS NOT NULL) FROM sessions"
+)
 _CHILDREN_AT_ONCE = 200
 
 
@@ -83,15 +88,11 @@ class Catalog:
         return bool(self._db.query(sql, values))
 
     def recent(self, user_id: str, limit: int | None, offset: int, waiting: bool) -> list[SessionRow]:
-        only = " AND pending IS NOT NULL" if waiting else ""
+        only = f" AND EXISTS ({_LEDGER_ROWS} AND {is_waiting(self._db)})" if waiting else ""
         return self._select(
             f"user_id = ? AND turns > 0{only} ORDER BY used_at DESC, n DESC LIMIT ? OFFSET ?",
             [checked_id(user_id, "user_id"), 2**31 if limit is None else limit, offset],
         )
-
-    def waiting(self) -> list[SessionRow]:
-        """Every user's sessions that have a pending call, longest unused first."""
-        return self._select("pending IS NOT NULL ORDER BY used_at, n", [])
 
     def starting_with(self, prefix: str, user_id: str) -> list[SessionRow]:
         """The user's sessions whose id begins so, most recently used first."""
@@ -110,10 +111,11 @@ class Catalog:
         return next(iter(self._select_any("parent = ? AND parent_call = ?", [parent.n, call_id])), None)
 
     def idle(self, since: float, user_id: str | None, limit: int = 2**31) -> list[SessionRow]:
-        """Sessions unused since then, which neither wait for the user nor are in use."""
+        """Sessions unused since then, which are not in use and have no call that waits, or is approved and open."""
         whose, values = ("", []) if user_id is None else ("user_id = ? AND ", [user_id])
+        waits = f"EXISTS ({_LEDGER_ROWS} AND (card IS NOT NULL OR (granted > 0 AND outcome IS NULL)))"
         return self._select(
-            f"{whose}used_at < ? AND pending IS NULL AND (holder IS NULL OR held_until < {self._db.now}) "
+            f"{whose}used_at < ? AND NOT {waits} AND (holder IS NULL OR held_until < {self._db.now}) "
             f"ORDER BY used_at LIMIT ?{self._db.for_update}",
             [*values, since, limit],
         )
@@ -151,4 +153,6 @@ class Catalog:
         return self._select_any(f"parent IS NULL AND {where}", values)
 
     def _select_any(self, where: str, values: Sequence[Any]) -> list[SessionRow]:
-        return [SessionRow(*row) for row in self._db.query(f"{_SELECT} WHERE {where}", values)]
+        rows = self._db.query(f"{_SELECT} WHERE {where}", values)
+        rows = [(*row, read_waiting(self._db, row[0]) if has_cards else []) for *row, has_cards in rows]
+        return [SessionRow(*row) for row in rows]

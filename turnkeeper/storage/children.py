@@ -1,15 +1,19 @@
 """The session of a sub-agent. It belongs to one call of its parent's, and is reached only through that call."""
 
 import uuid
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import astuple
 from typing import cast
 
+from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Pending
+from turnkeeper.results import CallStatus
 from turnkeeper.storage.catalog import Catalog
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.entries import usage_of
 from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.ledger import MAY_HAVE_RUN, Ledger, Outcome, Progress
+
+_SHOWN_CHARS = 200
 
 
 def add_parents(db: Database) -> None:
@@ -33,18 +37,51 @@ def child_of(parent: Journal, call_id: str) -> Journal | None:
     return Journal(parent.db, row, parent.now, None) if row else None
 
 
-def relayed(call: ToolCall, waiting: Sequence[Pending]) -> list[Pending]:
-    """A child's waiting calls as its parent shows them. Two models may well choose the same id."""
-    return [
-        replace(
-            each,
-            id=f"{call.id}.{each.id}",
-            description=each.description if each.reason == "question" else f"{call.name}: {each.description}",
-        )
-        for each in waiting
-    ]
-
-
 def delegation_key(call_id: str) -> str:
     """Of the parent's note that a call went to a sub-agent."""
     return f"d:{call_id}"
+
+
+def note_usage(parent: Journal, call_id: str) -> None:
+    """Keep the child's total in the parent's note. Not fenced: a cancelled turn has still used its tokens."""
+    note, child = parent.find(delegation_key(call_id)), child_of(parent, call_id)
+    if note and child:
+        data = note.data | {"usage": astuple(usage_of(child.turns(0, child.session.turns)))}
+        sql = "UPDATE journal SET data = ? WHERE session = ? AND seq = ?"
+        parent.db.query(sql, [storable(to_json(data)), parent.session.n, note.seq])
+
+
+def left_open(journal: Journal, call: ToolCall, progress: Progress, cause: str) -> Outcome:
+    """The result of a call that will not be run, or not be finished, for this cause."""
+    if progress.outcome:
+        return progress.outcome
+    if not progress.attempts:
+        return Outcome("rejected", f"Not run: {cause}.")
+    if child_of(journal, call.id) is None:
+        return MAY_HAVE_RUN
+    note_usage(journal, call.id)
+    status: CallStatus = "unknown" if _calls_run(journal, call.id) else "rejected"
+    return cut_short(journal, call, status, f"Not finished: {cause}, which stopped {call.name}.")
+
+
+def cut_short(parent: Journal, call: ToolCall, status: CallStatus, cause: str) -> Outcome:
+    """The result of a sub-agent that did not finish. It names what has run, so the model does not ask for it again."""
+    ran = _calls_run(parent, call.id)
+    told = "These calls of it ran or may have, so do not have them repeated:" if ran else "It ran no tool."
+    return Outcome(status, "\n".join([f"{cause} {told}", *ran]))
+
+
+def _calls_run(parent: Journal, call_id: str) -> list[str]:
+    if (child := child_of(parent, call_id)) is None:
+        return []
+    ledger, messages = Ledger(child).read(), child.turns(0, child.session.turns, messages_only=True)
+    statuses = {call_id: row.outcome.status for call_id, row in ledger.items() if row.outcome}
+    statuses |= {entry.call_id: entry.data["status"] for entry in messages if entry.kind == "tool"}
+    lines = []
+    for call in (call for message in messages for call in message.calls):
+        row = ledger.get(call.id, Progress())
+        status = statuses.get(call.id, "unknown" if row.attempts and not row.paused else "")
+        if status in ("ok", "error", "unknown"):
+            lines.append(f"- {call.name} {one_line(to_json(call.args), _SHOWN_CHARS)}: {status}")
+        lines += _calls_run(child, call.id)  # It may have a sub-agent of its own.
+    return lines

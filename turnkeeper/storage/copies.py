@@ -1,14 +1,13 @@
 """Reading a session out whole, and writing one in: the common ground of export, load and fork."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 
 from turnkeeper.common.images import ImageFile
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Image
-from turnkeeper.results import Pending
-from turnkeeper.storage.children import child_of, open_child
+from turnkeeper.storage.children import child_of, left_open, open_child
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript, unanswered
 from turnkeeper.storage.images import keep_images, load_images
 from turnkeeper.storage.journal import Journal
@@ -16,13 +15,14 @@ from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import mark_fork
 from turnkeeper.storage.store import Store
 
+_FORKED = "this conversation was copied, and the call stayed with the original, where it may yet be made"
+
 
 @dataclass(frozen=True)
 class SessionCopy:
     title: str
     created_at: float
     entries: list[Entry]
-    pending: list[Pending] = field(default_factory=list)
     ledger: dict[str, Progress] = field(default_factory=dict)
     children: dict[str, "SessionCopy"] = field(default_factory=dict)
     """The sessions of sub-agents, by the id of the call that each worked for."""
@@ -59,36 +59,30 @@ def _read(journal: Journal, through_turn: int | None = None) -> SessionCopy:
     if last < row.turns:
         copy = SessionCopy(row.title if last else "", row.created_at, entries, children=children)
     else:
-        copy = SessionCopy(row.title, row.created_at, entries, row.waiting, Ledger(journal).read(), children)
+        copy = SessionCopy(row.title, row.created_at, entries, Ledger(journal).read(), children)
     return replace(copy, files=load_images(journal.db, row.n, images_of(copy)))
 
 
-def fork_session(store: Store, source: str, target: str, user_id: str, through_turn: int | None = None) -> None:
+def fork_session(
+    store: Store,
+    source: str,
+    target: str,
+    user_id: str,
+    through_turn: int | None = None,
+    is_harmless: Callable[[str], bool] = lambda tool: False,
+) -> None:
+    """An open call stays with the original, unless its tool is known to be harmless. Else both could make it."""
+
     def write() -> None:
-        copy = _without_approvals(read_copy(store, source, user_id, through_turn))
+        copy = read_copy(store, source, user_id, through_turn)
         mark_fork(store.db, source, write_copy(store, copy, target, user_id))
+        journal = store.journal(target, user_id)
+        for _, call in unanswered(history(copy.entries)):
+            if not is_harmless(call.name):
+                outcome = left_open(journal, call, copy.ledger.get(call.id, Progress()), _FORKED)
+                Ledger(journal).settle(call, outcome)
 
     store.db.atomic(write)
-
-
-def _without_approvals(copy: SessionCopy) -> SessionCopy:
-    """An approval stays in the session where it was given, or each fork could spend it again."""
-    ask_again = {
-        call_id: Progress(progress.attempts, asked=True)
-        for call_id, progress in copy.ledger.items()
-        if progress.granted and not progress.outcome
-    }
-    pending = [call for call in copy.pending if call.reason != "question" or call.id not in ask_again]
-    children = {call_id: _without_approvals(child) for call_id, child in copy.children.items()}
-    if ask_again or any(child.pending != copy.children[call_id].pending for call_id, child in children.items()):
-        pending = own_pending(replace(copy, pending=pending))
-    return replace(copy, pending=pending, ledger=copy.ledger | ask_again, children=children)
-
-
-def own_pending(copy: SessionCopy) -> list[Pending]:
-    """Less the calls that the session shows for a sub-agent, which that one's session holds."""
-    own = {call.id for _, call in unanswered(history(copy.entries))}
-    return [call for call in copy.pending if call.id in own]
 
 
 def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -> int:
@@ -112,9 +106,9 @@ def _fill(journal: Journal, copy: SessionCopy) -> None:
 
     journal.insert(copy.entries)
     keep_images(journal.db, journal.session.n, copy.files)
-    journal.set_pending(copy.pending)
-    for call_id, progress in copy.ledger.items():
-        Ledger(journal).restore(call_id, progress)
+    for _, call in unanswered(history(messages)):
+        if call.id in copy.ledger:
+            Ledger(journal).restore(call, copy.ledger[call.id])
     journal.db.query(
         "UPDATE sessions SET title = ?, created_at = ?, status = ?, turns = ?, open_turn = ?, "
         "last_seq = ?, message_seq = ?, summary_seq = ? WHERE n = ?",

@@ -68,7 +68,7 @@ class Editor:
         turns = (self._journal.turns(turn, turn, messages_only=True) for turn in range(self._session.turns, 0, -1))
         last = next(filter(None, turns), [Entry("assistant", self._session.turns)])[-1]
         status = last.data.get("status", "answered") if last.is_answer else "unfinished"
-        sql = "UPDATE sessions SET open_turn = ?, status = ?, pending = NULL WHERE n = ?"
+        sql = "UPDATE sessions SET open_turn = ?, status = ? WHERE n = ?"
         self._db.query(sql, [last.turn, status, self._session.n])
 
     def _messages(self, turn: int) -> list[Entry]:

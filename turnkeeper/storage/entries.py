@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from turnkeeper.common.images import ImageFile
 from turnkeeper.exchange import Image, ToolCall
+from turnkeeper.results import Usage
 
 Kind = Literal["user", "assistant", "tool", "model", "approval", "summary", "output", "note", "text"]
 MESSAGE_KINDS = ("user", "assistant", "tool")
@@ -103,6 +104,13 @@ def _packable(value: Any) -> Any:
 def drop_empty(data: dict[str, Any]) -> dict[str, Any]:
     """Empty values are left out of the journal."""
     return {name: value for name, value in data.items() if value}
+
+
+def usage_of(entries: Sequence[Entry]) -> Usage:
+    """That of sub-agents included."""
+    counts = [(*entry.data["tokens"], 1) for entry in entries if entry.kind == "model"]
+    counts += [entry.data["usage"] for entry in entries if entry.kind == "note" and "usage" in entry.data]
+    return Usage(*map(sum, zip(*counts, strict=True)))
 
 
 def by_turn(entries: Sequence[Entry]) -> list[list[Entry]]:

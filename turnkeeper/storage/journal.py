@@ -3,12 +3,11 @@
 import hashlib
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Pending
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.database import Database, T, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
@@ -93,7 +92,7 @@ class Journal:
 
     def intern(self, text: str, turn: int) -> int:
         """Store a text that many requests share, once, and return its place."""
-        key = "t:" + hashlib.blake2b(storable(text).encode(), digest_size=10).hexdigest()
+        key = text_key(text)
         rows = self.db.query("SELECT seq FROM journal WHERE session = ? AND key = ?", [self.session.n, key])
         return int(rows[0][0]) if rows else self.append(Entry("text", turn, text, key=key)).seq
 
@@ -108,10 +107,6 @@ class Journal:
         """Say in the trace that a message was added, replaced or removed through the graph's state."""
         data = {"node": "state", "edit": edit, "message": message.key} | details
         self.append(Entry("note", message.turn, f"An edit of the state {edit} {_WHOSE[message.kind]}.", data))
-
-    def set_pending(self, pending: Sequence[Pending]) -> None:
-        listed = storable(to_json([asdict(call) for call in pending])) if pending else None
-        self.db.query("UPDATE sessions SET pending = ? WHERE n = ?", [listed, self.session.n])
 
     def find(self, key: str) -> Entry | None:
         return next(iter(self._select("key = ?", [key])), None)
@@ -154,13 +149,18 @@ class Journal:
             raise self.db.corrupt(f"a journal entry of session {self.session.id!r}") from error
 
 
+def text_key(text: str) -> str:
+    """Under which `intern` stores it."""
+    return "t:" + hashlib.blake2b(storable(text).encode(), digest_size=10).hexdigest()
+
+
 def _session_changes(entry: Entry, any_turn: bool) -> tuple[str, list[Any]]:
     """What the session's row learns from an entry, as the rest of an UPDATE's SET clause."""
     if entry.kind == "summary":
         return ", summary_seq = last_seq + 1", []
     if entry.kind not in MESSAGE_KINDS:
         return "", []
-    changes = ", message_seq = last_seq + 1, pending = NULL"
+    changes = ", message_seq = last_seq + 1"
     if entry.kind == "user":
         changes += ", title = CASE WHEN title = '' THEN ? ELSE title END, turns = ?, open_turn = ?"
         title = one_line(storable(entry.text), TITLE_CHARS)

@@ -91,8 +91,9 @@ class Leases:
             return
 
         def free() -> None:
-            sql = "UPDATE sessions SET holder = NULL WHERE id = ? AND holder = ? RETURNING last_seq"
-            unused = self._db.query(sql, [session_id, token]) == [(0,)]
+            sql = "UPDATE sessions SET holder = NULL WHERE id = ? AND holder = ? RETURNING last_seq, family"
+            # Opened for a message that was then refused. A copy has a family, and stays even if it is empty.
+            unused = self._db.query(sql, [session_id, token]) == [(0, None)]
             if unused and (row := self._catalog.find(session_id)):
                 self._catalog.remove([row])
 

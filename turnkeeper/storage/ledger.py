@@ -1,16 +1,20 @@
-"""What is known about each call that has no result in the journal yet.
+"""The owner of each call that has no result in the journal yet: its attempts, its card, its approval and its outcome.
 
 A row is on disk before its tool starts, so a crash can never hide that the tool may have run.
 """
 
+import hashlib
 import json
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from turnkeeper.common.images import ImageFile
 from turnkeeper.common.text import storable, to_json
-from turnkeeper.exchange import Image
+from turnkeeper.common.threads import lazy
+from turnkeeper.exchange import Image, ToolCall
 from turnkeeper.results import CallStatus
+from turnkeeper.storage.cards import Card, Waiting, read_waiting
+from turnkeeper.storage.database import Row
 from turnkeeper.storage.entries import drop_empty, image_refs, read_image_refs, result_key
 from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.journal import Journal
@@ -40,21 +44,50 @@ class Outcome:
         return replace(cls(**values), images=read_image_refs(values.get("images", ())))
 
 
+MAY_HAVE_RUN = Outcome(
+    "unknown",
+    "The outcome is unknown: this call was started but gave no result, so it may already have taken effect. "
+    "Say so to the user, and do not repeat it unasked.",
+)
+_CHILD = "(SELECT n FROM sessions WHERE parent = ledger.session AND parent_call = ledger.call_id)"
+
+
+@dataclass(frozen=True)
+class Approved:
+    """What an approval is for."""
+
+    digest: str
+    """Of the journal's call."""
+    args: dict[str, Any] | None
+    """The values that were shown. None if the call was shown as the model wrote it."""
+
+
 @dataclass(frozen=True)
 class Progress:
     attempts: int = 0
     """Starts so far. A start with no outcome may or may not have had its effect."""
     asked: bool = False
-    """Put to the user. From then on only they can release it, whatever the tool's rule says later."""
+    """Put to someone for a decision. From then on only a decision releases it, whatever the tool's rule says later."""
     granted: int = 0
-    """The attempt up to which the user has approved."""
+    """The attempt up to which it is approved."""
     paused: bool = False
     """The tool called `interrupt()`, and expects to be run again from its start."""
     outcome: Outcome | None = None
+    card: Card | None = None
+    cards: int = 0
+    """How many it has had."""
+    approved: Approved | None = None
+    screened: str = ""
+    """The digest of the call as it passed `on_call`."""
+
+
+def digest_of(call: ToolCall) -> str:
+    """Changes with any edit of the call."""
+    return hashlib.blake2b(ascii(to_json([call.name, call.args])).encode(), digest_size=10).hexdigest()
 
 
 class Ledger:
-    """All but `read`, `finish` and `pause` belong inside `journal.write`."""
+    """The methods that write belong inside `journal.write`, except for `finish` and `pause`."""
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
@@ -62,36 +95,83 @@ class Ledger:
         self._session = journal.session.n
 
     def read(self) -> dict[str, Progress]:
-        sql = "SELECT call_id, attempts, asked, granted, paused, outcome FROM ledger WHERE session = ?"
+        columns = "call_id, attempts, asked, granted, paused, outcome, card, cards, approved, screened"
+        rows = self._db.query(f"SELECT {columns} FROM ledger WHERE session = ?", [self._session])
         return {
-            call_id: Progress(attempts, bool(asked), granted, bool(paused), _decoded(outcome))
-            for call_id, attempts, asked, granted, paused, outcome in self._db.query(sql, [self._session])
+            call_id: Progress(
+                attempts,
+                bool(asked),
+                granted,
+                bool(paused),
+                outcome and Outcome.from_dict(json.loads(outcome)),
+                card and Card.from_json(card),
+                cards,
+                approved and Approved(**json.loads(approved)),
+                screened,
+            )
+            for call_id, attempts, asked, granted, paused, outcome, card, cards, approved, screened in rows
         }
 
-    def start(self, call_id: str, attempt: int) -> None:
-        """Runs without a lease may race to one call. Only the first gets to make each attempt."""
-        update = "excluded.attempts, paused = 0 WHERE ledger.attempts < excluded.attempts"
-        if not self._upsert(call_id, "attempts", attempt, update):
+    def waiting(self, below: ToolCall | None = None, *, holding_lease: bool = True) -> list[Waiting]:
+        """As the session's writer sees them, those of sub-agents included. `below` keeps only that sub-agent's."""
+        root, address, tool = self._path
+        found = read_waiting(self._db, root, holding_lease=holding_lease) if root else []
+        return [
+            replace(each, address=each.address.removeprefix(address), tool=each.tool.removeprefix(tool))
+            for each in found
+            if each.address.startswith(f"{address}{below.id}." if below else address)
+        ]
+
+    def unsettled(self) -> list[tuple[str, str | None]]:
+        """The tool and stored approver of each call that was put to someone, and still waits or has yet to run."""
+        sql = "SELECT tool, approver FROM ledger WHERE root = ? AND asked = 1 AND (outcome IS NULL OR card IS NOT NULL)"
+        return [(tool, approver or None) for tool, approver in self._db.query(sql, [self._session])]
+
+    def ask(self, call: ToolCall, card: Card) -> None:
+        asked: dict[str, Any] = {} if card.reason == "question" else {"asked": 1}
+        self._set(call, **self._showing(card), hidden_until=None, **asked)
+
+    def withdraw_card(self, call_id: str) -> None:
+        sql = f"UPDATE ledger SET card = NULL WHERE session = ? AND call_id = ? RETURNING {_CHILD}"
+        self._release(self._db.query(sql, [self._session, call_id]))
+
+    def grant(self, call: ToolCall, card: Card, seconds: float) -> None:
+        """Approve one attempt with the card's values. For `seconds`, see `_hide`."""
+        approved = storable(to_json(vars(Approved(digest_of(call), card.args if card.digest else None))))
+        self._set(call, **self._showing(card), hidden_until=0, granted=card.attempts + 1, approved=approved)
+        self._hide(seconds)
+
+    def revoke_cut_off(self) -> None:
+        """Someone is deciding anew on the calls that were approved but cut off, so the old approvals lapse."""
+        sql = "UPDATE ledger SET granted = 0, hidden_until = NULL WHERE root = ? AND card IS NOT NULL"
+        self._db.query(sql, [self._session])
+
+    def start(self, call: ToolCall, attempt: int, if_cut_off: Card | None, seconds: float) -> None:
+        """`if_cut_off` comes to light if this run ends with no outcome. For `seconds`, see `_hide`."""
+        card = self._showing(if_cut_off) | {"hidden_until": 0} if if_cut_off else {"card": None}
+        # Runs without a lease may race to one call. Only the first gets to make each attempt.
+        if not self._set(call, " WHERE ledger.attempts < excluded.attempts", attempts=attempt, paused=0, **card):
             raise lost_race(self._journal.session.id)
+        if if_cut_off:
+            self._hide(seconds)
 
-    def ask(self, call_id: str) -> None:
-        self._upsert(call_id, "asked", 1, "1")
+    def mark_screened(self, call: ToolCall) -> None:
+        self._set(call, screened=digest_of(call))
 
-    def grant(self, call_id: str, attempt: int) -> None:
-        self._upsert(call_id, "granted", attempt, "excluded.granted")
-
-    def revoke(self, call_id: str) -> None:
-        """The call has changed since it was approved, so it is asked about again."""
-        sql = "UPDATE ledger SET granted = 0, asked = 1 WHERE session = ? AND call_id = ? AND granted > 0"
-        self._db.query(sql, [self._session, call_id])
-
-    def settle(self, call_id: str, outcome: Outcome) -> None:
+    def settle(self, call: ToolCall, outcome: Outcome) -> None:
         """Decide a call without running it. A real outcome that has arrived meanwhile stands."""
-        self._upsert(call_id, "outcome", _encoded(outcome), "coalesce(ledger.outcome, excluded.outcome)")
+        self._set(call, " WHERE ledger.outcome IS NULL", outcome=_encoded(outcome))
+        self.withdraw_card(call.id)
 
     def finish(self, call_id: str, attempt: int, outcome: Outcome, *, synced: bool) -> None:
-        """Not fenced: a tool that outlives its turn still says what happened, while its row is open."""
-        sql = "UPDATE ledger SET outcome = ? WHERE session = ? AND call_id = ? AND attempts = ? RETURNING 1"
+        """Not fenced: a tool that outlives its turn still says what happened, while its row is open.
+
+        A card that someone has been shown stays, since it is their decision that takes the turn on.
+        """
+        sql = (
+            "UPDATE ledger SET outcome = ?, card = CASE WHEN hidden_until IS NULL THEN card END "
+            "WHERE session = ? AND call_id = ? AND attempts = ? RETURNING 1"
+        )
 
         def write() -> None:
             if self._db.query(sql, [_encoded(outcome), self._session, call_id, attempt]):
@@ -105,30 +185,55 @@ class Ledger:
 
     def close(self, call_id: str) -> None:
         """The journal now has the result."""
-        self._db.query("DELETE FROM ledger WHERE session = ? AND call_id = ?", [self._session, call_id])
+        sql = f"DELETE FROM ledger WHERE session = ? AND call_id = ? RETURNING {_CHILD}"
+        self._release(self._db.query(sql, [self._session, call_id]))
 
-    def restore(self, call_id: str, progress: Progress) -> None:
+    def restore(self, call: ToolCall, progress: Progress) -> None:
+        """For a copy of a session, which takes no approval with it."""
+        card = self._showing(progress.card) if progress.card else {"cards": progress.cards}
+        counts: dict[str, Any] = {name: int(getattr(progress, name)) for name in ("attempts", "asked", "paused")}
         outcome = progress.outcome and _encoded(progress.outcome)
-        counts = map(int, (progress.attempts, progress.asked, progress.granted, progress.paused))
-        self._db.query(
-            "INSERT INTO ledger (session, call_id, attempts, asked, granted, paused, outcome) "
-            "VALUES (?, ?, ?, ?, ?, ?, ?)",
-            [self._session, call_id, *counts, outcome],
-        )
+        self._set(call, **counts, **card, outcome=outcome, screened=progress.screened)
 
-    def _upsert(self, call_id: str, column: str, value: object, update: str) -> bool:
-        if self._journal.find(result_key(call_id)):  # A replayed step must not reopen a call that has its result.
+    @lazy
+    def _path(self) -> tuple[int | None, str, str]:
+        """The `root` of this session's rows, and what their `address` and `tool` start with."""
+        if self._journal.session.parent is None:
+            return self._session, "", ""
+        sql = "SELECT root, address, tool FROM ledger JOIN sessions ON parent = session AND parent_call = call_id"
+        rows = self._db.query(f"{sql} WHERE n = ?", [self._session])
+        return next(((root, f"{address}.", f"{tool}.") for root, address, tool in rows), (None, "", ""))
+
+    def _release(self, children: list[Row]) -> None:
+        """Nothing waits any longer in these sub-agents' sessions, or below them."""
+        for child in (row for row in children if row[0]):
+            sql = f"UPDATE ledger SET root = NULL, card = NULL WHERE session = ? RETURNING {_CHILD}"
+            self._release(self._db.query(sql, child))
+
+    def _showing(self, card: Card) -> dict[str, Any]:
+        ((since,),) = self._db.query("SELECT min(since) FROM ledger WHERE root = ?", [self._path[0]])
+        since = self._journal.now() if since is None else since
+        return {"card": card.to_json(), "cards": card.number, "approver": card.approver or "", "since": since}
+
+    def _hide(self, seconds: float) -> None:
+        """A lease shows that a run is alive. Without one, the approved cards stay hidden for this long instead."""
+        leased = f"SELECT 1 FROM sessions WHERE n = root AND holder IS NOT NULL AND held_until > {self._db.now}"
+        sql = f"UPDATE ledger SET hidden_until = {self._db.now} + ? WHERE root = ? AND hidden_until IS NOT NULL"
+        self._db.query(f"{sql} AND NOT EXISTS ({leased})", [seconds, self._path[0]])
+
+    def _set(self, call: ToolCall, condition: str = "", **columns: Any) -> bool:
+        """Write these columns of the call's row. False if the condition fails, or the call already has its result."""
+        if self._journal.find(result_key(call.id)):  # A replayed step must not reopen it.
             return False
+        root, address, tool = self._path
+        columns |= {"root": root, "address": address + call.id, "tool": tool + call.name}
+        changes = ", ".join(f"{name} = excluded.{name}" for name in columns)
         rows = self._db.query(
-            f"INSERT INTO ledger (session, call_id, {column}) VALUES (?, ?, ?) "
-            f"ON CONFLICT (session, call_id) DO UPDATE SET {column} = {update} RETURNING 1",
-            [self._session, call_id, value],
+            f"INSERT INTO ledger (session, call_id, {', '.join(columns)}) VALUES (?, ?{', ?' * len(columns)}) "
+            f"ON CONFLICT (session, call_id) DO UPDATE SET {changes}{condition} RETURNING 1",
+            [self._session, call.id, *columns.values()],
         )
         return bool(rows)
-
-
-def _decoded(outcome: str | None) -> Outcome | None:
-    return Outcome.from_dict(json.loads(outcome)) if outcome else None
 
 
 def _encoded(outcome: Outcome) -> str:

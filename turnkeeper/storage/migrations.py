@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from turnkeeper.errors import StorageError
+from turnkeeper.storage.cards import add_cards
 from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.histories import add_histories
@@ -84,6 +85,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     index_waiting,
     add_key_roles,
     add_histories,
+    add_cards,
 ]
 
 

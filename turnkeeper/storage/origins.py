@@ -39,7 +39,7 @@ def mark_fork(db: Database, original_id: str, fork: int) -> None:
 
 
 def mark_loaded(db: Database, session: int) -> None:
-    db.query("UPDATE sessions SET loaded_seq = last_seq WHERE n = ?", [session])
+    db.query("UPDATE sessions SET loaded_seq = last_seq, family = n WHERE n = ?", [session])
 
 
 def loaded_through(db: Database, session: int) -> int:

@@ -35,6 +35,8 @@ _PASSING_STATES = ("08", "57P", "25P03", "40", "53300")
 _SIGN_RECEIPT = """INSERT INTO receipts (writer, stamp) VALUES (?, ?)
     ON CONFLICT (writer) DO UPDATE SET stamp = excluded.stamp, at = now()
     WHERE receipts.stamp <> excluded.stamp RETURNING 1"""
+# Any other setting already waits for the local disk, and may wait for a replica too.
+_SYNC_COMMIT = "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 _inherited_pools: list[object] = []
 """A parent process's, kept from the garbage collector: their connections and locks are not this process's to touch."""
 
@@ -143,6 +145,8 @@ class PostgresDatabase(Database):
 
         def run() -> T:
             with self.connection.transaction():
+                if synced:
+                    self.query(_SYNC_COMMIT)
                 if self.query(_SIGN_RECEIPT, [writer, stamp]):
                     results.append(work())
             return results[-1]

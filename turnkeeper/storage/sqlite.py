@@ -155,12 +155,12 @@ class SqliteDatabase(Database):
     def _empty_log(self) -> bool:
         """Truncating keeps writers out while it waits for readers, so it is tried only when it should be quick."""
         with self._lock:
-            busy, frames, copied = self.query("PRAGMA wal_checkpoint(PASSIVE)")[0]
+            busy, frames, copied = self.query("PRAGMA main.wal_checkpoint(PASSIVE)")[0]
             if busy or copied < frames:
                 return False
             self.query("PRAGMA busy_timeout=20")
             try:
-                busy = self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+                busy = self.query("PRAGMA main.wal_checkpoint(TRUNCATE)")[0][0]
             finally:
                 self.query(f"PRAGMA busy_timeout={BUSY_SECONDS * 1000}")
             if not busy:

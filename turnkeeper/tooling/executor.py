@@ -25,15 +25,15 @@ from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
 from turnkeeper.tooling.callbacks import reported
 from turnkeeper.tooling.context import ToolContext
-from turnkeeper.tooling.hook_chain import HookChain
+from turnkeeper.tooling.hook_runner import HookRunner
 from turnkeeper.tooling.langchain_tool import unpacked
 from turnkeeper.tooling.result_images import ResultImages
-from turnkeeper.tooling.result_screening import screened, stopped_by_tool
 from turnkeeper.tooling.result_text import MAX_ITEMS, as_artifact, as_data, as_text
 from turnkeeper.tooling.tool import Tool
 
 _CANCEL_CHECK_SECONDS = 0.1
 _NO_OUTCOME = (OutcomeUnknown, Cancelled, CancelledError, asyncio.CancelledError)
+_STOPPED = "The tool ended the turn, with the reply that follows."
 _ERROR_CHARS = 2000
 _ERROR_CHARS_READ = 100_000
 """Far more than is shown, so that no secret is cut before it is hidden."""
@@ -56,7 +56,7 @@ class Executor:
     check_cancelled: Callable[[], None]
     state: Mapping[str, Any] = field(default_factory=dict)
     """The graph's, for tools that ask for it."""
-    hooks: HookChain = field(default_factory=HookChain)
+    hooks: HookRunner = field(default_factory=HookRunner)
 
     def run(self, attempts: Sequence[Attempt]) -> None:
         """Run attempts that the ledger shows as started, side by side.
@@ -109,7 +109,7 @@ class Executor:
         report = partial(reported, tool.spec, call, environment=self.settings.environment)
 
         def passed(run: Callable[[], Outcome]) -> Outcome:
-            return screened(self.hooks, tool.name, self._caught(tool, run), failures.append)
+            return self.hooks.outcome(tool.name, self._caught(tool, run), failures.append)
 
         try:
             if "on_result" in self.hooks:  # The callbacks hear of the result only as the hooks leave it.
@@ -125,11 +125,11 @@ class Executor:
 
     def _caught(self, tool: Tool, run: Callable[[], Outcome]) -> Outcome:
         try:
-            return run()
+            return _ungrouped(run)
         except (GraphBubbleUp, *_NO_OUTCOME):
             raise
         except Stop as stop:
-            return stopped_by_tool(redact(stop.reply, self.settings.environment))
+            return Outcome("error", _STOPPED, stop=redact(stop.reply, self.settings.environment))
         except (Exception, SystemExit) as error:
             if tool.sub_agent and isinstance(error, HookError):  # The turn fails, and resumes inside the child.
                 raise
@@ -158,6 +158,24 @@ class Executor:
             return returned.content
         outcome = _checked(attempt.tool, resolved(returned.content))
         return replace(outcome, artifact=as_artifact(returned.artifact))
+
+
+def _ungrouped(run: Callable[[], Outcome]) -> Outcome:
+    """A task group wraps whatever its tasks raise. An error with a meaning of its own is taken out of the group."""
+    try:
+        return run()
+    except BaseExceptionGroup as group:
+        for kinds in (_NO_OUTCOME, GraphBubbleUp, Stop):
+            for error in (each for each in _leaves(group) if isinstance(each, kinds)):
+                raise error from group
+        raise
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        yield from (leaf for inner in error.exceptions for leaf in _leaves(inner))
+    else:
+        yield error
 
 
 async def _awaited(value: Any) -> Any:
@@ -202,8 +220,11 @@ def _type_fault(tool: Tool, value: Any) -> str:
 
 
 def _explained(tool: Tool, error: BaseException, environment: Mapping[str, str], chars: int) -> Outcome:
-    cause = one_line(redact(f"{type(error).__name__}: {error}"[:_ERROR_CHARS_READ], environment), chars)
-    if tool.side_effects and "Timeout" in type(error).__name__:
+    errors = list(_leaves(error))
+    said = "; ".join(f"{type(each).__name__}: {each}" for each in errors)
+    cause = one_line(redact(said[:_ERROR_CHARS_READ], environment), chars)
+    # HTTP clients and SDKs have timeout classes of their own, which share no base.
+    if tool.side_effects and any("Timeout" in kind.__name__ for each in errors for kind in type(each).__mro__):
         return Outcome(
             "unknown",
             f"{tool.name} timed out ({cause}). It may still have taken effect: tell the user, and do not repeat it.",

@@ -2,10 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, TypedDict, Unpack, overload
+from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
 
 from langchain_core.tools import BaseTool
 from pydantic import ValidationError
@@ -14,13 +14,22 @@ from turnkeeper.common.identity import checked_role
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
+from turnkeeper.results import DECISION_TYPES
 from turnkeeper.settings import Settings
 from turnkeeper.tooling.langchain_tool import of_langchain_tool
 from turnkeeper.tooling.rules import Condition, Rule, check_condition, check_rule
 from turnkeeper.tooling.signature import Arguments, Signature, of_function
-from turnkeeper.tooling.sub_agent import SubAgent
 
-Approval = bool | Literal["always"] | Rule
+
+class ApprovalConfig(TypedDict):
+    """As LangChain's human-in-the-loop middleware takes it. Every call waits."""
+
+    allowed_decisions: Sequence[str]
+    description: NotRequired[str]
+
+
+Approval = bool | Literal["always"] | Rule | ApprovalConfig
+ApprovalsByName = Mapping[str, Approval]
 ToolSource = Callable[..., Any] | BaseTool | Signature
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -44,10 +53,28 @@ class Policy(TypedDict, total=False):
     """Whether the tool is offered at all, given the settings."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class SubAgent(Signature):
+    """An agent as a tool of another."""
+
+    own_tools: Callable[[], Mapping[str, "Tool"]]
+    setup: Any
+    compile: Callable[[Any], Any]
+    """Gives the agent's graph, for a setup that has the parent's storage."""
+    guards: tuple[ApprovalsByName, ...] = ()
+    """The `approval` of each agent above it."""
+
+    @property
+    def tools(self) -> Mapping[str, "Tool"]:
+        return {name: each.guarded_by(self.guards) for name, each in self.own_tools().items()}
+
+
 @dataclass(frozen=True, eq=False)
 class Tool:
     source: ToolSource
     policy: Policy
+    inherited: tuple[Approval, ...] = ()
+    """In a sub-agent, what the agents above it ask for. They can add to its own approval, but not lift it."""
 
     @cached_property
     def signature(self) -> Signature:
@@ -74,12 +101,28 @@ class Tool:
         return self.policy.get("approver")
 
     @property
+    def approvals(self) -> list[Approval]:
+        """A call waits if any of these says so."""
+        return [each for each in (self.policy.get("approval", False), *self.inherited) if each]
+
+    @property
+    def allowed_decisions(self) -> tuple[str, ...]:
+        configs = [each for each in self.approvals if isinstance(each, dict)]
+        return tuple(kind for kind in DECISION_TYPES if all(kind in each["allowed_decisions"] for each in configs))
+
+    @property
+    def approval_description(self) -> str:
+        return next(
+            (each["description"] for each in self.approvals if isinstance(each, dict) and "description" in each), ""
+        )
+
+    @property
     def idempotent(self) -> bool:
         return self.policy.get("idempotent", False)
 
     @property
     def side_effects(self) -> bool:
-        declared = self.policy.get("side_effects", not self.idempotent or bool(self.policy.get("approval")))
+        declared = self.policy.get("side_effects", not self.idempotent or bool(self.approvals))
         return declared or self.sub_agent is not None
 
     @property
@@ -105,9 +148,30 @@ class Tool:
         """Spelling out a default makes no new call."""
         return one == other or (not self.fault(one) and self.signature.parse(one) == self.signature.parse(other))
 
+    def guarded_by(self, guards: Sequence[ApprovalsByName]) -> "Tool":
+        """This tool under the `approval` of the agents above its own."""
+        if not self.sub_agent and not any(self.name in each for each in guards):
+            return self
+        inherited = (*self.inherited, *(each[self.name] for each in guards if self.name in each))
+        guarded = replace(self.guarding(guards), inherited=inherited)
+        if not self.sub_agent:
+            vars(guarded)["signature"] = self.signature  # It is slow to build.
+        return guarded
+
+    def guarding(self, guards: Sequence[ApprovalsByName]) -> "Tool":
+        """If this is a sub-agent, with its tools under this `approval` too."""
+        agent = self.sub_agent
+        return replace(self, source=replace(agent, guards=(*agent.guards, *guards))) if agent else self
+
     def check_policy(self) -> None:
-        if callable(rule := self.policy.get("approval")):
-            check_rule(rule, self.spec)
+        for approval in (self.policy.get("approval"), *self.inherited):
+            if callable(approval):
+                check_rule(approval, self.spec)
+            elif isinstance(approval, Mapping) and not (_is_config(approval) and self.allowed_decisions):
+                raise ConfigError(
+                    f'The approval of {self.name} cannot be honoured. As a dict, it takes "allowed_decisions", a list '
+                    f'with any of {", ".join(DECISION_TYPES)}, and "description", a text. For "when", give a rule.'
+                )
         if (condition := self.policy.get("when")) is not None:
             check_condition(condition, self.spec)
 
@@ -146,6 +210,18 @@ def tool(source: ToolSource | None = None, /, **policy: Unpack[Policy]) -> Tool 
     if not callable(source) and not isinstance(source, BaseTool | Signature):
         raise ConfigError(f"{one_line(repr(source), 60)} is not a tool. Pass a function or a LangChain tool.")
     return Tool(source, _with_implied_approval(policy))
+
+
+def _is_config(approval: Mapping[str, object]) -> bool:
+    """LangChain's "respond" is accepted, but never offered."""
+    allowed = approval.get("allowed_decisions")
+    return (
+        isinstance(approval, dict)
+        and approval.keys() <= ApprovalConfig.__annotations__.keys()
+        and isinstance(approval.get("description", ""), str)
+        and isinstance(allowed, list | tuple)
+        and all(kind in (*DECISION_TYPES, "respond") for kind in allowed)
+    )
 
 
 def _with_implied_approval(policy: Policy) -> Policy:

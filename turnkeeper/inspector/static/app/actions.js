@@ -16,8 +16,10 @@ export async function send(message) {
   go({ turn: null }, { replace: true });
   const values = { sessionId, message, model, images: images.map(({ url }) => url) };
   const run = await stream("turns", values, { number, message, images });
+  // The text of a message that was turned away is on the approver's card. Its images are not.
   if (run.turnedAway) update({ error: run.turnedAway });
-  else if (run.finished || (run.accepted && (await wasStored(run, user)))) return;
+  if (run.turnedAway && !images.length) return;
+  if (!run.turnedAway && (run.finished || (run.accepted && (await wasStored(run, user))))) return;
   // A new session whose first message was not stored does not exist.
   if (!sessionId && state.route.session === run.sessionId) {
     const { error } = state;

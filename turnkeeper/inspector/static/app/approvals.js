@@ -14,6 +14,7 @@ export function Waiting({ session, run }) {
     return html`<${Cards}
       key=${key} session=${session} busy=${busy}
       mayDecide=${(call) => !call.approver} onSend=${(decisions) => resume({ decisions })}
+      onWithdraw=${(call) => resume({ decisions: [{ type: "withdraw", call_id: call.id }] })}
     />`;
   }
   return (
@@ -42,22 +43,30 @@ export class Cards extends Component {
 
   send = () => this.props.onSend([...this.decisions.values()]);
 
-  render({ session, busy, mayDecide }) {
+  render({ session, busy, mayDecide, onWithdraw }) {
     const card = (call) => {
       const decision = this.decisions.get(call.id);
       const onDecide = (decision) => this.decide(call, decision);
       return html`<fieldset class="card" disabled=${busy} aria-label=${`${HEADINGS[call.reason]}: ${call.name}`}>
         <header>
           <${Icon} name="approval" /> <b>${HEADINGS[call.reason]}</b> <code>${call.name}</code>
+          ${call.inCopy && html`<${Badge} tone="warn">in a copy<//>`}
           ${decision && html`<${Badge} tone="info">${DECIDED[decision.type]}<//>`}
         </header>
         <p>${call.description}</p>
+        ${call.messages.map((text) => html`<p class="plain"><b>The user has since written:</b> ${text}</p>`)}
         ${
           call.reason === "question"
             ? html`<${Question} />`
             : mayDecide(call)
               ? html`<${Decision} session=${session} call=${call} decision=${decision} onDecide=${onDecide} />`
               : html`<${Args} args=${call.args} />`
+        }
+        ${
+          onWithdraw &&
+          call.approver &&
+          call.reason === "approval" &&
+          html`<div class="buttons"><button onClick=${() => onWithdraw(call)}>Withdraw</button></div>`
         }
       </fieldset>`;
     };

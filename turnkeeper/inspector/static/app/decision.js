@@ -48,14 +48,15 @@ export class Decision extends Component {
 
   choices() {
     const { call } = this.props;
+    const buttons = {
+      approve: html`<button class="primary" onClick=${() => this.decide({ type: "approve" })}>
+        ${call.reason === "approval" ? "Approve" : "Run again"}
+      </button>`,
+      edit: html`<button onClick=${() => this.open("edit", toJson(call.args))}>Edit</button>`,
+      reject: html`<button onClick=${() => this.open("reject")}>Reject</button>`,
+    };
     return html`<${Args} args=${call.args} />
-      <div key="choices" class="buttons">
-        <button class="primary" onClick=${() => this.decide({ type: "approve" })}>
-          ${call.reason === "approval" ? "Approve" : "Run again"}
-        </button>
-        <button onClick=${() => this.open("edit", toJson(call.args))}>Edit</button>
-        <button onClick=${() => this.open("reject")}>Reject</button>
-      </div>`;
+      <div key="choices" class="buttons">${call.allowedDecisions.map((type) => buttons[type])}</div>`;
   }
 
   form() {

@@ -1,0 +1,231 @@
+"""The one place where hooks run: in order, each on what the one before it returned, and before anything is stored."""
+
+import asyncio
+import inspect
+import json
+import re
+import traceback
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from concurrent.futures import wait
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic_core import to_jsonable_python
+
+from turnkeeper.common.environment import redact
+from turnkeeper.common.text import one_line, storable, to_json
+from turnkeeper.common.threads import background_loop
+from turnkeeper.errors import Cancelled, ConfigError, HookError, Stop
+from turnkeeper.exchange import ToolCall
+from turnkeeper.hooks import Hooks
+from turnkeeper.repair import mend_arguments
+from turnkeeper.results import Usage
+from turnkeeper.storage.ledger import Outcome
+from turnkeeper.tooling.context import ToolContext
+from turnkeeper.tooling.result_images import label
+from turnkeeper.tooling.tool import Tool
+
+WITHHELD = "[Withheld by the application.]"
+"""Stands in the history for a text that a hook stopped at, or left empty."""
+STOPPED = "the application stopped the turn"
+_RAN = "The tool ran, but the application withheld its result. Do not repeat the call."
+_JSON_TOKEN = re.compile(r'(?P<string>"(?:[^"\\]++|\\.)*+")(?P<colon>\s*+:)?|-?\d[\d.eE+-]*+')
+_POINTS = [name for name in vars(Hooks) if name.startswith("on_")]
+_CANCEL_CHECK_SECONDS = 0.1
+
+Overrides = Mapping[str, Sequence[Hooks]]
+"""For each method that any hook overrides, the hooks that do."""
+
+
+def overrides(hooks: Iterable[Hooks]) -> Overrides:
+    if not isinstance(hooks, Iterable):
+        raise ConfigError("hooks is not a list. Pass hooks=[YourHooks()].")
+    found: dict[str, list[Hooks]] = {}
+    for hook in hooks:
+        if not isinstance(hook, Hooks):
+            raise ConfigError(f"{one_line(repr(hook), 60)} is not an instance of Hooks. Pass hooks=[YourHooks()].")
+        for point in _overridden(hook):
+            found.setdefault(point, []).append(hook)
+    return found
+
+
+def _overridden(hook: Hooks) -> Iterable[str]:
+    """A guard that would silently never run, or fail in every turn, is refused at the start."""
+    for name in dir(hook):
+        method = getattr(hook, name) if name.startswith("on_") else None
+        if not callable(method) or getattr(method, "__func__", None) is getattr(Hooks, name, Hooks):
+            continue
+        named = f"{type(hook).__name__}.{name}"
+        if name not in _POINTS:
+            raise ConfigError(f"{named} would never be called. The hooks are: {', '.join(_POINTS)}.")
+        given = list(inspect.signature(getattr(Hooks, name)).parameters)
+        try:
+            inspect.signature(method).bind(*given[1:])
+        except TypeError:
+            raise ConfigError(f"{named} has the wrong parameters. Give it ({', '.join(given)}).") from None
+        yield name
+
+
+class Screened(NamedTuple):
+    call: ToolCall
+    """With no arguments, if the hooks did not pass them."""
+    outcome: Outcome | None = None
+    """Set if the call is not to run."""
+
+
+@dataclass(frozen=True)
+class HookRunner:
+    """The hooks, for one user and session. Each method raises what ends the turn: `Stop` or `HookError`."""
+
+    overrides: Overrides = field(default_factory=dict)
+    context: ToolContext = field(default_factory=ToolContext)
+    loop: asyncio.AbstractEventLoop | None = None
+    """Where async hooks run. None: the background loop."""
+    check_cancelled: Callable[[], None] = lambda: None
+    on_stop: Callable[[Hooks], None] = lambda hook: None
+    """Told which hook raised `Stop`."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Its secrets are kept out of error messages."""
+
+    def __contains__(self, point: str) -> bool:
+        return point in self.overrides
+
+    @property
+    def screen_replies(self) -> bool:
+        """Whether a model's raw reply may hold something that a hook will take out."""
+        return "on_reply" in self or "on_call" in self
+
+    def message(self, text: str) -> str:
+        return self._text("on_message", text)
+
+    def request(self, usage: Usage) -> None:
+        for hook in self.overrides.get("on_request", ()):
+            self._run(hook, "on_request", object, usage)
+
+    def calls(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Screened]:
+        """A round's calls. A `Stop` becomes the outcome of its call, and none after that one is looked at."""
+        if "on_call" not in self:
+            return [Screened(call) for call in calls]
+        screened: list[Screened] = []
+        for call in calls:
+            try:
+                screened.append(self._call(call, tools[call.name]))
+            except Stop as stop:
+                stopped = Outcome("rejected", f"Not run: {STOPPED}.", stop=stop.reply)
+                return screened + [Screened(replace(left, args={}), stopped) for left in calls[len(screened) :]]
+        return screened
+
+    def outcome(self, name: str, outcome: Outcome, on_failure: Callable[[Exception], None]) -> Outcome:
+        """What to record of a tool's run. There is an outcome even if a hook fails, or the call would run again."""
+        try:
+            if outcome.stop:
+                return replace(outcome, stop=self.reply(outcome.stop))
+            text = self.result(name, outcome.text)
+        except Stop as stop:
+            return Outcome(outcome.status, _RAN, stop=stop.reply)
+        except (HookError, Cancelled) as failure:
+            on_failure(failure)
+            return Outcome(outcome.status, _RAN)
+        if text == outcome.text:
+            return outcome
+        # An artifact is the same result in another form, which the hook has not seen. An image goes with its label.
+        files = tuple(file for number, file in enumerate(outcome.files, 1) if label(number) in text)
+        return replace(outcome, text=text, artifact=None, images=tuple(file.image for file in files), files=files)
+
+    def result(self, name: str, text: str) -> str:
+        return self._data("on_result", text, name)
+
+    def reply(self, text: str) -> str:
+        return self._data("on_reply", text)
+
+    def past(self, kind: str, text: str, tool: str = "") -> str:
+        """A message of a history that comes from outside. There is no turn for a `Stop` to end."""
+        try:
+            if kind == "tool":
+                return self.result(tool, text)
+            return self.reply(text) if kind == "assistant" else self.message(text)
+        except Stop:
+            return WITHHELD
+
+    def _call(self, call: ToolCall, tool: Tool) -> Screened:
+        whose, args, fault = "the arguments", deepcopy(call.args), tool.fault(call.args)
+        for hook in () if fault else self.overrides["on_call"]:
+            args = self._run(hook, "on_call", dict, call.name, args)
+        if args != call.args:
+            whose = "the arguments, as the application changed them,"
+            args, _, fault = mend_arguments(to_jsonable_python(args, fallback=str), tool.spec)
+            fault = fault or tool.fault(args)
+        if fault:
+            refusal = f"Not run: {whose} are not valid ({redact(fault, self.environment)})."
+            return Screened(replace(call, args={}), Outcome("invalid", refusal))
+        return Screened(replace(call, args=args))
+
+    def _data(self, point: str, text: str, *before: str) -> str:
+        """Of a JSON object or list, the hooks get each text inside, so they see no escapes and cannot break it."""
+        if point not in self or not _is_json(text):
+            return self._text(point, text, *before)
+        screen = cache(lambda inner: self._data(point, inner, *before))
+
+        def screened(token: re.Match[str]) -> str:
+            inner = json.loads(token["string"]) if token["string"] else token[0]
+            changed, is_value = screen(inner), token["string"] and not token["colon"]
+            # A key or a number changes only if a hook takes something out of it, not if one adds to every text.
+            if changed == inner or (not is_value and inner.casefold() in changed.casefold()):
+                return token[0]
+            return to_json(changed) + (token["colon"] or "")
+
+        return _JSON_TOKEN.sub(screened, text)
+
+    def _text(self, point: str, text: str, *before: str) -> str:
+        if point not in self or not text.strip():
+            return text
+        for hook in self.overrides[point]:
+            text = self._run(hook, point, str, *before, text)
+        return storable(text) if text.strip() else WITHHELD  # Providers refuse an empty message.
+
+    def _run(self, hook: Hooks, point: str, kind: type, *values: Any) -> Any:
+        named = f"The hook {type(hook).__name__}.{point}"
+        try:
+            returned = getattr(hook, point)(*values, self.context)
+            returned = self._awaited(returned) if inspect.isawaitable(returned) else returned
+        except Stop:
+            self.on_stop(hook)
+            raise
+        except Cancelled:
+            raise
+        except (Exception, SystemExit) as error:
+            # Its own words may quote what it was to take out, and LangGraph stores a failed step's error.
+            raised = f"{type(error).__name__}{_place(error, getattr(hook, point))}"
+            raise HookError(f"{named} raised {raised}, so nothing was let through. Fix the hook.") from error
+        if returned is not None and not isinstance(returned, kind):
+            raise HookError(f"{named} returned a {type(returned).__name__}. Return a {kind.__name__}, or None.")
+        return values[-1] if returned is None else returned
+
+    def _awaited(self, value: Awaitable[Any]) -> Any:
+        async def result() -> Any:
+            return await value
+
+        task = asyncio.run_coroutine_threadsafe(result(), self.loop or background_loop())
+        try:
+            while not wait([task], _CANCEL_CHECK_SECONDS).done and not task.cancelled():
+                self.check_cancelled()
+            return task.result()
+        finally:
+            task.cancel()
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return text.lstrip()[:1] in ("{", "[") and json.loads(text, parse_int=str) is not None
+    except (ValueError, RecursionError):
+        return False
+
+
+def _place(error: BaseException, method: Callable[..., Any]) -> str:
+    """The last line in the hook's own file that the error passed."""
+    file = getattr(getattr(inspect.unwrap(method), "__code__", None), "co_filename", "")
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f" at {Path(file).name}:{lines[-1]}" if lines else ""
