@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from turnkeeper.common.text import clip
 from turnkeeper.errors import ModelUnavailable
 from turnkeeper.exchange import RawReply, Request
-from turnkeeper.memory.tool_messages_as_text import without_tool_roles
+from turnkeeper.memory.prompt import without_tool_roles
 from turnkeeper.models.base import Model
 from turnkeeper.repair import read_reply
 from turnkeeper.runtime.model_choice import needs_guidance

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import OutputError
 from turnkeeper.exchange import RawReply, Request, ToolSpec
-from turnkeeper.memory.tool_messages_as_text import without_tool_roles
+from turnkeeper.memory.prompt import without_tool_roles
 from turnkeeper.repair import read_object
 from turnkeeper.runtime.model_request import ask
 from turnkeeper.runtime.prompting import build_prompt

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from turnkeeper.common.text import clip
+from turnkeeper.common.text import clip, to_json
 from turnkeeper.errors import MessageTooLong
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.memory.rendering import Renderer
@@ -107,3 +107,21 @@ def with_newest_images(prompt: Sequence[PromptMessage], most: int = MAX_PROMPT_I
             kept.append(without_images(message))
         most = max(most - len(message.images), 0)
     return tuple(reversed(kept))
+
+
+def without_tool_roles(prompt: Sequence[PromptMessage]) -> list[PromptMessage]:
+    """For a request without tools: each result becomes text in the user message before it, so that roles alternate."""
+    calls = {call.id: call for message in prompt for call in message.calls}
+    plain: list[PromptMessage] = []
+    for message in prompt:
+        if message.calls:
+            continue
+        if message.role == "tool":
+            heading = f"Result of {message.name} {to_json(calls[message.call_id].args)}:\n"
+            message = PromptMessage("user", (heading, message.content), images=message.images)
+        if plain and plain[-1].role == message.role:
+            pieces, images = (*plain[-1].pieces, "\n\n", *message.pieces), plain[-1].images + message.images
+            plain[-1] = replace(plain[-1], pieces=pieces, images=images, seq=0)
+        else:
+            plain.append(message)
+    return plain

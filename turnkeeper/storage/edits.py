@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.text import storable, to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, call_data, drop_empty
@@ -79,4 +80,5 @@ class Editor:
     def _rewrite(self, message: Entry, data: dict[str, Any]) -> Entry:
         sql = "UPDATE journal SET text = ?, data = ? WHERE session = ? AND seq = ?"
         self._db.query(sql, [message.text, storable(to_json(data)), self._session.n, message.seq])
+        forget_messages()
         return replace(message, data=data)
