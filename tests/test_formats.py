@@ -7,8 +7,7 @@ import pytest
 
 from support.history import assert_valid, text_of
 from turnkeeper import InvalidInput, tool
-from turnkeeper.cli.screen import Screen
-from turnkeeper.cli.steps import show_trace
+from turnkeeper.cli import main
 from turnkeeper.sessions import import_checks
 from turnkeeper.testing import call
 
@@ -148,7 +147,7 @@ def test_any_edit_is_refused_or_leaves_a_session_that_works(agent):
             assert "\n" not in str(error)
             refused += 1
             continue
-        show_trace(Screen(), agent.sessions.trace(str(number), last=3), brief=False)
+        assert main(["trace", str(number), "--last", "3", "--db", agent.settings.db]) == 0
         agent.script.replies = ["Fine.", "<summary>They paid for it.</summary>"]
         assert agent.send("Go on", session_id=str(number)).reply == "Fine."
         assert_valid(agent.sessions.get(str(number)).messages)

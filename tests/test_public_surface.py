@@ -10,7 +10,7 @@ from pathlib import Path
 import turnkeeper
 from turnkeeper import agent, results, tools
 from turnkeeper.cli import COMMANDS
-from turnkeeper.cli.exits import Exit
+from turnkeeper.cli.printing import Exit
 from turnkeeper.server import create_app
 from turnkeeper.sessions import Sessions
 from turnkeeper.settings import Settings

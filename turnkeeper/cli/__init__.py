@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from turnkeeper.cli.exits import Exit, UsageError
-from turnkeeper.cli.printing import complain, explain
+from turnkeeper.cli.printing import Exit, UsageError, complain, explain
 
 COMMANDS = {
     "chat": "hold a conversation",

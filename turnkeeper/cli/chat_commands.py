@@ -9,15 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from turnkeeper.agent import Agent, TurnOptions
-from turnkeeper.cli.exits import Exit
-from turnkeeper.cli.options import command_line
-from turnkeeper.cli.printing import call_text, columns, counted, line
-from turnkeeper.cli.screen import Screen
-from turnkeeper.cli.session_ids import full_id
+from turnkeeper.cli.options import command_line, full_id
+from turnkeeper.cli.printing import Exit, call_text, columns, counted, line
+from turnkeeper.cli.screen import Screen, WarmUp, is_embedded
 from turnkeeper.cli.sessions import listing
-from turnkeeper.cli.steps import show_trace
 from turnkeeper.cli.tools import tool_table
-from turnkeeper.cli.warm_up import WarmUp, is_embedded
+from turnkeeper.cli.trace import show_trace
 from turnkeeper.common.images import check_count, read_images
 from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.results import Pending, Session
@@ -49,8 +46,7 @@ class Chat:
 
     @property
     def model_name(self) -> str:
-        model = self.args.model or self.agent.setup.models[0]
-        return line(model if isinstance(model, str) else self.agent.setup.model(model).name)
+        return line(self.args.model or self.agent.model_name)
 
     def stored(self, last: int = 0) -> Session | None:
         try:
@@ -60,7 +56,7 @@ class Chat:
         return session if session.turns else None
 
     def prepare_model(self) -> None:
-        """From a pipe the first message is already there, so only a model that shows its loading gains."""
+        """Load it while the person types. From a pipe that saves no time, but an embedded model shows its progress."""
         if self.interactive or (self.screen.on_terminal and is_embedded(self.agent, self.args.model)):
             self.warm_up.start(self.agent, self.args.model)
 
@@ -97,9 +93,9 @@ def _model(chat: Chat, name: str) -> None:
     if not name:
         chat.screen.remark(f"The model is {chat.model_name}. /model NAME changes it.")
         return
-    model = chat.agent.setup.model(name)
-    if not is_embedded(chat.agent, name):  # Asking that one about itself would load it.
-        model.traits(chat.agent.setup.settings)
+    model = chat.agent.model(name)
+    if not is_embedded(chat.agent, name):  # Check that it exists. Asking an embedded model would load it.
+        model.traits(chat.agent.settings)
     chat.args.model = name
     chat.prepare_model()
     chat.screen.remark(f"The model is now {chat.model_name}.")
@@ -121,14 +117,14 @@ def _image(chat: Chat, given: str) -> None:
 
 
 def _undo(chat: Chat, _: str) -> None:
-    """By a fork, so that the record of what ran is not lost."""
+    """Goes on in a fork, so that the record of what ran is not lost."""
     session, sessions, user = chat.stored(1), chat.agent.sessions, chat.args.user
     if session is None:
         chat.screen.remark("There is no turn to take back.")
         return
     fork = sessions.fork(session.id, user_id=user, turn=session.turns - 1)
     kept = f"\nTo bring it back: /open {session.id}"
-    if chat.undone == (session.id, session.turns):  # All that it holds is in the session that it came from.
+    if chat.undone == (session.id, session.turns):  # An earlier /undo made this fork, and nothing was added.
         sessions.delete(session.id, user_id=user)
         kept = ""
     chat.session_id, chat.undone, chat.pending, chat.ending = fork.id, (fork.id, fork.turns), [], Exit.OK
@@ -138,7 +134,7 @@ def _undo(chat: Chat, _: str) -> None:
         chat.screen.remark(
             f"Still waits for its approver: {line(call_text(waiting.name, waiting.args), 200)}", "yellow"
         )
-    tools = chat.agent.setup.toolbox.tools
+    tools = chat.agent.tools
     for call in (call for message in session.messages for call in message.calls):
         if call.status in ("ok", "error", "unknown") and (call.name not in tools or tools[call.name].side_effects):
             chat.screen.remark(f"Not undone: {line(call_text(call.name, call.args), 200)}", "yellow")

@@ -4,9 +4,8 @@ import argparse
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from turnkeeper.cli.exits import Exit
 from turnkeeper.cli.options import add_options, open_agent
-from turnkeeper.cli.printing import line
+from turnkeeper.cli.printing import Exit, line
 
 if TYPE_CHECKING:
     from turnkeeper.evaluation.checkup import Finding

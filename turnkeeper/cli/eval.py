@@ -11,9 +11,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from turnkeeper.cli.exits import Exit, UsageError
 from turnkeeper.cli.options import add_options, open_agent
-from turnkeeper.cli.printing import columns, complain, explain, line, tell
+from turnkeeper.cli.printing import Exit, UsageError, columns, complain, explain, line, tell
 from turnkeeper.settings import load_settings
 
 if TYPE_CHECKING:

@@ -1,14 +1,23 @@
-"""Where a chat's lines come from: a person at a terminal, or a pipe. Both raise EOFError at the end."""
+"""What a chat reads from a terminal or a pipe: messages, and decisions on calls. EOFError ends the input."""
 
 import sys
-from collections.abc import Callable, Iterable
-from typing import Protocol
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
-from turnkeeper.cli.files import not_text, piped_text
-from turnkeeper.cli.printing import inert
-from turnkeeper.cli.screen import PROMPT
+from turnkeeper.cli.printing import inert, spelled_out
+from turnkeeper.cli.screen import PROMPT, Screen
+from turnkeeper.cli.streams import edit_of, not_text, piped_text
+from turnkeeper.errors import InvalidInput
+from turnkeeper.results import Pending
+
+if TYPE_CHECKING:
+    from turnkeeper.agent import ResumeOptions
 
 _STATUS_SECONDS = 0.5
+_APPROVE = ("y", "yes", "a", "approve")
+_EDIT = ("e", "edit")
+_REJECT = ("n", "r", "reject")
+_CHOICES = {"approve": "[y]es", "edit": "[e]dit", "reject": "[n]o"}
 
 
 class Lines(Protocol):
@@ -82,3 +91,51 @@ class Keyboard:
                 pass
         clear_typeahead(keys)
         return self._answers.prompt([("bold", prompt)], default=default)
+
+
+def decide(pending: Sequence[Pending], screen: Screen, lines: Lines) -> "ResumeOptions | str":
+    """What to resume with, or else a line that is no decision and belongs to the chat."""
+    if pending[0].reason == "question":
+        screen.request(pending[0])
+        while not (text := lines.answer("Answer: ").strip()):
+            pass
+        return text if text in ("/quit", "/exit") else {"answer": text}
+    decisions = []
+    for number, call in enumerate(pending, 1):
+        screen.request(call, f"({number} of {len(pending)}) " if len(pending) > 1 else "")
+        decision = _decision(call, screen, lines)
+        if isinstance(decision, str):
+            return decision
+        decisions.append(decision | {"call_id": call.id})
+    return {"decisions": decisions}
+
+
+def _decision(call: Pending, screen: Screen, lines: Lines) -> dict[str, Any] | str:
+    question = "Run it again?" if call.reason == "unknown_outcome" else "Run it?"
+    while True:
+        text = lines.answer(f"{question} {', '.join(_CHOICES[kind] for kind in call.allowed_decisions)}: ").strip()
+        word, _, rest = text.partition(" ")
+        word = word.lower().rstrip(",:.")
+        if word in _APPROVE and not rest:
+            return {"type": "approve"}
+        if word in _REJECT or word == "no":
+            return {"type": "reject", "message": (text if word == "no" else rest.strip()) if rest else None}
+        if word in _EDIT and (not rest or rest.lstrip().startswith("{")):
+            if edit := _edit(call, rest, screen, lines):
+                return edit
+        elif text.startswith("/") or (text and not lines.interactive):
+            return text
+        else:
+            screen.remark('Type y, e or n; "n too much" gives a reason. Ctrl-C leaves the call waiting.')
+
+
+def _edit(call: Pending, text: str, screen: Screen, lines: Lines) -> dict[str, Any] | None:
+    """None if the person clears the line."""
+    text = text or lines.answer("Arguments: ", spelled_out(call.args))
+    while text.strip():
+        try:
+            return edit_of(call, text, "The edit")
+        except InvalidInput as error:
+            screen.remark(str(error), "red")
+        text = lines.answer("Arguments: ", text) if lines.interactive else ""
+    return None

@@ -1,7 +1,8 @@
-"""The options that commands share, and opening what they name."""
+"""The options that commands share, and opening the agent, database and session that they name."""
 
 import argparse
 import importlib
+import re
 import shlex
 import sys
 from collections.abc import Iterator
@@ -9,10 +10,9 @@ from contextlib import closing, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-from turnkeeper.cli.session_ids import full_id
 from turnkeeper.common.environment import redact
 from turnkeeper.common.identity import DEFAULT_USER
-from turnkeeper.errors import ConfigError, InvalidInput, TurnkeeperError
+from turnkeeper.errors import ConfigError, InvalidInput, SessionNotFound, TurnkeeperError
 from turnkeeper.settings import load_settings
 
 if TYPE_CHECKING:
@@ -29,6 +29,9 @@ _OPTIONS: dict[Option, tuple[tuple[str, ...], dict[str, Any]]] = {
     "db": (("--db",), {"metavar": "PATH", "help": "a SQLite file or postgresql:// URL, in place of AGENT_DB"}),
     "agent": (("--agent",), {"metavar": "SPEC", "help": "your own Agent, as module:name or file.py:name"}),
 }
+_GENERATED = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_SHORTEST = 4
+_LISTED = 5
 
 
 class Database(NamedTuple):
@@ -174,3 +177,21 @@ def _import(source: str) -> object:
     module = sys.modules[name] = module_from_spec(found)
     found.loader.exec_module(module)
     return module
+
+
+def full_id(sessions: "Sessions", given: str, user_id: str, *, generated_only: bool = False) -> str:
+    """The id of the user's session that is named so, else of the one whose id starts so, else `given`.
+
+    A command that changes a session passes `generated_only`: `order-1` must not start, approve or delete `order-12`.
+    """
+    try:
+        return sessions.get(given, user_id=user_id, last=0).id
+    except SessionNotFound:
+        if generated_only and (len(given) < _SHORTEST or not re.fullmatch("[0-9a-f-]+", given)):
+            return given
+    ids = [info.id for info in sessions.list(user_id=user_id) if info.id.startswith(given)]
+    ids = [each for each in ids if not generated_only or _GENERATED.fullmatch(each)]
+    if len(ids) > 1:
+        some = ", ".join(ids[:_LISTED]) + ", …" * (len(ids) > _LISTED)
+        raise InvalidInput(f'{len(ids)} sessions start with "{given}": {some}. Give more of the id.')
+    return ids[0] if ids else given

@@ -1,4 +1,4 @@
-"""Plain output. Text from users, models and tools passes through `inert` before it reaches a terminal."""
+"""Plain output and exit codes. Text from users, models and tools passes through `inert` before it is printed."""
 
 import json
 import re
@@ -6,9 +6,11 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from datetime import datetime
+from enum import IntEnum
 from typing import Any
 
 from turnkeeper.errors import ConfigError, TurnkeeperError
+from turnkeeper.results import Status
 
 # Controls other than tab and newline, line separators, bidi embeddings, overrides and isolates, and lone surrogates.
 _ACTIVE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -19,6 +21,25 @@ _CAVEATS = {
     "max_rounds": "The round limit was reached, so this answer may be incomplete.",
     "stopped": "The turn was stopped by a hook, a tool or its budget of tokens.",
 }
+
+
+class Exit(IntEnum):
+    OK = 0
+    ERROR = 1
+    USAGE = 2
+    NEEDS_APPROVAL = 3
+    MAX_ROUNDS = 4
+    STOPPED = 5
+    INTERRUPTED = 130
+    CLOSED_PIPE = 141
+
+
+class UsageError(Exception):
+    """The command line itself is wrong."""
+
+
+def exit_for(status: Status) -> Exit:
+    return Exit.OK if status is Status.ANSWERED else Exit[status.name]
 
 
 def inert(text: str) -> str:

@@ -3,11 +3,10 @@
 import argparse
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.cli.exits import UsageError
-from turnkeeper.cli.files import parse_json
-from turnkeeper.cli.one_shot import add_output_options, take_turn
-from turnkeeper.cli.options import add_options, add_session_argument, open_agent, turn_options
-from turnkeeper.cli.session_ids import full_id
+from turnkeeper.cli.ask import add_output_options, take_turn
+from turnkeeper.cli.options import add_options, add_session_argument, full_id, open_agent, turn_options
+from turnkeeper.cli.printing import UsageError
+from turnkeeper.cli.streams import edit_of, parse_json
 from turnkeeper.errors import InvalidDecision
 from turnkeeper.results import Pending
 
@@ -70,8 +69,6 @@ def _decisions(args: argparse.Namespace, pending: list[Pending]) -> list[dict[st
     if any(call.reason == "question" for call in pending):
         raise InvalidDecision(f"{pending[0].name} waits for an answer, not a decision. Use --answer TEXT.")
     if args.edit is not None and pending:
-        from turnkeeper.cli.approval_prompt import edit_of
-
         if len(pending) > 1:
             raise InvalidDecision(f"{len(pending)} calls are waiting, and --edit changes one. Use --decisions.")
         decision = edit_of(pending[0], args.edit, "--edit")

@@ -5,19 +5,29 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from turnkeeper.cli.exits import Exit, UsageError
-from turnkeeper.cli.files import read_json, write_text
 from turnkeeper.cli.options import (
     add_options,
     add_session_argument,
     add_turn_choice,
+    full_id,
     named_or_latest,
     open_agent,
     open_sessions,
     whole_number,
 )
-from turnkeeper.cli.printing import as_json, call_text, columns, counted, inert, line, local_time, tell
-from turnkeeper.cli.session_ids import full_id
+from turnkeeper.cli.printing import (
+    Exit,
+    UsageError,
+    as_json,
+    call_text,
+    columns,
+    counted,
+    inert,
+    line,
+    local_time,
+    tell,
+)
+from turnkeeper.cli.streams import read_json, write_text
 from turnkeeper.results import Pending, SessionInfo
 
 if TYPE_CHECKING:

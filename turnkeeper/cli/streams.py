@@ -7,7 +7,9 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from turnkeeper.cli.printing import spelled_out
 from turnkeeper.errors import InvalidInput
+from turnkeeper.results import Pending
 
 MAX_FILE_BYTES = 500_000_000
 
@@ -51,6 +53,13 @@ def parse_json(data: str | bytes, label: str) -> Any:
         raise InvalidInput(f"{label} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from None
     except (RecursionError, ValueError):
         raise InvalidInput(f"{label} is nested too deeply, or holds an enormous number. Simplify it.") from None
+
+
+def edit_of(call: Pending, text: str, label: str) -> dict[str, Any]:
+    args = parse_json(text, label)
+    if not isinstance(args, dict):
+        raise InvalidInput(f"{label} is not a JSON object. Give all the arguments, as in {spelled_out(call.args)}.")
+    return {"type": "edit", "edited_action": {"name": call.name, "args": args}}
 
 
 def write_text(name: str, text: str) -> None:
