@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from turnkeeper.common.forks import at_fork
 from turnkeeper.common.text import one_line, storable
+from turnkeeper.common.threads import at_fork
 from turnkeeper.common.words import keywords, words
 from turnkeeper.errors import ConfigError, InvalidInput
 from turnkeeper.files.formats import MAX_MEGABYTES, READERS, Document, Section, Unreadable, read

@@ -14,9 +14,8 @@ from contextlib import AsyncExitStack, suppress
 from itertools import zip_longest
 from typing import Any, TextIO
 
-from turnkeeper.common.forks import after_fork
 from turnkeeper.common.text import clip, one_line, to_json
-from turnkeeper.common.threads import background_loop
+from turnkeeper.common.threads import after_fork, background_loop
 from turnkeeper.errors import ConfigError, OutcomeUnknown, TurnkeeperError, missing_extra
 from turnkeeper.repair.schema import Node, Schema
 from turnkeeper.settings import Settings

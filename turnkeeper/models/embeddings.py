@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.common.forks import after_fork
+from turnkeeper.common.threads import after_fork
 from turnkeeper.errors import ConfigError, missing_extra
 from turnkeeper.settings import Settings
 

@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from tzlocal import get_localzone
 
-from turnkeeper.common.forks import after_fork
+from turnkeeper.common.threads import after_fork
 from turnkeeper.errors import ConfigError
 from turnkeeper.hooks import Hooks
 from turnkeeper.memory.recall import Recall

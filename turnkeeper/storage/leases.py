@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from turnkeeper.common.forks import after_fork
+from turnkeeper.common.threads import after_fork
 from turnkeeper.errors import SessionBusy, StorageError
 from turnkeeper.storage.catalog import Catalog
 from turnkeeper.storage.database import Database, marks

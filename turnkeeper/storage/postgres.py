@@ -15,8 +15,8 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool
 
 from turnkeeper.common.environment import redact
-from turnkeeper.common.forks import after_fork
 from turnkeeper.common.text import one_line
+from turnkeeper.common.threads import after_fork
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database, Row, T
 

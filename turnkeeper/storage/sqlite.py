@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from turnkeeper.common.forks import at_fork
-from turnkeeper.common.threads import spawn
+from turnkeeper.common.threads import at_fork, spawn
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.database import Database, Row, T
 from turnkeeper.storage.sqlite_file import BUSY_SECONDS, create_private, failure

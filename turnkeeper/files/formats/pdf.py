@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import pypdfium2  # type: ignore[import-untyped]
 from pypdfium2 import raw as pdfium
 
-from turnkeeper.common.forks import at_fork
+from turnkeeper.common.threads import at_fork
 from turnkeeper.files.formats.document import Document, Section, Unreadable
 
 _PAGES_NAMED = 20
