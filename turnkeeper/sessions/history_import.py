@@ -15,6 +15,7 @@ from turnkeeper.common.images import ImageFile, check_count
 from turnkeeper.common.text import one_line, to_json
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import ToolCall
+from turnkeeper.memory.rendering import stamp
 from turnkeeper.sessions.import_checks import Arguments, Moment, Place, Shape, check_limits, fault, shaped
 from turnkeeper.settings import Settings
 from turnkeeper.storage.copies import SessionCopy
@@ -106,8 +107,6 @@ class _History:
         self._close_round()
         moment = moment or (None if self.turn else self.start)
         self.turn += 1
-        from turnkeeper.memory.rendering import stamp  # It loads LangChain.
-
         self._add("user", text, {"stamp": moment and stamp(moment), "name": name}, f"m{len(self.entries)}")
         self.entries[-1] = self.entries[-1].with_images(files)
         early, self._early_notes = self._early_notes, []

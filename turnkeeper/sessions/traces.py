@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from turnkeeper.memory.rendering import DELETED, quote
+from turnkeeper.memory.requests import unpack_requests
 from turnkeeper.results import TurnTrace
 from turnkeeper.sessions.views import steps_of
 from turnkeeper.storage.children import child_of
@@ -14,8 +16,6 @@ NOT_INCLUDED = "[recalled from another session, and not included in the export]"
 
 
 def traces_of(journal: Journal, entries: Sequence[Entry]) -> list[TurnTrace]:
-    from turnkeeper.memory.rendering import DELETED  # It loads LangChain.
-
     loaded = loaded_through(journal.db, journal.session.n)
     details = _details(journal, [entry for entry in entries if entry.seq <= loaded], NOT_INCLUDED)
     details |= _details(journal, [entry for entry in entries if entry.seq > loaded], DELETED)
@@ -30,9 +30,6 @@ def traces_of(journal: Journal, entries: Sequence[Entry]) -> list[TurnTrace]:
 
 def _details(journal: Journal, entries: Sequence[Entry], missing: str) -> dict[int, dict[str, Any]]:
     """By seq. `missing` stands for recalled text whose source is not in this database."""
-    from turnkeeper.memory.rendering import quote
-    from turnkeeper.memory.requests import unpack_requests
-
     details: dict[int, dict[str, Any]] = {
         seq: {"request": request} for seq, request in unpack_requests(entries, journal, missing).items()
     }
