@@ -1,7 +1,6 @@
 """From a stored session to a scenario file, so that a turn that went wrong can become a check."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import yaml
@@ -17,7 +16,6 @@ from turnkeeper.memory.rendering import DELETED
 from turnkeeper.repair import mend_arguments
 from turnkeeper.results import Call, Message, Step
 from turnkeeper.settings import Settings
-from turnkeeper.storage.ledger import Ledger, Progress
 
 _HEADING = (
     "# Each turn expects the calls that the model made. Correct them, add reply_has or reply_lacks patterns,\n"
@@ -32,9 +30,7 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
         raise InvalidInput(f'The session "{session_id}" has no turns. Send it a message first.')
     steps = {turn.number: turn.steps for turn in agent.sessions.trace(session_id, user_id=user_id)}
     messages: dict[int, list[Message]] = {}
-    ledger = Ledger(agent.setup.store.journal(session_id, user_id)).read()
     for message in session.messages:
-        message.calls[:] = [_with_ledger_result(call, ledger.get(call.id, Progress())) for call in message.calls]
         messages.setdefault(message.turn, []).append(message)
     spoken = {number: own for number, own in messages.items() if own[0].role == "user" and own[0].content.strip()}
 
@@ -57,12 +53,6 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
     if len(text.encode()) > MAX_FILE_BYTES:
         raise InvalidInput(f"The scenario would be over {MAX_FILE_BYTES:,} bytes. Save a fork with fewer turns.")
     return text
-
-
-def _with_ledger_result(call: Call, progress: Progress) -> Call:
-    """Results enter the journal in order, so that of a call after a waiting one is only in the ledger."""
-    outcome = progress.outcome if call.status == "pending" else None
-    return replace(call, status=outcome.status, result=outcome.text) if outcome else call
 
 
 def _expectations(messages: list[Message], steps: list[Step], session_id: str) -> dict[str, Any]:
