@@ -27,6 +27,7 @@ def test_the_customer_waits_and_the_supervisor_edits_from_the_queue(page, site, 
     say(page, "Refund me")
     expect(page.locator(".card")).to_contain_text('the role "supervisor"')
     expect(page.locator(".card button")).to_have_text(["Withdraw"])
+    expect(button(page, "Withdraw")).to_be_enabled()  # The turn has ended, so another message can be sent.
     say(page, "Any news?")
     expect(page.get_by_role("alert")).to_contain_text("is kept")
 

@@ -24,7 +24,9 @@ export function Composer({ run }) {
     attach(files);
   };
   const onDragOver = (event) => (event.dataTransfer.types.includes("Files") ? event.preventDefault() : null);
-  const hint = state.open?.session.pending.length ? "Decide above, or decline with a new message" : "Send a message";
+  const pending = state.open?.session.pending ?? [];
+  const ownHint = pending.length ? "Decide above, or decline with a new message" : "Send a message";
+  const hint = pending.some((call) => call.approver) ? "Write to the approver" : ownHint;
   // Stop stands beside Send, not in its place, so that a double click on one cannot land on the other.
   return html`<form class="composer" onSubmit=${onSubmit} onPaste=${onFiles} onDrop=${onFiles} onDragOver=${onDragOver}>
     <${Attached} />
