@@ -14,13 +14,29 @@ def build_graph(setup: Setup) -> Builder:
     """The graph of `agent.setup`, not yet compiled. To a larger graph it shows only `messages`."""
     graph = Builder(State, Context, input_schema=MessagesState, output_schema=MessagesState)
     graph.setup = setup
-    for name in ("begin", "model", "guide", "validate", "tools", "approve", "conclude", "extract", "summarize"):
+    for name in (
+        "begin",
+        "revise",
+        "model",
+        "guide",
+        "validate",
+        "tools",
+        "approve",
+        "conclude",
+        "extract",
+        "summarize",
+    ):
         graph.add_node(name, as_node(getattr(nodes, name), setup), input_schema=State)
 
     routes = Routes(setup.settings.max_rounds)
     graph.add_edge(START, "begin")
     graph.add_conditional_edges(
-        "begin", routes.after_begin, {"round": "model", "guided round": "guide", "resumed": "tools"}
+        "begin",
+        routes.after_begin,
+        {"round": "model", "guided round": "guide", "resumed": "tools", "maybe an edit": "revise"},
+    )
+    graph.add_conditional_edges(
+        "revise", routes.after_revise, {"edits": "validate", "round": "model", "guided round": "guide"}
     )
     graph.add_edge("model", "validate")
     graph.add_edge("guide", "validate")

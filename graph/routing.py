@@ -14,9 +14,14 @@ Round = Literal["round", "guided round"]
 class Routes:
     max_rounds: int
 
-    def after_begin(self, state: State) -> Literal[Round, "resumed"]:
+    def after_begin(self, state: State) -> Literal[Round, "maybe an edit", "resumed"]:
         fresh = awaits_reply(state) and state["messages"][-1].type == "human" and not progress_of(state).round
-        return _round(state) if fresh else "resumed"
+        if not fresh:
+            return "resumed"
+        return "maybe an edit" if progress_of(state).revising else _round(state)
+
+    def after_revise(self, state: State) -> Literal[Round, "edits"]:
+        return "edits" if progress_of(state).round or not awaits_reply(state) else _round(state)
 
     def after_validate(self, state: State) -> Literal["answer", "calls or feedback", "draft", "output or summary due"]:
         progress = progress_of(state)

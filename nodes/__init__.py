@@ -6,8 +6,9 @@ from turnkeeper.nodes.conclude import conclude
 from turnkeeper.nodes.extract import extract
 from turnkeeper.nodes.guide import guide
 from turnkeeper.nodes.model import model
+from turnkeeper.nodes.revise import revise
 from turnkeeper.nodes.summarize import summarize
 from turnkeeper.nodes.tools import tools
 from turnkeeper.nodes.validate import validate
 
-__all__ = ["approve", "begin", "conclude", "extract", "guide", "model", "summarize", "tools", "validate"]
+__all__ = ["approve", "begin", "conclude", "extract", "guide", "model", "revise", "summarize", "tools", "validate"]

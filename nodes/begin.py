@@ -2,6 +2,7 @@
 
 from turnkeeper.runtime.approvers import awaits_approver
 from turnkeeper.runtime.history import catch_up
+from turnkeeper.runtime.model_choice import needs_help_to_edit
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update, awaits_reply
 from turnkeeper.runtime.stopping import stopped
@@ -11,6 +12,8 @@ def begin(run: Run) -> Update:
     if run.token is None:  # Taking the lease has opened the session.
         run.setup.store.catalog.open(run.session_id, run.user_id)
     update = catch_up(run)
+    if (update["progress"].get("guided") or run.traits.guidance != "never") and needs_help_to_edit(run.after(update)):
+        update["progress"]["revising"] = True
     if not run.stop or not awaits_reply((begun := run.after(update)).state) or awaits_approver(run):
         return update
     ending = stopped(begun, run.stop)

@@ -51,7 +51,7 @@ def tools(run: Run) -> Update:
             _wait_for_answer(run, batch, pause)
             raise
     results, asking = collect(run, calls)
-    update = run.update(results, asking=asking, answer=None)
+    update = run.update(results, asking=asking, answer=None, edit_ends_turn=False)
     ending = _ending(run, update, [*run.open_turn, *results]) if len(results) == len(calls) else None
     return ending | {"messages": update.get("messages", []) + ending["messages"]} if ending else update
 
@@ -77,6 +77,8 @@ def _ending(run: Run, update: Update, turn: Sequence[Entry]) -> Update | None:
     if stop := next((result.data["stop"] for result in reversed(results) if result.data.get("stop")), ""):
         return stopped(run.after(update), stop)
     try:
+        if run.progress.edit_ends_turn and results[0].data["status"] == "ok":
+            return answer(run.after(update), "", node="tools")
         return answer(run.after(update), text, node="tools") if (text := _direct_reply(run, results)) else None
     except Stop as stop_of_reply:
         return stopped(run.after(update), stop_of_reply.reply)

@@ -161,7 +161,7 @@ def test_a_chat_request_sent_again_finds_its_waiting_call(make_agent, refund, ea
 
 
 def test_a_refused_message_leaves_an_empty_copy(make_agent):
-    agent = make_agent("Hello.", context_tokens=2048)
+    agent = make_agent("Hello.", context_tokens=1024)  # Too small to take a long message as a file.
     agent.send("Hi.", session_id="s")
     for copy in (agent.sessions.fork("s", turn=0), agent.sessions.load({"history": []})):
         with pytest.raises(InvalidInput):

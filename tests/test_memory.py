@@ -168,8 +168,8 @@ def test_results_are_cut_so_that_the_open_turn_fits(make_agent):
     assert_valid(last.messages)
 
 
-def test_a_message_that_cannot_fit_is_refused_and_the_session_unharmed(talker):
-    agent = talker(context_tokens=2048)
+def test_a_message_that_cannot_fit_even_as_a_file_is_refused_and_the_session_unharmed(talker):
+    agent = talker(context_tokens=1024)
     talk(agent, [1])
     with pytest.raises(MessageTooLong, match="AGENT_CONTEXT_TOKENS"):
         agent.send("word " * 5000, session_id="s")

@@ -11,7 +11,6 @@ from support.guided import add, plan, ran, step
 from support.model_server import Reply, calls
 from support.providers import THOUGHT, binds_thinking, point_at, pose_as_openai, prefix_signature, thinking_blocks
 from turnkeeper import ModelError
-from turnkeeper.errors import MessageTooLong
 
 local = pytest.mark.parametrize("name", ["ollama/mock", "openai/mock"])
 ADDING = plan(step("add", a=1, b=2))
@@ -135,8 +134,8 @@ def test_a_profile_that_the_user_corrects_keeps_its_other_keys(make_agent, model
     agent = make_agent(model="openai/gpt-6-astra", **given)
     agent.send("Hi")
     assert "temperature" not in model_server.requests[0]
-    with pytest.raises(MessageTooLong):
-        agent.send("word " * 2000)
+    agent.send("word " * 2000, session_id="s")
+    assert [file.name for file in agent.sessions.files("s")] == ["message-1.txt"]
 
 
 @pytest.mark.parametrize("name", ["ollama/mock", "openai/mock", "anthropic/claude-next"])

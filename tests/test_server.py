@@ -205,7 +205,7 @@ def test_the_agent_describes_itself(make_agent):
     ],
 )
 def test_bad_input_is_refused_and_leaves_nothing(make_agent, body, expected):
-    agent = make_agent()
+    agent = make_agent(context_tokens=1024)  # Too small to take a long message as a file.
     response = local(agent).post("/v1/turns", content=body, headers={"Content-Type": "application/json"})
     assert failure(response) == expected
     assert agent.sessions.list() == []

@@ -3,7 +3,6 @@
 import pytest
 
 from support.model_server import Reply
-from turnkeeper import MessageTooLong
 
 
 @pytest.fixture
@@ -34,8 +33,8 @@ def test_a_thrifty_tokenizer_keeps_more_history_and_its_prefix(say, model_server
     assert all(prompts[-1][: len(prompt)] == prompt for prompt in prompts)
 
 
-def test_a_costly_tokenizer_refuses_what_cannot_fit_before_storing_it(say, model_server):
+def test_a_costly_tokenizer_makes_a_file_of_what_cannot_fit(say, model_server):
     say(500, cost=2.8)
-    with pytest.raises(MessageTooLong):
-        say(2600, cost=2.8)
-    assert len(model_server.requests) == 1
+    say(2600, cost=2.8)
+    shown = model_server.requests[1]["messages"][-1]["content"]
+    assert "message-2.txt" in shown and shown.count("字") < 1000

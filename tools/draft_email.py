@@ -33,4 +33,5 @@ def draft_email(to: str, subject: str, body: str, ctx: ToolContext) -> str:
         Path(file.name).replace(path)
     except OSError as error:
         raise ConfigError(f"Cannot write in {folder} ({error.strerror}). Set AGENT_DRAFTS_DIR to a folder.") from None
+    ctx.files[f"{title}.md"] = "\n".join([f"To: {to}"] * bool(to) + [f"Subject: {subject}", "", body])
     return f"The draft is saved as {path}. It has not been sent."

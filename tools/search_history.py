@@ -26,7 +26,8 @@ def search_history(query: str, ctx: ToolContext) -> str:
 
 def _line(hit: Hit, terms: set[str], zone: tzinfo | None) -> str:
     speaker = "tool result" if hit.role == "tool" else hit.role
-    return f"- {hit.at.astimezone(zone):%Y-%m-%d} {speaker}: {_excerpt(hit.text, terms)}"
+    old = ", an old version" if hit.outdated else ""
+    return f"- {hit.at.astimezone(zone):%Y-%m-%d} {speaker}{old}: {_excerpt(hit.text, terms)}"
 
 
 def _excerpt(text: str, terms: set[str]) -> str:

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from turnkeeper.common.file import File
 from turnkeeper.errors import (
     ConfigError,
     HookError,
@@ -31,6 +32,7 @@ __all__ = [
     "CallFinished",
     "CallStarted",
     "ConfigError",
+    "File",
     "HookError",
     "Hooks",
     "InvalidDecision",

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.images import ImageSource
 from turnkeeper.errors import InvalidInput
+from turnkeeper.files.incoming import FileSource
 from turnkeeper.graph import Context, build_graph
 from turnkeeper.guidance import warm_up
 from turnkeeper.hooks import Hooks
@@ -57,6 +58,8 @@ class SendOptions(TurnOptions, total=False):
     """Sending it again returns the same turn."""
     images: Sequence[ImageSource] | None
     """Paths or bytes. With these, the message may be empty."""
+    files: Sequence[FileSource] | None
+    """Paths or `File` objects. With these too, it may be."""
 
 
 class ResumeOptions(TurnOptions, total=False):
@@ -194,7 +197,8 @@ class Agent:
         session_id, request_id = options.get("session_id"), options.get("request_id")
         if session_id is None:
             session_id = new_session_id(options.get("user_id", DEFAULT_USER), request_id)
-        return self._job(session_id, options), lambda job: job.send(message, request_id, options.get("images"))
+        attached = options.get("images"), options.get("files")
+        return self._job(session_id, options), lambda job: job.send(message, request_id, *attached)
 
     def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, streaming.Work]:
         _refuse_unknown(options, ResumeOptions.__optional_keys__)

@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
 
+from turnkeeper.common.file import File
 from turnkeeper.common.notebook import turn_html
 from turnkeeper.exchange import Image
 
@@ -103,6 +104,8 @@ class Turn:
     """What happened, in order. `sessions.trace` adds each request's full prompt."""
     finish_reason: FinishReason = "stop"
     """`length`: the reply was cut off at the token limit. `refusal`: the model or its provider declined."""
+    files: list[File] = field(default_factory=list)
+    """Those that the turn made or changed, as it left them."""
 
     def _repr_html_(self) -> str:
         """In a notebook, a turn shows its steps."""
@@ -110,10 +113,10 @@ class Turn:
 
     def to_dict(self) -> dict[str, Any]:
         """JSON values, without the steps."""
-        values = asdict(replace(self, steps=[], output=None))
+        values = asdict(replace(self, steps=[], output=None, files=[]))
         del values["steps"]
         output = self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output
-        return values | {"status": self.status.value, "output": output}
+        return values | {"status": self.status.value, "output": output, "files": [f.describe() for f in self.files]}
 
 
 @dataclass(frozen=True)
@@ -137,6 +140,8 @@ class Message:
     """`sessions.image` gives the bytes of each."""
     stopped: bool = False
     """This is the reply of a `Stop`, not the model's."""
+    files: list[tuple[str, int]] = field(default_factory=list)
+    """The name and version of each file that came with it. `sessions.file` gives the content."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +174,8 @@ class Hit:
     score: float
     key: str
     """Names the message within its session."""
+    outdated: bool = False
+    """It shows an old version of a file. The current one comes before it."""
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
             "session_id": session_id,
             "request_id": args.request_id,
             "images": args.image,
+            "files": None,
         }
         return take_turn(
             agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)

@@ -4,6 +4,7 @@ A table becomes a file as soon as it is said. Nearly any reply could be a draft,
 edited or written out again.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -24,6 +25,7 @@ _RECENT_MESSAGES = 4
 _DRAFT_LINES = 3
 _DRAFT_BYTES = 200
 _SAME_WORK = 0.7
+_INTRODUCED = re.compile(r"[^:：]{1,200}(: |：)")
 _ORIGINS: dict[str, Origin] = {"user": "message", "assistant": "reply", "tool": "tool"}
 
 
@@ -50,9 +52,15 @@ def may_hold_document(entry: Entry) -> bool:
     """Quick enough to ask of every message in the window."""
     if entry.kind == "tool" and (entry.data["status"] != "ok" or entry.data["name"] in (READ_TOOL, EDIT_TOOL)):
         return False
-    if entry.kind != "user" and "files" in entry.data:  # It shows a file, or has become one.
+    if "read_on" in entry.data or (entry.kind != "user" and "files" in entry.data):  # It is a file, or shows one.
         return False
-    text = entry.text
+    # A user's single paragraph is taken for a draft only if some words introduce it.
+    is_set_off = entry.kind != "user" or "\n" in entry.text or _INTRODUCED.match(entry.text) is not None
+    return is_set_off and is_long_enough(entry.text)
+
+
+def is_long_enough(text: str) -> bool:
+    """To be a draft or hold a table. JSON is neither, and a very long text is a file of its own."""
     if len(text) > SMALL_FILE_BYTES or text.lstrip().startswith(("{", "[")):
         return False
     return len(text.encode("utf-8", "replace")) >= _DRAFT_BYTES or sum(map(bool, text.splitlines())) >= _DRAFT_LINES
@@ -98,6 +106,16 @@ class Documents:
             if then and then.size <= SMALL_FILE_BYTES and _is_same_work(self.read(then).text, text):
                 return current
         return None
+
+    def file_shown_by(self, message: Entry) -> Version | None:
+        """The current version of a file of which the message shows some version."""
+        if message.kind == "tool" and message.data["name"] == EDIT_TOOL:
+            edited = (each for each in self.store.of_turn(message.turn) if each.message == message.key)
+            return next((self.store.find(each.name) for each in edited), None)
+        if message.is_answer and "files" in message.data:
+            return self.store.find(message.data["files"][-1][0])
+        parts = _parts(message) if may_hold_document(message) else ()
+        return next(filter(None, (self.file_of(text, message.turn) for text, _ in parts)), None)
 
     def keep(self, entry: Entry, earlier: Sequence[Entry]) -> None:
         """Store the tables of a message that was just recorded, and its draft if that is an earlier one rewritten."""

@@ -9,7 +9,8 @@ from typing import Any
 from turnkeeper.common.file import MAX_FILE_BYTES, File, own_text
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
-from turnkeeper.files.formats import Unreadable, decode, read_text
+from turnkeeper.files.formats import Unreadable, read_text
+from turnkeeper.files.formats.text import decode_exactly
 from turnkeeper.storage.files import MAX_TEXT_BYTES
 
 FileSource = str | os.PathLike[str] | File
@@ -85,7 +86,10 @@ def to_block(file: File) -> dict[str, Any]:
 def _with_text(file: File) -> File:
     suffix = PurePath(file.name).suffix.lower()
     if suffix in _KEPT_AS_WRITTEN:  # So that an edit leaves the rest of it as it is.
-        text = file.text or decode(file.data)
+        try:
+            text = file.text or decode_exactly(file.data)
+        except Unreadable as error:
+            raise Unreadable(f"{file.name} {error}") from None
     else:
         text = read_text(file.name, file.data) if suffix in _CONVERTED or not file.text else file.text
     if not text.strip():

@@ -33,11 +33,11 @@ def with_previews(entry: Entry, files: Sequence[File], fit: Fit) -> Entry:
 
 def with_cut(entry: Entry, name: str, cap: int) -> Entry:
     """A message that is too long to show, and is to be stored as the file `name` too."""
-    note = f"[The whole of it is kept as a file. To read on, {how_to_read(name)}.]"
+    note = f"\n[The whole of it is kept as a file. To read on, {how_to_read(name)}.]"
     if entry.kind == "user":  # People put their question before a long text, or after it.
-        cap, note = cap * 3 // 4, f"…{entry.text[-(cap // 4) :]}\n{note}"
-    entry = _noted(entry, note, name, 1, False)
-    return replace(entry, data=entry.data | {"cap": cap, "files": [*entry.data.get("files", ()), [name, 1]]})
+        cap, note = cap * 3 // 4, f"\n…{entry.text[-(cap // 4) - 1 :]}{note}"
+    files, listed = [*entry.data.get("files", ()), [name, 1]], [*entry.data.get("listed", ()), [name, 1, False]]
+    return replace(entry, data=entry.data | {"cap": cap, "read_on": note, "files": files, "listed": listed})
 
 
 def with_files_at_hand(
@@ -76,7 +76,7 @@ def needs_reading(window: Sequence[Entry]) -> bool:
 
 
 def needs_editing(window: Sequence[Entry]) -> bool:
-    return any(entry.data.keys() & {"listed", "files", "recalled"} or may_hold_document(entry) for entry in window)
+    return any(entry.data.keys() & {"listed", "files", "recalls_draft"} or may_hold_document(entry) for entry in window)
 
 
 def _bears_on(entry: Entry, name: str, text: str) -> bool:

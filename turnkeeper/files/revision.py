@@ -37,7 +37,7 @@ class Revision(ABC):
 
     kind: str
     _instructions: str
-    _examples: Sequence[tuple[str, str, Sequence[Written]]]
+    _examples: Sequence[tuple[str, str, Sequence[Mapping[str, Any]]]]
     """A document, a request and the changes. They are far from any real subject, since a small model copies."""
 
     def __init__(self, request: str, parts: Sequence[str], narrow: bool) -> None:
@@ -70,10 +70,10 @@ class Revision(ABC):
         )
 
     def edits(self, reply: str) -> list[Edit]:
-        """None if the reply is unreadable, or changes nothing that the request gives ground for."""
+        """Empty if the reply is unreadable, or changes nothing that the request gives ground for."""
         try:
             changes = json.JSONDecoder().raw_decode(reply, reply.index("["))[0]
-            return list(self._edits(self._grounded([{k: str(v).strip() for k, v in c.items()} for c in changes])))
+            return list(self._edits(self._grounded([{k: _as_text(v) for k, v in c.items()} for c in changes])))
         except (ValueError, LookupError, AttributeError, RecursionError):  # A server may not enforce the schema.
             return []
 
@@ -103,7 +103,7 @@ class TableRevision(Revision):
             [{"old": "North | blue | 6", "new": "North | green | 6"}],
         ),
         ("", "South is out of use.", [{"old": "South | red | 9", "new": ""}]),
-        ("", "East fires too, grey for 5 hours.", [{"add": "East | grey | 5"}]),
+        ("", "East fires too, grey for 5 hours.", [{"add": {"Kiln": "East", "Glaze": "grey", "Hours": "5"}}]),
         ("", "Lose the hours.", [{"old": "Kiln | Glaze | Hours", "new": "Kiln | Glaze"}]),
         (
             "货 | 船 | 箱\n羊毛 | 海燕号 | 12\n木材 | 白鲸号 | 30",
@@ -126,7 +126,7 @@ class TableRevision(Revision):
         move = [fields(move={"enum": self._offered}, after={"enum": [*self._rows, TOP]})] if self._rows else []
         return [
             fields(old={"enum": [*self._offered, label(header)]}, new=_TEXT),
-            fields(add=_TEXT),
+            fields(add=fields(**dict.fromkeys(_names(header.cells), _TEXT))),
             fields(sort_by={"enum": header.cells}, order={"enum": ["ascending", "descending"]}),
             *move,
         ]
@@ -163,18 +163,22 @@ class TableRevision(Revision):
             old = dict(zip(self._table.header.cells, row.cells, strict=False))
             was = row.cells if len(row.cells) == len(cells) else [old.get(column, "") for column in columns]
             for place in self._asked_for(columns, was, cells):
-                column = columns[place] if columns[place] and columns.count(columns[place]) == 1 else f"#{place + 1}"
-                yield Edit(op="set_cell", row=self._name(row), column=column, value=cells[place])
+                yield Edit(op="set_cell", row=self._name(row), column=_names(columns)[place], value=cells[place])
 
     def _asked_for(self, columns: Sequence[str], was: Sequence[str], cells: Sequence[str]) -> list[int]:
         """The changed cells, less those that the model miscopied beside one that the request accounts for."""
         within = self._mentions.within
         changed = [place for place, cell in enumerate(cells) if cell != was[place]]
-        named = [place for place in changed if within(cells[place]) - within(was[place]) or within(columns[place])]
-        spare = "".join(self._mentions.terms - within(" ".join([*was, *(cells[place] for place in named)])))
-        # "3 pm" may rightly become 15:00.
-        numbers = [place for place in changed if _has_number(spare) and _has_number(cells[place])]
-        return sorted({*named, *numbers}) if named else changed
+        said = [place for place in changed if within(cells[place]) - within(was[place])]
+        spare = self._mentions.terms - within(" ".join([*was, *(cells[place] for place in said)]))
+
+        def has_ground(place: int) -> bool:
+            """A new number needs one in the request, as "3 pm" is for 15:00. Other values need their column's name."""
+            if any(map(str.isdigit, cells[place])):
+                return any(letter.isnumeric() for term in spare for letter in term)
+            return bool(spare & within(columns[place]))
+
+        return [place for place in changed if place in said or has_ground(place)] if said else changed
 
     def _column_edits(self, old: Sequence[str], new: Sequence[str]) -> Iterator[Edit]:
         row = self._any_row
@@ -261,12 +265,17 @@ def revision_of(name: str, text: str, request: str, narrow: bool, *, as_text: bo
     return TableRevision(table, of[table] or table.rows[:2], request, narrow)
 
 
+def _as_text(value: object) -> str:
+    """A new row is written as an object, which keeps a small model from running on."""
+    return " | ".join(map(str, value.values())) if isinstance(value, dict) else str(value).strip()
+
+
+def _names(columns: Sequence[str]) -> list[str]:
+    return [name if name and columns.count(name) == 1 else f"#{number}" for number, name in enumerate(columns, 1)]
+
+
 def _cells(row: str) -> list[str]:
     return [cell.strip() for cell in (row[1:-1] if row[:1] == row[-1:] == "|" else row).split("|")]
-
-
-def _has_number(text: str) -> bool:
-    return any(letter.isnumeric() for letter in text)
 
 
 def _with_its_space(text: str, start: int, end: int) -> tuple[int, int]:

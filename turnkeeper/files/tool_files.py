@@ -10,6 +10,7 @@ from turnkeeper.errors import InvalidInput
 from turnkeeper.files.documents import Document, Documents
 from turnkeeper.files.edits import Edit, EditFailed, NoMatch, apply_edits
 from turnkeeper.files.incoming import with_any_text, with_new_text
+from turnkeeper.files.revision_request import likeliest, without_request
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.files import Change, FileStore
 
@@ -86,7 +87,7 @@ def named_document(files: ToolFiles, name: str) -> Document:
 def edit(files: ToolFiles, name: str, edits: Sequence[Edit]) -> str:
     """Edit the named file, or else the latest one that has what the edits name. Raises EditFailed."""
     documents = _documents(files)
-    candidates = [named_document(files, name)] if name else documents.editable(files._messages())
+    candidates = [named_document(files, name)] if name else _likeliest_first(documents, files._messages())
     if not edits or not candidates:
         raise EditFailed("There is no table or draft here to edit." if edits else "Give at least one edit.")
     if [each.op for each in edits] == ["undo"]:
@@ -124,11 +125,26 @@ def _documents(files: ToolFiles) -> Documents:
     return Documents(files._store())
 
 
+def _likeliest_first(documents: Documents, messages: Sequence[Entry]) -> list[Document]:
+    """A long request holds the very words that it wants changed, so it comes last unless it seems to be the draft."""
+    found = documents.editable(messages)
+    message = max((entry for entry in messages if entry.kind == "user"), key=lambda entry: entry.turn, default=None)
+    if message is None:
+        return found
+    first = likeliest(found, message, messages)
+    is_draft = first is not None and first.source is message
+    return sorted(
+        found, key=lambda each: (each.source is message and not is_draft, not each.version and each.origin == "tool")
+    )
+
+
 def _first_match(candidates: Sequence[Document], edits: Sequence[Edit]) -> tuple[Document, str]:
     misses = []
     for document in candidates:
         try:
-            return document, apply_edits(document.file.text, document.name, edits)
+            text = document.file.text
+            is_pasted = document.version is None and document.source is not None and document.source.kind == "user"
+            return document, apply_edits(without_request(text, edits) if is_pasted else text, document.name, edits)
         except NoMatch as miss:
             misses.append(f"In {document.name}: {miss}")
     raise EditFailed(" ".join(misses[:3]))

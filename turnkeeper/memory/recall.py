@@ -8,22 +8,24 @@ however long the history.
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
-from turnkeeper.common.text import checked_id, one_line
+from turnkeeper.common.text import checked_id, clip, one_line
 from turnkeeper.common.words import FUNCTION_CHARACTERS, is_unspaced, keywords, words
 from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.files.documents import SMALL_FILE_BYTES, Documents, is_long_enough
 from turnkeeper.memory.ranking import QUERY_CHARS, best, brevity, rank, rarity
 from turnkeeper.memory.rendering import RECORDS_END, RECORDS_START
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.results import Hit
 from turnkeeper.settings import Settings
 from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.files import Version
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.search import Owner, SearchIndex, Stored, is_searchable
 from turnkeeper.storage.search_terms import Scope
@@ -101,11 +103,39 @@ class Recall:
         closeness = self._meaning.closeness(query, owner) if self._meaning else {}
         scores = dict(rank(self._index, owner, query, k, closeness))
         found = self._index.read(list(scores))
-        return [
+        hits = [
             Hit(m.text, m.role, m.session_id, m.turn, datetime.fromtimestamp(m.at, UTC), score, m.key)
             for message, score in scores.items()
             if (m := found.get(message))
         ]
+        return list(self._with_current_versions(hits, user_id))[:k]
+
+    def _with_current_versions(self, hits: Sequence[Hit], user_id: str) -> Iterator[Hit]:
+        """A hit that shows an old version of a file is marked, and the current version goes before the first such."""
+        shown: set[Version] = set()
+        for hit in hits:
+            version, documents = self._file_shown(hit, user_id)
+            if version is None or documents is None:
+                yield hit
+            elif version.turn <= hit.turn:
+                yield from [hit] * (version not in shown)
+                shown.add(version)
+            else:
+                if version not in shown:
+                    shown.add(version)
+                    text = clip(documents.read(version).text, SMALL_FILE_BYTES)
+                    yield replace(hit, text=text, role="assistant", turn=version.turn, key=version.message)
+                yield replace(hit, outdated=True)
+
+    def _file_shown(self, hit: Hit, user_id: str) -> tuple[Version | None, Documents | None]:
+        if not is_long_enough(hit.text):
+            return None, None
+        try:
+            journal = self._store.journal(hit.session_id, user_id)
+        except SessionNotFound:  # It was deleted a moment ago.
+            return None, None
+        documents, message = Documents(journal.files), journal.find(hit.key)
+        return documents.file_shown_by(message) if message else None, documents
 
     def for_message(self, text: str, journal: Journal, first_in_window: int) -> list[list[Any]]:
         """References to the old messages that bear on a new one, as `Renderer.records` reads them."""

@@ -6,9 +6,8 @@ Traces rebuild past requests through this file, so what it makes of a stored ent
 from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.common.text import clip
 from turnkeeper.exchange import PromptMessage, Quote, RawReply
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Entry, drop_empty, shown_text
 from turnkeeper.storage.journal import Journal
 
 if TYPE_CHECKING:  # It loads LangChain, which reading a session does not need.
@@ -50,9 +49,12 @@ class Renderer:
     def __call__(self, entry: Entry) -> PromptMessage:
         if entry.kind == "user":
             dated = (f"[{entry.data['stamp']}]\n",) if "stamp" in entry.data else ()
-            return PromptMessage("user", (*self.records(entry), *dated, entry.text), seq=entry.seq, images=entry.images)
+            files = (entry.data["preview"], "\n") if "preview" in entry.data else ()
+            return PromptMessage(
+                "user", (*self.records(entry), *files, *dated, shown_text(entry)), seq=entry.seq, images=entry.images
+            )
         if entry.kind == "tool":
-            shown = clip(entry.text, entry.data.get("cap", len(entry.text)))
+            shown = "\n".join(filter(None, (shown_text(entry), entry.data.get("preview"))))
             shown = "\n".join([*(entry.data[name] for name in ("news", "notice") if name in entry.data), shown])
             name, images = entry.data["name"], entry.images
             return PromptMessage("tool", (shown,), call_id=entry.call_id, name=name, seq=entry.seq, images=images)

@@ -86,6 +86,10 @@ class Attempt:
 MakeAttempt = Callable[[Attempt], RawReply]
 
 
+def is_guided(settings: Settings, traits: Traits) -> bool:
+    return traits.guidance == "always" if settings.guidance == "auto" else settings.guidance == "on"
+
+
 def reply_room(settings: Settings, context_tokens: int) -> int:
     return min(settings.max_tokens or min(context_tokens // 4, 8192), context_tokens * 3 // 4)
 

@@ -6,6 +6,7 @@ from turnkeeper.results import Pending
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.cards import KEPT_MESSAGE, Waiting
 from turnkeeper.storage.entries import Entry, new_key
+from turnkeeper.storage.files import Change
 from turnkeeper.tooling.decisions import Decision, match_decisions, tool_at, under_policy
 
 NOT_TAKEN = "Your message was not passed on"
@@ -45,7 +46,14 @@ def turn_away(run: Run, what: str, messages: Sequence[Entry] = ()) -> None:
         for said in messages
         if said.text.strip()
     ]
-    run.journal.write(lambda: [run.journal.append(note) for note in notes])
+
+    def write() -> None:
+        for note in notes:
+            run.journal.append(note)
+        for file in (file for said in messages for file in said.sent):
+            run.journal.files.add(Change(file.name, file, "sent"), turn, "")
+
+    run.journal.write(write)
 
 
 def still_waiting(pending: Sequence[Pending]) -> str:

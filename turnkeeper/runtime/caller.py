@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from turnkeeper.common.file import File
 from turnkeeper.errors import Cancelled, TurnkeeperError
 from turnkeeper.hooks import Hooks
 from turnkeeper.results import Event, TextDelta, TextWithdrawn, Usage
@@ -21,6 +22,8 @@ class Caller:
     loop: asyncio.AbstractEventLoop | None = None
     """The caller's event loop, on which async tools run."""
     output: type[BaseModel] | None = None
+    files: tuple[File, ...] = ()
+    """Sent with the message. They go round the graph's input, which LangGraph would store and report."""
     spent: Usage = field(default_factory=Usage)
     """For a sub-agent: what the rest of the user's turn has used."""
     tokens_left: int | None = None

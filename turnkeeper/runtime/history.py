@@ -12,6 +12,7 @@ from turnkeeper.common.text import storable
 from turnkeeper.memory.rendering import stamp
 from turnkeeper.runtime.approvers import awaits_approver, turn_away
 from turnkeeper.runtime.budget import checked_rounds
+from turnkeeper.runtime.message_files import append_message, keep_loaded_documents
 from turnkeeper.runtime.model_choice import needs_guidance
 from turnkeeper.runtime.open_calls import EDITED, NEW_MESSAGE, close_open_calls, collect, open_calls
 from turnkeeper.runtime.options import check_options, options_to_keep
@@ -48,6 +49,8 @@ def catch_up(run: Run) -> Update:
     elif restoring:
         changes = _around_open_calls(run, changes, first)
     window = _window(run, changes, first, restoring)
+    if restoring:
+        keep_loaded_documents(run, window)
     if changes.arrived:
         window = _record(run, window, changes.arrived)
     turn = window[-1].turn if window else 0
@@ -127,9 +130,12 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
                 turn = newest = newest + 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
                 entry = replace(entry, data=entry.data | drop_empty(data | options))
+                entry = replace(entry, sent=entry.sent or run.caller.files) if is_input else entry
             elif not turn:
                 continue
-            history.append(run.journal.append(replace(entry, turn=turn, key=entry.key or new_key()), any_turn=True))
+            history.append(
+                append_message(run, replace(entry, turn=turn, key=entry.key or new_key()), history, any_turn=True)
+            )
             if turns and not is_input:
                 run.journal.note_edit("added", history[-1])
         for text in texts if newest > turns else ():

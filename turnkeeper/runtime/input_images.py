@@ -1,4 +1,4 @@
-"""The images of a message that comes as the graph's input, which is also how `Agent.send` brings them."""
+"""The images and files of a message that comes as the graph's input, which is also how `Agent.send` brings images."""
 
 from dataclasses import replace
 from typing import Any
@@ -8,13 +8,14 @@ from langchain_core.messages import BaseMessage
 from turnkeeper.common.image_blocks import is_image_block, read_block
 from turnkeeper.common.images import ImageFile, check_count
 from turnkeeper.errors import InvalidInput
+from turnkeeper.files.incoming import from_block, is_file_block, read_files
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.vision import check_vision
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.messages import to_new_entry
 
-_LEFT_OUT = "\n[An attachment was left out: only text and images can be read.]"
+_LEFT_OUT = "\n[An attachment was left out: only text, images and documents can be read.]"
 
 
 def read_message(run: Run, message: BaseMessage) -> tuple[Entry, InvalidInput | None]:
@@ -29,9 +30,11 @@ def read_message(run: Run, message: BaseMessage) -> tuple[Entry, InvalidInput | 
         entry = entry.with_images([_read(run, block, f"Image {n}") for n, block in enumerate(blocks, 1)])
         if blocks and run.node:
             check_vision(run)
+        if entry.kind == "user":
+            entry = replace(entry, sent=tuple(read_files([from_block(b) for b in others if is_file_block(b)])))
     except InvalidInput as error:
         fault = error
-    if entry.kind == "user" and len(others) > len(entry.images):
+    if entry.kind == "user" and len(others) > len(entry.images) + len(entry.sent):
         entry = replace(entry, text=entry.text + _LEFT_OUT)
     return entry, fault if entry.kind == "user" else None
 

@@ -7,10 +7,12 @@ from typing import Any
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langgraph.types import Command, Overwrite
 
+from turnkeeper.common.file import File
 from turnkeeper.errors import Stop
-from turnkeeper.storage.entries import Entry
+from turnkeeper.files.incoming import from_block, is_file_block, read_files, screened, to_block
+from turnkeeper.storage.entries import Entry, shown_text
 from turnkeeper.storage.journal import Journal
-from turnkeeper.storage.messages import shown_text, to_new_entry
+from turnkeeper.storage.messages import to_new_entry
 from turnkeeper.tooling.hook_runner import WITHHELD, HookRunner
 
 STOP_KEY = "__turnkeeper_stop"
@@ -53,6 +55,13 @@ class InputScreen:
             self.stop = self.stop or stop.reply
             return WITHHELD
 
+    def file(self, file: File) -> File:
+        """One that the user sends now."""
+        return screened(file, self.words)
+
+    def _block(self, block: Any) -> Any:
+        return to_block(self.file(read_files([from_block(block)])[0])) if is_file_block(block) else block
+
     def _decision(self, decision: Any) -> Any:
         if isinstance(decision, Mapping) and isinstance(decision.get("message"), str):
             return {**decision, "message": self.words(decision["message"])}
@@ -67,6 +76,8 @@ class InputScreen:
     def _message(self, message: BaseMessage, is_last: bool) -> BaseMessage:
         if message.type in ("system", "remove"):
             return message
+        if isinstance(message.content, list) and any(map(is_file_block, message.content)):
+            message = message.model_copy(update={"content": list(map(self._block, message.content))})
         entry = to_new_entry(message)
         stored = self.journal.find(entry.key) if self.journal and entry.key else None
         if stored and entry.text in (stored.text, shown_text(stored)):

@@ -4,15 +4,20 @@ from collections.abc import Callable
 from itertools import islice
 
 from turnkeeper.errors import ModelUnavailable
-from turnkeeper.models.base import Traits
+from turnkeeper.files.documents import EDIT_TOOL
+from turnkeeper.models.base import Traits, is_guided
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
 
 
 def needs_guidance(run: Run, traits: Traits | None = None) -> bool:
-    if run.settings.guidance != "auto":
-        return run.settings.guidance == "on"
-    return (traits or run.traits).guidance == "always"
+    return is_guided(run.settings, traits or run.traits)
+
+
+def needs_help_to_edit(run: Run) -> bool:
+    """A local model of any size drops rows when it retypes a table, and does so rather than call the edit tool."""
+    is_local = run.settings.guidance == "auto" and run.traits.guidance != "never"
+    return (is_local or needs_guidance(run)) and any(tool.name == EDIT_TOOL for tool in run.file_tools)
 
 
 def with_fallback(run: Run, step: Callable[[Run], Update]) -> Update:

@@ -17,6 +17,7 @@ from turnkeeper.common.text import storable
 from turnkeeper.common.unobserved import unobserved
 from turnkeeper.errors import ContextOverflow, ImagesRefused, MessageTooLong, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawCall, RawReply, Request
+from turnkeeper.files.showing import edit_results
 from turnkeeper.memory.requests import pack_request
 from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
 from turnkeeper.models.base import Attempt, Model, Traits
@@ -53,6 +54,7 @@ def ask(
     Given as a function of the prompt's token budget, it is built again smaller if the server finds it too long.
     """
     build = request if callable(request) else lambda _: request
+    show = show and not edit_results(run.open_turn)  # It may claim an edit that failed, or retype one that did not.
     if model is None or model is run.model:  # Its fallbacks take over the whole step, since they may need guidance.
         return _ask(run, run.model, build, purpose, show)
 
@@ -244,7 +246,9 @@ class _Recorder:
         }
         # A `seq` refers to a message's original text, so an edited message is stored inline.
         edited = {entry.seq for entry in run.window if entry.data.get("edited")}
-        known = {entry.text: entry.seq for entry in run.window if entry.kind != "tool" and entry.seq not in edited}
+        # The window may hold only the start of a result, or of a message that became a file.
+        whole = (e for e in run.window if e.kind != "tool" and "read_on" not in e.data)
+        known = {entry.text: entry.seq for entry in whole if entry.seq not in edited}
         known[run.summary] = run.state.get("summary_seq", 0)
         if edited:
             request = replace(

@@ -7,10 +7,9 @@ from functools import partial
 from turnkeeper.common.text import one_line, to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.memory.rendering import stamp
-from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.results import Call, CallFinished
+from turnkeeper.runtime.message_files import append_message
 from turnkeeper.runtime.policies import needs_approval
-from turnkeeper.runtime.prompting import prompt_room
 from turnkeeper.runtime.run import Run
 from turnkeeper.storage.cards import kept_messages
 from turnkeeper.storage.children import delegation_key, left_open
@@ -21,8 +20,6 @@ from turnkeeper.tooling.planning import Plan, decider, plan
 
 NEW_MESSAGE = "the user sent a new message instead"
 EDITED = "the application edited the conversation"
-_SHARE_OF_ROOM = 3
-_SHORTEST_CAP = 200
 _NOTICE_CHARS = 300
 
 
@@ -134,15 +131,12 @@ def result_of_open_call(run: Run, call: ToolCall, turn: int, cause: str) -> Entr
 def _close(run: Run, results: Sequence[Entry], *, any_turn: bool = False) -> list[Entry]:
     for result in results:
         run.ledger.close(result.call_id)
-    return [run.journal.append(result, any_turn=any_turn) for result in results]
+    return [append_message(run, result, (), any_turn=any_turn) for result in results]
 
 
 def _result(run: Run, call: ToolCall, outcome: Outcome, progress: Progress, turn: int) -> Entry:
     """The journal keeps the whole result; `cap` is how much of it the model sees."""
-    cap = min(len(outcome.text), run.settings.max_result_chars)
-    if cap > _SHORTEST_CAP:
-        fitting = cap * prompt_room(run) // _SHARE_OF_ROOM // count_tokens(outcome.text[:cap])
-        cap = min(cap, max(fitting, _SHORTEST_CAP))
+    cap = run.chars_that_fit(outcome.text)
     attempts = progress.attempts
     data = {
         "name": call.name,

@@ -12,10 +12,12 @@ from turnkeeper.storage.entries import Entry
 from turnkeeper.tooling.selection import LOADER
 
 _STAMP_TOKENS = 40
+_FILE_TOOL_TOKENS = 800
+_LEAST_ROOM_FOR_A_CUT = 600
 
 
 def note_offered(run: Run) -> None:
-    if run.offered is not run.toolset:
+    if LOADER in run.offered.tools:
         names = [name for name in run.offered.tools if name != LOADER]
         run.note(
             f"Offering {len(names)} of {len(run.toolset.tools) - 1} tools, to fit the context: {', '.join(names)}."
@@ -39,10 +41,22 @@ def prompt_room(run: Run) -> int:
 
 
 def spare_tokens(run: Run, message: Entry, history: Sequence[Entry]) -> int:
-    """What a prompt with only this message would have left. Below zero, the message cannot fit."""
+    """What a prompt with only this message would have left. Below zero, the message cannot fit, even if it is cut."""
+    room, needed = _room_and_need(run, message, history)
+    return room - needed if room < _FILE_TOOL_TOKENS + _LEAST_ROOM_FOR_A_CUT else max(room - needed, 0)
+
+
+def room_beside(run: Run, message: Entry, history: Sequence[Entry]) -> tuple[int, bool]:
+    """The tokens that files may share, and whether the message is so long that it has to become one of them."""
+    room, needed = _room_and_need(run, message, history)
+    room -= _FILE_TOOL_TOKENS
+    return (room, True) if needed > room >= _LEAST_ROOM_FOR_A_CUT else (max(room - needed, 0), False)
+
+
+def _room_and_need(run: Run, message: Entry, history: Sequence[Entry]) -> tuple[int, int]:
     rate = known_rate(history, run.model.name) or LOW_RATE
-    taken = message_tokens(system_message(run.instructions, ""), rate) + count_tokens(message.text, rate)
-    return prompt_room(run) - taken - image_tokens(message.images) - _STAMP_TOKENS
+    taken = message_tokens(system_message(run.instructions, ""), rate) + image_tokens(message.images) + _STAMP_TOKENS
+    return prompt_room(run) - taken, count_tokens(message.text, rate)
 
 
 def check_fits(run: Run, message: Entry, history: Sequence[Entry]) -> None:

@@ -4,10 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 from turnkeeper.exchange import RawCall, RawReply
+from turnkeeper.files.documents import Documents
+from turnkeeper.files.showing import edit_results, with_edits_shown
 from turnkeeper.memory.prompt import system_message
 from turnkeeper.memory.summary import turns_due
 from turnkeeper.memory.tokens import known_rate, message_tokens
 from turnkeeper.repair import Reading, read_reply
+from turnkeeper.runtime.message_files import append_message
 from turnkeeper.runtime.prompting import prompt_room, renderer
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state import Update
@@ -17,12 +20,12 @@ _HANDED_ON = ("text", "finish_reason", "reasoning", "parse_error", "refusal", "e
 _REFUSED = "The model declined to answer, or its provider withheld the reply."
 
 
-def hand_to_validate(run: Run, reply: RawReply) -> Update:
+def hand_to_validate(run: Run, reply: RawReply, **progress: Any) -> Update:
     """End a round's request."""
     raw = {name: getattr(reply, name) for name in _HANDED_ON}
     raw["calls"] = [[call.name, call.arguments, call.id] for call in reply.calls]
     raw["after_feedback"] = bool(run.progress.feedback)
-    return run.update(reply=raw | run.draft.saved(), round=run.progress.round + 1, feedback="")
+    return run.update(reply=raw | run.draft.saved(), round=run.progress.round + 1, feedback="", **progress)
 
 
 def waiting_reply(run: Run) -> RawReply | None:
@@ -56,7 +59,12 @@ def assistant_entry(run: Run, text: str, data: dict[str, Any]) -> Entry:
 def answer(run: Run, text: str, finish_reason: str = "stop", **data: Any) -> Update:
     """Record the turn's final reply, and work out what is still to do after it."""
     data["finish_reason"] = finish_reason in ("length", "refusal") and finish_reason
-    entry = run.journal.record(assistant_entry(run, *passed(run, text, data)))
+    text, data = passed(run, text, data)
+    if edit_results(run.open_turn):  # After the hooks, which have seen the files and should not see them twice.
+        text, files = with_edits_shown(text, run.open_turn, Documents(run.journal.files))
+        data |= {"files": [[file.name, file.version] for file in files], "echo": None}
+    reply = assistant_entry(run, text, data)
+    entry = run.journal.write(lambda: append_message(run, reply, run.window))
     run.draft.finish(entry)
     extracting = bool(run.caller.output) and finish_reason != "refusal"
     folding = _turns_to_fold(run, [*run.window, entry])

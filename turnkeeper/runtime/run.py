@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, cast
 
@@ -12,8 +13,10 @@ from turnkeeper.common.identity import LEASE_KEY, context_value, signed_in_user,
 from turnkeeper.common.text import clip
 from turnkeeper.common.threads import lazy
 from turnkeeper.errors import InvalidDecision, InvalidInput, ModelError
-from turnkeeper.memory.tokens import tool_tokens
-from turnkeeper.models.base import Model, Traits, reply_room
+from turnkeeper.files.documents import EDIT_TOOL
+from turnkeeper.files.tool_files import ToolFiles
+from turnkeeper.memory.tokens import count_tokens, tool_tokens
+from turnkeeper.models.base import Model, Traits, is_guided, reply_room
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
 from turnkeeper.runtime.draft import Draft
 from turnkeeper.runtime.input_screening import STOP_KEY
@@ -27,13 +30,17 @@ from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_message
 from turnkeeper.storage.origins import loaded_through
 from turnkeeper.tooling.context import Services, ToolContext
+from turnkeeper.tooling.file_tools import file_tools
 from turnkeeper.tooling.hook_runner import HookRunner
 from turnkeeper.tooling.planning import missing_tool
 from turnkeeper.tooling.selection import LOADER, loader, select_tools
+from turnkeeper.tooling.tool import Tool
 from turnkeeper.tooling.toolset import Toolset
 
 _NO_HOOKS = HookRunner()
 _FEW_TOOLS = 5
+_SHORTEST_CUT = 200
+_LEAST_CONTEXT_TO_EDIT = 4000
 _CONTEXT_IF_UNKNOWN = 32_768
 
 
@@ -118,24 +125,45 @@ class Run:
             return Traits(context, reply_room(self.settings, context))
 
     @lazy
+    def file_tools(self) -> list[Tool]:
+        """Those that the conversation has come to need. A sub-agent reads its long results, but edits nothing."""
+        is_roomy = bool(self.window) and self.traits.context_tokens >= _LEAST_CONTEXT_TO_EDIT
+        return file_tools(self.window, may_edit=is_roomy and self.journal.session.parent is None)
+
+    @lazy
     def toolset(self) -> Toolset:
         """All that may run. Where they are too many to offer at once, one more lets the model ask for the others."""
         own = for_this_user(self, self.setup.toolbox.current().guarded_by(self.setup.guards))
-        if len(own.specs) <= _FEW_TOOLS or own.fits(self.traits.prompt_tokens):
+        fits = len(own.specs) <= _FEW_TOOLS or own.fits(self.traits.prompt_tokens)
+        added = [tool for tool in self.file_tools if tool.name not in own.decidable]
+        if fits and not added:
             return own
-        return Toolset.of([loader(own.specs), *own.tools.values()], own.withheld)
+        return Toolset.of([*([] if fits else [loader(own.specs)]), *own.tools.values(), *added], own.withheld)
 
     @lazy
     def offered(self) -> Toolset:
-        """Those of `toolset` that a round shows the model."""
-        tools = self.toolset.tools
+        """Those of `toolset` that a round shows the model. A guided one names its edits in a request of their own."""
+        tools, for_files = self.toolset.tools, [tool.name for tool in self.file_tools]
+        hidden = EDIT_TOOL if EDIT_TOOL in for_files and is_guided(self.settings, self.traits) else ""
         if LOADER not in tools:
-            return self.toolset
-        budget = self.traits.prompt_tokens // 3
-        names = select_tools([spec for spec in self.toolset.specs if spec.name != LOADER], self.window, budget)
-        chosen = Toolset.of(tools[name] for name in (*names, LOADER))
+            return Toolset.of(tool for tool in tools.values() if tool.name != hidden) if hidden else self.toolset
+        budget, always = self.traits.prompt_tokens // 3, [LOADER, *(name for name in for_files if name != hidden)]
+        own = [spec for spec in self.toolset.specs if spec.name not in (LOADER, *for_files)]
+        chosen = Toolset.of(tools[name] for name in (*select_tools(own, self.window, budget), *always))
         # The whole budget counts as taken, so that the room for the conversation holds still.
-        return replace(chosen, tokens=max(chosen.tokens, budget + tool_tokens([tools[LOADER].spec])))
+        return replace(chosen, tokens=max(chosen.tokens, budget + tool_tokens(tools[name].spec for name in always)))
+
+    def chars_that_fit(self, text: str, tokens: int | None = None) -> int:
+        """How much of a result or a file the model is shown: by default, what takes a third of the prompt."""
+        tokens = (self.traits.prompt_tokens - self.offered.tokens) // 3 if tokens is None else tokens
+        cap = min(len(text), self.settings.max_result_chars)
+        return min(cap, max(cap * tokens // count_tokens(text[:cap]), _SHORTEST_CUT))
+
+    @property
+    def with_recalled(self) -> list[Entry]:
+        """The window, and then the session's old messages that the open turn recalls."""
+        keys = [key for session_id, key, *_ in self._opening.data.get("recalled", ()) if session_id is None]
+        return [*self.window, *filter(None, (self.journal.quoted(None, key) for key in keys))]
 
     @lazy
     def draft(self) -> Draft:
@@ -194,11 +222,12 @@ class Run:
         return Run(setup, {"messages": []}, {"thread_id": session_id, CALLER_KEY: self.caller}, runtime)
 
     def tool_context(self, idempotency_key: str = "") -> ToolContext:
-        services = Services(
-            self.settings, self.setup.store.profiles, lambda query, k: self.setup.recall.search(query, self.user_id, k)
-        )
+        """With a key, it is for a call, which may write files."""
+        recall = partial(self.setup.recall.search, user_id=self.user_id)
+        services = Services(self.settings, self.setup.store.profiles, lambda q, k: recall(q, k=k), self.chars_that_fit)
         deps = self.setup.deps if (own := self.given("deps")) is None else own
-        return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services)
+        files = ToolFiles(lambda: self.journal.files, lambda: self.with_recalled, writable=bool(idempotency_key))
+        return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services, files)
 
     def note(self, text: str, **details: Any) -> None:
         """Put a remark in the trace, under the latest turn if there is one."""

@@ -32,6 +32,10 @@ class TurnProgress:
     """The turn's own limit on them. 0: the agent's."""
     guided: bool = False
     """The next round is taken in small steps."""
+    revising: bool = False
+    """A small model is first to be asked whether the message wants an edit."""
+    edit_ends_turn: bool = False
+    """The edit is all that the message wants, so its new version is the reply."""
     reply: dict[str, Any] | None = None
     """A raw reply that waits to be validated."""
     feedback: str = ""

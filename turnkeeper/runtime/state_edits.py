@@ -9,8 +9,7 @@ from turnkeeper.runtime.open_calls import EDITED, result_of_open_call
 from turnkeeper.runtime.run import Run
 from turnkeeper.runtime.state_changes import Changes
 from turnkeeper.storage.edits import Editor
-from turnkeeper.storage.entries import Entry, new_key, result_key, unanswered
-from turnkeeper.storage.messages import shown_text
+from turnkeeper.storage.entries import Entry, new_key, result_key, shown_text, unanswered
 
 
 def apply_edits(run: Run, changes: Changes) -> list[Entry]:

@@ -19,6 +19,7 @@ from turnkeeper.common.images import ImageSource, read_images
 from turnkeeper.common.spans import model_attributes, span, usage_attributes
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
+from turnkeeper.files.incoming import FileSource, read_files
 from turnkeeper.results import Turn
 from turnkeeper.runtime.approvers import awaits_approver, decisions_on, still_waiting, turn_away, waiting_calls
 from turnkeeper.runtime.caller import CALLER_KEY, Caller
@@ -54,14 +55,20 @@ class Job:
     _turned_away: bool = False
     _stop: str = ""
 
-    def send(self, message: str, request_id: str | None, images: Sequence[ImageSource] | None = None) -> Turn:
-        files = read_images(images)
-        if not isinstance(message, str) or not (message.strip() or files):
+    def send(
+        self,
+        message: str,
+        request_id: str | None,
+        images: Sequence[ImageSource] | None = None,
+        files: Sequence[FileSource] | None = None,
+    ) -> Turn:
+        pictures, sent = read_images(images), tuple(read_files(files))
+        if not isinstance(message, str) or not (message.strip() or pictures or sent):
             raise InvalidInput("The message is empty or not text. Send a string with something in it.")
         if len(message) > MAX_MESSAGE_CHARS:
             raise MessageTooLong(f"The message is over {MAX_MESSAGE_CHARS:,} characters long. Shorten it.")
         key = new_key() if request_id is None else request_key(checked_id(request_id, "request_id"))
-        said = Entry("user", 0, storable(message), key=key).with_images(files)
+        said = Entry("user", 0, storable(message), key=key, sent=sent).with_images(pictures)
         return self._under_lease(self.setup.store.catalog.open, lambda: self._send(said))
 
     def resume(self, decisions: object, answer: Sequence[object]) -> Turn:
@@ -110,9 +117,9 @@ class Job:
         if earlier is None and awaits_approver(run) and not run.ledger.waiting():
             self._invoke(_CONTINUE)  # An earlier release left an approved call with no card.
             run = self._run()
-        if run.setup.hooks and (earlier is None or earlier.text != said.text):
+        if run.setup.hooks and (earlier is None or earlier.text != said.text or said.sent):
             screen = InputScreen(run.hooks)
-            said = replace(said, text=screen.words(said.text))
+            said = replace(said, text=screen.words(said.text), sent=tuple(map(screen.file, said.sent)))
             if screen.stop:
                 said, self._stop = Entry("user", 0, said.text, key=said.key), screen.stop
         if earlier is None and awaits_approver(run):
@@ -126,9 +133,13 @@ class Job:
             if said.images:
                 check_vision(run)
             check_fits(run, said, () if text.isascii() else run.journal.turns(last - 1, last, messages_only=True))
+            self.caller.files = said.sent
             self._invoke({"messages": [HumanMessage(to_content(text, said.files), id=said.key)]})
             return self._session().turns
-        if (earlier.text, earlier.images) != (text, said.images):
+        came_with = (run.journal.files.find(name, version) for name, version in earlier.data.get("files", ()))
+        kept = [run.journal.files.read(each) for each in came_with if each and not each.source]
+        same_files = [(file.name, file.data) for file in kept] == [(file.name, file.data) for file in said.sent]
+        if (earlier.text, earlier.images) != (text, said.images) or not same_files:
             raise InvalidInput("This request id was used for another message. Give each message an id of its own.")
         if earlier.turn == run.journal.session.turns:
             return self._resume(None, [], [])
@@ -223,9 +234,8 @@ class Job:
         journal = self.setup.store.journal(self.session_id, self.context.user_id)
         entries = journal.turns(number, number)
         waiting = Ledger(journal).waiting() if journal.session.status == "unfinished" else []
-        turn = turn_of(
-            replace(journal.session, waiting=under_policy(waiting, self.setup.toolbox.tools)), number, entries
-        )
+        row = replace(journal.session, waiting=under_policy(waiting, self.setup.toolbox.tools))
+        turn = turn_of(row, number, entries, journal.files.made_in(number) if row.parent is None else [])
         if self._turned_away:
             return replace(turn, reply=still_waiting(turn.pending))
         saved = [entry.text for entry in entries if entry.kind == "output"]

@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
 from turnkeeper.common.caches import forget_messages
+from turnkeeper.common.file import File, checked_name
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from turnkeeper.tooling.tool import Tool
 
 _BATCH = 200
+_NAMES_LISTED = 20
 _DAY = 86_400
 
 
@@ -98,7 +100,8 @@ class Sessions:
         """A turn as it stands now, by default the last. One that is running or was cut off has no reply yet."""
         journal = self._store.journal(session_id, user_id)
         number, _ = _span(journal.session.turns, journal.session.turns if turn is None else turn, None)
-        return turn_of(with_current_policy(journal.session, self._tools()), number, journal.turns(number, number))
+        row = with_current_policy(journal.session, self._tools())
+        return turn_of(row, number, journal.turns(number, number), journal.files.made_in(number))
 
     def owner(self, session_id: str) -> str | None:
         """The id of the session's user. None if the session's id is free."""
@@ -140,6 +143,22 @@ class Sessions:
         if file is None:
             raise InvalidInput("The session has no image with this id. Each message lists its own under images.")
         return file.data
+
+    def files(self, session_id: str, *, user_id: str = DEFAULT_USER) -> builtins.list[File]:
+        """The newest version of each of the session's files, the last changed first."""
+        files = self._store.journal(session_id, user_id).files
+        return [files.read(version) for version in files.newest()]
+
+    def file(self, session_id: str, name: str, *, user_id: str = DEFAULT_USER, version: int | None = None) -> File:
+        """That version of the file, or else its newest."""
+        _check_counts(version=version)
+        files = self._store.journal(session_id, user_id).files
+        if found := files.find(name := checked_name(name), version):
+            return files.read(found)
+        if newest := files.find(name):
+            raise InvalidInput(f"{name} has no version {version}. Its newest is {newest.version}.")
+        names = ", ".join(each.name for each in files.newest(_NAMES_LISTED)) or "none"
+        raise InvalidInput(f"The session has no file {name}. Its files are: {names}.")
 
     def usage(
         self,

@@ -12,8 +12,8 @@ from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty, unanswe
 from turnkeeper.storage.ledger import Progress
 
 FORMAT = "turnkeeper.session"
-VERSION = 2
-"""2 adds edits, images and the sessions of sub-agents. A session with none of them is written as 1."""
+VERSION = 3
+"""2 adds edits, images and the sessions of sub-agents, and 3 files. Each is written in the lowest that holds it."""
 _EDIT_MARKS = {"original", "removed", "order"}
 REMARK = "recalled_note"
 """In an entry's data, for whoever reads the file. Loading drops it."""
@@ -23,17 +23,19 @@ _NOT_INCLUDED = "Text recalled from other sessions is not included in this expor
 def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
     edited = any(entry.data.keys() & _EDIT_MARKS for entry in copy.entries if entry.kind in MESSAGE_KINDS)
     children = {call_id: to_export(child, session_id) for call_id, child in copy.children.items()}
-    images = {file.image.id: to_base64(file.data) for file in copy.files}
+    images = {file.image.id: to_base64(file.data) for file in copy.images}
+    files = [dict(vars(version)) for version in copy.files.versions]
+    contents = {name: to_base64(packed) for name, packed in copy.files.contents.items()}
     return {
         "format": FORMAT,
-        "version": VERSION if edited or images or children else 1,
+        "version": VERSION if copy.files.versions else 2 if edited or images or children else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
         "pending": list(_pending(copy)),
         "ledger": {call_id: _progress(progress) for call_id, progress in sorted(copy.ledger.items())},
         "journal": [_entry(entry) for entry in copy.entries],
-    } | drop_empty({"children": children, "images": images})
+    } | drop_empty({"children": children, "images": images, "files": files, "contents": contents})
 
 
 def _progress(progress: Progress) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Reading an export back. What passes here can be shown, traced and continued."""
 
+import base64
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,8 +17,10 @@ from turnkeeper.storage.cards import Card
 from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.copies import SessionCopy, history
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, result_key
+from turnkeeper.storage.files import FileCopies, Version, content_id, read_copies
 from turnkeeper.storage.ledger import Outcome, Progress
 
+MAX_FILE_BYTES_IN_ALL = 8 * 10**9
 _STRAY_RESULT = "this result answers no call of the assistant message before it"
 
 
@@ -52,12 +55,31 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
         ledger[call.id] = replace(ledger.get(call.id, Progress()), card=card)
     children = {call_id: _child(call_id, child) for call_id, child in export.children.items()}
     copy = SessionCopy(export.title, export.created_at.timestamp(), entries, ledger, children)
-    return replace(copy, files=read_export_images(export.images, copy)), export.id
+    return replace(copy, images=read_export_images(export.images, copy), files=_files(export, entries)), export.id
+
+
+def _files(export: export_schema.ExportShape, entries: Sequence[Entry]) -> FileCopies:
+    """Every version is read once, so that none can turn out to be damaged later."""
+    versions = [Version(**vars(each)) for each in export.files]
+    if sum(version.size for version in versions) > MAX_FILE_BYTES_IN_ALL:
+        raise fault(("files",), f"its versions hold over {MAX_FILE_BYTES_IN_ALL // 10**9} GB")
+    if len({(version.name, version.version) for version in versions}) < len(versions):
+        raise fault(("files",), "a version of a file is listed twice")
+    try:
+        ids = {each for version in versions for each in (version.content, version.text) if each}
+        copies = FileCopies(versions, {each: base64.b64decode(export.contents[each], validate=True) for each in ids})
+        read = read_copies(copies, [entry for entry in entries if entry.kind in MESSAGE_KINDS])
+        named_by_digest = all(content_id(packed) == name for name, packed in copies.contents.items())
+        if named_by_digest and all(file is None or len(file.data) == version.size for version, file in read):
+            return copies
+    except (ValueError, KeyError, InvalidInput):
+        pass
+    raise fault(("files",), "the content of a version is missing or damaged")
 
 
 def _child(call_id: str, data: dict[str, Any]) -> SessionCopy:
     try:
-        return read_export(data)[0]
+        return read_export(data | {"files": []})[0]  # A sub-agent works on the files of the user's session.
     except InvalidInput as error:
         raise InvalidInput(f"{error} (That place is inside children.{one_line(call_id, 40)}.)") from None
 

@@ -2,10 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, Strict
+from pydantic import AfterValidator, ConfigDict, Field, Strict
 
+from turnkeeper.common.file import checked_name
 from turnkeeper.sessions.import_checks import Arguments, Key, Moment, Shape
 from turnkeeper.storage.entries import Kind
+from turnkeeper.storage.files import Origin
 
 # Half of what the database's integers hold, so that the session can go on.
 Count = Annotated[int, Strict(), Field(ge=0, lt=2**30)]
@@ -15,6 +17,7 @@ Seconds = Annotated[float, Field(ge=0, lt=1e12)]
 ResultStatus = Literal["ok", "error", "invalid", "rejected", "unknown"]
 
 _AS_LIST = Strict(False)
+FileName = Annotated[Text, AfterValidator(checked_name)]
 QuoteShape = Annotated[tuple[Key | None, Key, Count], _AS_LIST]
 ToolShape = Annotated[tuple[Text, Text, dict[str, Any]], _AS_LIST]
 
@@ -71,6 +74,20 @@ class EntryShape(Closed):
     data: dict[str, Any] = Field(default_factory=dict)
 
 
+class VersionShape(Closed):
+    name: FileName
+    version: Number
+    turn: Number
+    origin: Origin
+    size: Count
+    message: Key | Literal[""]
+    source: Count
+    undo_to: Count
+    content: Key | None
+    text: Key | None
+    withdrawn: Literal[0, 1]
+
+
 class ExportShape(Closed):
     format: str
     version: Number
@@ -81,6 +98,8 @@ class ExportShape(Closed):
     ledger: dict[Key, ProgressShape]
     journal: list[Any]
     images: dict[Key, str] = Field(default_factory=dict)
+    files: list[VersionShape] = Field(default_factory=list)
+    contents: dict[Key, str] = Field(default_factory=dict)
     children: dict[Key, dict[str, Any]] = Field(default_factory=dict)
 
 
@@ -109,6 +128,11 @@ class MessageData(Data):
     edited: bool = False
     original: OriginalShape = Field(default_factory=lambda: OriginalShape(text="", calls=[]))
     removed: bool = False
+    cap: Count = 0
+    read_on: str = ""
+    preview: str = ""
+    files: list[Annotated[tuple[FileName, Number], _AS_LIST]] = Field(default_factory=list, min_length=1)
+    listed: list[Annotated[tuple[FileName, Number, bool], _AS_LIST]] = Field(default_factory=list)
     order: float = 0
     images: list[ImageShape] = Field(default_factory=list)
     name: str = ""
@@ -136,7 +160,6 @@ class ToolData(MessageData):
     status: ResultStatus
     stop: str = ""
     attempts: Count = 0
-    cap: Count = 0
     notice: str = ""
     news: str = ""
     stamp: str = ""

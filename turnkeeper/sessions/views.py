@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
+from turnkeeper.common.file import File
 from turnkeeper.results import Call, Message, SessionInfo, Status, Step, Turn
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.copies import history
@@ -55,6 +56,7 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
             entry.data.get("finish_reason", "stop"),
             images=list(entry.images),
             stopped=entry.data.get("status") == "stopped",
+            files=[(name, version) for name, version in entry.data.get("files", ())],
         )
         for entry in entries
         if entry.kind in MESSAGE_KINDS
@@ -67,7 +69,7 @@ def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
     return {entry.seq: _step(entry, calls) for entry in _before_edits(entries) if entry.kind != "text"}
 
 
-def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: object = None) -> Turn:
+def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], files: list[File]) -> Turn:
     pending = row.pending if number == row.turns else []
     reply = next((entry for entry in reversed(history(entries)) if entry.is_answer), Entry("assistant", number))
     status = Status.NEEDS_APPROVAL if pending else Status(reply.data.get("status", "answered"))
@@ -80,9 +82,10 @@ def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], output: obje
         calls,
         pending,
         usage_of(entries),
-        output,
+        None,
         steps,
         finish_reason=reply.data.get("finish_reason", "stop"),
+        files=files,
     )
 
 

@@ -9,6 +9,7 @@ from turnkeeper.errors import SessionNotFound
 from turnkeeper.results import Pending
 from turnkeeper.storage.cards import Waiting, is_waiting, read_waiting
 from turnkeeper.storage.database import Database, marks
+from turnkeeper.storage.files import release_files
 from turnkeeper.storage.images import release_images
 from turnkeeper.storage.search import SearchIndex
 
@@ -134,6 +135,7 @@ class Catalog:
                 self._db.query(f"DELETE FROM {table} WHERE session IN ({marks(numbers)})", numbers)
             SearchIndex(self._db).remove(numbers)
             release_images(self._db, numbers)
+            release_files(self._db, numbers)
             for table in filter(self._db.has_table, self._db.checkpoint_tables):
                 self._db.query(f"DELETE FROM {table} WHERE thread_id IN ({marks(ids)})", ids)
             while children := self._select_any(f"parent IN ({marks(numbers)}) LIMIT {_CHILDREN_AT_ONCE}", numbers):

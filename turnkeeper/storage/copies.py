@@ -9,6 +9,7 @@ from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Image
 from turnkeeper.storage.children import child_of, left_open, open_child
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript, unanswered
+from turnkeeper.storage.files import FileCopies
 from turnkeeper.storage.images import keep_images, load_images
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
@@ -26,7 +27,8 @@ class SessionCopy:
     ledger: dict[str, Progress] = field(default_factory=dict)
     children: dict[str, "SessionCopy"] = field(default_factory=dict)
     """The sessions of sub-agents, by the id of the call that each worked for."""
-    files: list[ImageFile] = field(default_factory=list)
+    images: list[ImageFile] = field(default_factory=list)
+    files: FileCopies = field(default_factory=FileCopies)
 
 
 def images_of(copy: SessionCopy) -> list[Image]:
@@ -60,7 +62,8 @@ def _read(journal: Journal, through_turn: int | None = None) -> SessionCopy:
         copy = SessionCopy(row.title if last else "", row.created_at, entries, children=children)
     else:
         copy = SessionCopy(row.title, row.created_at, entries, Ledger(journal).read(), children)
-    return replace(copy, files=load_images(journal.db, row.n, images_of(copy)))
+    files = journal.files.copies(last) if row.parent is None else FileCopies()
+    return replace(copy, images=load_images(journal.db, row.n, images_of(copy)), files=files)
 
 
 def fork_session(
@@ -105,7 +108,8 @@ def _fill(journal: Journal, copy: SessionCopy) -> None:
     turns = max((entry.turn for entry in messages), default=0)
 
     journal.insert(copy.entries)
-    keep_images(journal.db, journal.session.n, copy.files)
+    keep_images(journal.db, journal.session.n, copy.images)
+    journal.files.restore(copy.files)
     for _, call in unanswered(history(messages)):
         if call.id in copy.ledger:
             Ledger(journal).restore(call, copy.ledger[call.id])

@@ -32,6 +32,8 @@ class Editor:
         self._db.query(sql, [message.text, self._session.n, message.seq - 1])
         edited = self._rewrite(replace(message, text=storable(text)), data)
         SearchIndex(self._db).forget(self._session.n, message.seq)
+        if message.kind != "user" or "files" not in message.data:  # What was sent with a message stays.
+            self._journal.files.withdraw(message.turn, message.key or "")
         SearchIndex(self._db).add(self._session.user_id, self._session.n, [edited])
         self._journal.note_edit("replaced", edited, before=message.text)
         return edited
@@ -43,6 +45,7 @@ class Editor:
             return
         self._rewrite(stored, stored.data | {"removed": True})
         SearchIndex(self._db).forget(self._session.n, stored.seq)
+        self._journal.files.withdraw(stored.turn, stored.key or "")
         self._journal.note_edit("removed", stored)
         for asker in self._messages(stored.turn) if stored.kind == "tool" else ():
             if any(call.id == stored.call_id for call in asker.calls):

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any, Literal
 
+from turnkeeper.common.file import File
 from turnkeeper.common.images import ImageFile
+from turnkeeper.common.text import clip
 from turnkeeper.exchange import Image, ToolCall
 from turnkeeper.results import Usage
 
@@ -27,6 +29,8 @@ class Entry:
     at: float = 0
     files: tuple[ImageFile, ...] = field(default=(), compare=False)
     """The bytes of its images, until the journal has stored them."""
+    sent: tuple[File, ...] = field(default=(), compare=False)
+    """The files that the user sent with it, until they are stored."""
 
     @property
     def calls(self) -> list[ToolCall]:
@@ -66,6 +70,12 @@ class Entry:
             return self
         original = self.data["original"]
         return replace(self, text=original["text"], data=self.data | {"cap": len(original["text"])} | original)
+
+
+def shown_text(entry: Entry) -> str:
+    """A long result or message is cut to what the model sees, with the way to the rest."""
+    cap = entry.data.get("cap", len(entry.text))
+    return entry.text if cap >= len(entry.text) else clip(entry.text, cap) + str(entry.data.get("read_on", ""))
 
 
 def new_key() -> str:

@@ -6,7 +6,7 @@ takes at most log2(n) steps. A version that was taken from a message is compress
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Literal
 
@@ -110,6 +110,11 @@ class FileStore:
         where = "name = ? AND version BETWEEN ? AND ? AND turn <= ? AND withdrawn = 0 ORDER BY version DESC LIMIT 1"
         return next((each for each in self._select(where, name, first, last, through_turn) if each.content), None)
 
+    def made_in(self, turn: int) -> list[File]:
+        """The files that a turn made or changed, as it left them. What the user sent is not among them."""
+        last = {version.name: version for version in self.of_turn(turn)}
+        return [self.read(each) for each in last.values() if each.content and each.origin not in ("sent", "message")]
+
     def of_turn(self, turn: int) -> list[Version]:
         return self._select("turn = ? AND withdrawn = 0 ORDER BY id", turn)
 
@@ -134,10 +139,7 @@ class FileStore:
         ((last,),) = self._db.query("SELECT max(version) FROM files WHERE session = ? AND name = ?", self._of(name))
         undo_to = (current.version if current else 0) if change.undo_to is None else change.undo_to
         version = Version(name, (last or 0) + 1, turn, change.origin, 0, message, source, undo_to, None, None)
-        if file:
-            text = None if file.text == own_text(file.data) else self._keep(_pack(file.text.encode(), b""))
-            content = self._keep(_pack(file.data, self._base(version)))
-            version = replace(version, size=len(file.data), content=content, text=text)
+        version = _with_content(version, file, self._base(version), self._keep) if file else version
         self._insert([version])
         return version if file else None
 
@@ -169,7 +171,7 @@ class FileStore:
 
     def _unpacked(self, content: str, base: bytes) -> bytes:
         try:
-            return unpack(self._packed(content), base)
+            return _unpack(self._packed(content), base)
         except ValueError as error:
             raise self._db.corrupt("a session's file") from error
 
@@ -221,39 +223,53 @@ def release_files(db: Database, sessions: Sequence[int]) -> None:
         db.query(f"DELETE FROM file_contents WHERE id = ? AND {unused}", [content] * 3)
 
 
-def rewritten(copies: FileCopies, messages: Mapping[int, str], change: Callable[[File, Version], File]) -> FileCopies:
-    """Copies of what `change` makes of each version, which depend on no message. `messages` has texts by `seq`.
-
-    Raises ValueError or KeyError for copies that cannot be read.
-    """
-    result = FileCopies()
-    bases: dict[str, dict[int, tuple[bytes, bytes]]] = {}
-    """For each name, the versions that a later one may be stored against: as they were, and as they are now."""
-
-    def keep(data: bytes, base: bytes) -> str:
-        packed = _pack(data, base)
-        result.contents[content_id(packed)] = packed
-        return content_id(packed)
-
-    for version in sorted(copies.versions, key=lambda version: version.name):
-        chain = bases.get(version.name, {})
-        old_base, new_base = chain.get(base_number(version), (b"", b""))
-        old = new = b""
+def read_copies(copies: FileCopies, messages: Sequence[Entry]) -> Iterator[tuple[Version, File | None]]:
+    """Each version's content, one file after another. Raises ValueError or KeyError for one that cannot be read."""
+    sources, bases = {entry.seq: entry.as_first_written().text for entry in messages}, _Bases()
+    for version in sorted(copies.versions, key=lambda version: (version.name, version.version)):
+        file = None
         if version.content:
-            old = unpack(
-                copies.contents[version.content], messages[version.source].encode() if version.source else old_base
-            )
-            text = unpack(copies.contents[version.text], b"").decode() if version.text else None
-            file = change(File(version.name, old, text=text), version)
-            new, own = file.data, file.text == own_text(file.data)
-            stored = {"content": keep(new, new_base), "text": None if own else keep(file.text.encode(), b"")}
-            version = replace(version, size=len(new), source=0, content=stored["content"], text=stored["text"])
-        bases = {version.name: {n: each for n, each in chain.items() if n <= base_number(version)}}
-        bases[version.name][version.version] = old, new
-        result.versions.append(version)
-    place = {(version.name, version.version): place for place, version in enumerate(copies.versions)}
-    result.versions.sort(key=lambda version: place[version.name, version.version])
-    return result
+            base = sources[version.source].encode() if version.source else bases.of(version)
+            text = _unpack(copies.contents[version.text], b"").decode() if version.text else None
+            file = File(version.name, _unpack(copies.contents[version.content], base), text=text)
+        bases.add(version, file)
+        yield version, file
+
+
+def rewritten(copies: FileCopies, contents: Iterable[tuple[Version, File | None]]) -> FileCopies:
+    """The copies with other contents, in the order of `read_copies`, and stored against no message."""
+    packed: dict[str, bytes] = {}
+    changed, bases = dict[Version, Version](), _Bases()
+
+    def keep(content: bytes) -> str:
+        packed[content_id(content)] = content
+        return content_id(content)
+
+    for version, file in contents:
+        if file:
+            changed[version] = _with_content(replace(version, source=0), file, bases.of(version), keep)
+        bases.add(version, file)
+    return FileCopies([changed.get(version, version) for version in copies.versions], packed)
+
+
+class _Bases:
+    """For going through versions in order: holds only those that a later one may be stored against."""
+
+    def __init__(self) -> None:
+        self._data: dict[tuple[str, int], bytes] = {}
+
+    def of(self, version: Version) -> bytes:
+        return self._data.get((version.name, base_number(version)), b"")
+
+    def add(self, version: Version, file: File | None) -> None:
+        useful = [key for key in self._data if key[0] == version.name and key[1] <= base_number(version)]
+        self._data = {key: self._data[key] for key in useful}
+        self._data[version.name, version.version] = file.data if file else b""
+
+
+def _with_content(version: Version, file: File, base: bytes, keep: Callable[[bytes], str]) -> Version:
+    text = None if file.text == own_text(file.data) else keep(_pack(file.text.encode(), b""))
+    return replace(version, size=len(file.data), content=keep(_pack(file.data, base)), text=text)
 
 
 def base_number(version: Version) -> int:
@@ -275,7 +291,7 @@ def _pack(data: bytes, base: bytes) -> bytes:
     return zstandard.ZstdCompressor(dict_data=_dictionary(base), compression_params=options).compress(data)
 
 
-def unpack(packed: bytes, base: bytes) -> bytes:
+def _unpack(packed: bytes, base: bytes) -> bytes:
     try:
         if not 0 <= zstandard.frame_content_size(packed) <= MAX_TEXT_BYTES:
             raise ValueError("it is too large")

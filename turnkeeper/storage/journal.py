@@ -11,6 +11,7 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.database import Database, T, marks
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
+from turnkeeper.storage.files import FileStore, files_of
 from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.leases import fence, lost_race
 from turnkeeper.storage.search import SearchIndex
@@ -31,6 +32,10 @@ class Journal:
         self.now = now
         self._token = token
         self._quoted: dict[tuple[str | None, str], Entry | None] = {}
+
+    @property
+    def files(self) -> FileStore:
+        return files_of(self.db, self.session.n, self.session.parent)
 
     def write(self, work: Callable[[], T], *, synced: bool = False) -> T:
         """Run `work` in one transaction, if this writer still has the session. All changes go through it."""
@@ -163,7 +168,7 @@ def _session_changes(entry: Entry, any_turn: bool) -> tuple[str, list[Any]]:
     changes = ", message_seq = last_seq + 1"
     if entry.kind == "user":
         changes += ", title = CASE WHEN title = '' THEN ? ELSE title END, turns = ?, open_turn = ?"
-        title = one_line(storable(entry.text), TITLE_CHARS)
+        title = one_line(storable(entry.text), TITLE_CHARS) or next(iter(entry.data.get("files", ())), [""])[0]
         return changes + ", status = 'unfinished'", [title, entry.turn, entry.turn]
     if entry.is_answer or not any_turn:
         return changes + ", status = ?", [entry.data.get("status", "answered") if entry.is_answer else "unfinished"]

@@ -16,6 +16,7 @@ from turnkeeper.results import CallStatus
 from turnkeeper.storage.cards import Card, Waiting, read_waiting
 from turnkeeper.storage.database import Row
 from turnkeeper.storage.entries import drop_empty, image_refs, read_image_refs, result_key
+from turnkeeper.storage.files import Change
 from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.leases import lost_race
@@ -33,10 +34,12 @@ class Outcome:
     images: tuple[Image, ...] = ()
     files: tuple[ImageFile, ...] = ()
     """The bytes of its images, until the ledger has stored them."""
+    changes: tuple[Change, ...] = ()
+    """What the tool did to the session's files, which is stored together with this."""
 
     def to_dict(self) -> dict[str, Any]:
-        values = asdict(replace(self, files=()))
-        del values["files"], values["images"], values["stop"]
+        values = asdict(replace(self, files=(), changes=()))
+        del values["files"], values["changes"], values["images"], values["stop"]
         return values | drop_empty({"images": image_refs(self.images), "stop": self.stop})
 
     @classmethod
@@ -174,8 +177,12 @@ class Ledger:
         )
 
         def write() -> None:
+            files = self._journal.files
+            turn = files.hold() if outcome.changes else 0
             if self._db.query(sql, [_encoded(outcome), self._session, call_id, attempt]):
                 keep_images(self._db, self._session, outcome.files)
+                for change in outcome.changes:
+                    files.add(change, turn, result_key(call_id))
 
         self._db.atomic(write, synced=synced)
 

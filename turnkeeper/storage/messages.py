@@ -7,8 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 
-from turnkeeper.common.text import clip
-from turnkeeper.storage.entries import Entry, Kind, drop_empty, result_key
+from turnkeeper.storage.entries import Entry, Kind, drop_empty, result_key, shown_text
 
 _MARK = "turnkeeper"
 """In `response_metadata`: the entry's place, turn and data, and a checksum that tells an edited copy."""
@@ -66,11 +65,6 @@ def newest_place(messages: Sequence[object]) -> int:
     """Of the messages that were appended, not inserted by an edit."""
     marks = (m.response_metadata.get(_MARK) for m in messages if isinstance(m, BaseMessage))
     return max((mark[0] for mark in marks if mark and "order" not in mark[2]), default=0)
-
-
-def shown_text(entry: Entry) -> str:
-    """A long result is cut to what the model sees."""
-    return clip(entry.text, entry.data["cap"]) if "cap" in entry.data else entry.text
 
 
 def usage_metadata(input_tokens: int, output_tokens: int) -> UsageMetadata:

@@ -6,6 +6,7 @@ from turnkeeper.errors import StorageError
 from turnkeeper.storage.cards import add_cards
 from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.files import create_file_tables
 from turnkeeper.storage.histories import add_histories
 from turnkeeper.storage.images import create_image_tables
 from turnkeeper.storage.keys import add_key_roles
@@ -86,6 +87,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     add_key_roles,
     add_histories,
     add_cards,
+    create_file_tables,
 ]
 
 

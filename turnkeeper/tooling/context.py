@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.files.tool_files import ToolFiles
 from turnkeeper.results import Hit
 from turnkeeper.settings import Settings
 from turnkeeper.storage.profiles import Profiles
@@ -18,6 +19,8 @@ class Services:
     profiles: Profiles
     recall: Callable[[str, int], list[Hit]]
     """Searches the current user's past: a query, and how many hits."""
+    result_chars: Callable[[str], int] = len
+    """How much of this text the model would see as a result."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class ToolContext:
     idempotency_key: str = ""
     """The same for every attempt at one call and for no other call: pass it to the service that you call."""
     _services: Services | None = field(default=None, repr=False)
+    files: ToolFiles = field(default_factory=ToolFiles, repr=False, compare=False)
+    """The session's files by name. What a tool writes is stored together with its result."""
     _call_id: str = field(default="", repr=False)
     _state: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 

@@ -15,12 +15,14 @@ from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 
 from turnkeeper.common.environment import redact
+from turnkeeper.common.file import File
 from turnkeeper.common.spans import span
 from turnkeeper.common.text import one_line
 from turnkeeper.common.threads import background_loop, spawn
 from turnkeeper.common.unobserved import unobserved
 from turnkeeper.errors import Cancelled, HookError, OutcomeUnknown, Stop
 from turnkeeper.exchange import ToolCall
+from turnkeeper.files.tool_files import ToolFiles
 from turnkeeper.settings import Settings
 from turnkeeper.storage.ledger import Ledger, Outcome
 from turnkeeper.tooling.callbacks import reported
@@ -156,7 +158,7 @@ class Executor:
         returned = unpacked(resolved(attempt.tool.signature.invoke(attempt.call.args, context)))
         if isinstance(returned.content, Outcome):  # An evaluation replays a saved one.
             return returned.content
-        outcome = _checked(attempt.tool, resolved(returned.content))
+        outcome = _checked(attempt.tool, resolved(returned.content), context.files)
         return replace(outcome, artifact=as_artifact(returned.artifact))
 
 
@@ -194,9 +196,9 @@ async def _awaited(value: Any) -> Any:
         return error
 
 
-def _checked(tool: Tool, value: Any) -> Outcome:
+def _checked(tool: Tool, value: Any, files: ToolFiles) -> Outcome:
     found = ResultImages()
-    data = as_data(value, found.take)
+    data = as_data(value, lambda each: files.add(each) if isinstance(each, File) else found.take(each))
     text = as_text(data)
     # A database's row is no dict, but the model gets one. What a generator gave is spent, and goes unchecked.
     if not isinstance(value, Iterator) and (fault := _type_fault(tool, value)) and _type_fault(tool, data):
@@ -205,7 +207,8 @@ def _checked(tool: Tool, value: Any) -> Outcome:
             f"Error: {tool.name} ran, but its result is not of the type that it declares "
             f"({fault}). Do not rely on it, and do not call it again for this. It was: {text}",
         )
-    return Outcome("ok", text, images=tuple(file.image for file in found.files), files=tuple(found.files))
+    images = tuple(file.image for file in found.files)
+    return Outcome("ok", text, images=images, files=tuple(found.files), changes=tuple(files.changes))
 
 
 def _type_fault(tool: Tool, value: Any) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import wait
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,9 +20,11 @@ from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.common.threads import background_loop
 from turnkeeper.errors import Cancelled, ConfigError, HookError, Stop
 from turnkeeper.exchange import ToolCall
+from turnkeeper.files import incoming
 from turnkeeper.hooks import Hooks
 from turnkeeper.repair import mend_arguments
 from turnkeeper.results import Usage
+from turnkeeper.storage.files import Change
 from turnkeeper.storage.ledger import Outcome
 from turnkeeper.tooling.context import ToolContext
 from turnkeeper.tooling.result_images import label
@@ -124,6 +126,7 @@ class HookRunner:
             if outcome.stop:
                 return replace(outcome, stop=self.reply(outcome.stop))
             text = self.result(name, outcome.text)
+            outcome = replace(outcome, changes=tuple(self._change(name, change) for change in outcome.changes))
         except Stop as stop:
             return Outcome(outcome.status, _RAN, stop=stop.reply)
         except (HookError, Cancelled) as failure:
@@ -149,6 +152,13 @@ class HookRunner:
             return self.reply(text) if kind == "assistant" else self.message(text)
         except Stop:
             return WITHHELD
+
+    def _change(self, tool: str, change: Change) -> Change:
+        """An edit puts the model's words into a file, and anything else is the tool's."""
+        if change.file is None or change.source:
+            return change
+        file = incoming.screened(change.file, self.reply if change.origin == "edit" else partial(self.result, tool))
+        return replace(change, name=file.name, file=file)
 
     def _call(self, call: ToolCall, tool: Tool) -> Screened:
         whose, args, fault = "the arguments", deepcopy(call.args), tool.fault(call.args)

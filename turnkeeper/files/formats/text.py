@@ -18,13 +18,20 @@ def read(data: bytes) -> Document:
 
 def decode(data: bytes) -> str:
     """The text, with Unix line ends."""
+    return checked_text(decode_exactly(data))
+
+
+def decode_exactly(data: bytes) -> str:
     import chardet
 
     encoding = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)["encoding"]
     try:
-        return checked_text(data.decode(encoding or "utf-8"))
+        text = data.decode(encoding or "utf-8")
     except UnicodeDecodeError:
         raise Unreadable(_NOT_TEXT) from None
+    if "\0" in text:
+        raise Unreadable(_NOT_TEXT)
+    return text
 
 
 def checked_text(text: str) -> str:

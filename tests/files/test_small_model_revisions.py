@@ -1,0 +1,136 @@
+"""A guided model writes the rows or sentences that change, and code keeps those that the message gives ground for."""
+
+import json
+
+import pytest
+
+from support.guided import plan as plan_of_calls
+from turnkeeper import File
+
+EDIT, UNDO, QUESTION = ({"kind": kind} for kind in ("edit", "undo", "question"))
+MONDAY, WEDNESDAY = "Monday | 09:00 | Plan the sprint", "Wednesday | 10:00 | Team meeting"
+
+
+@pytest.fixture
+def revising(guided):
+    def make(document, *replies):
+        agent = guided(*(each if isinstance(each, str) else json.dumps(each, ensure_ascii=False) for each in replies))
+        history = [{"role": "user", "content": "Write it."}, {"role": "assistant", "content": document}]
+        agent.sessions.load({"history": history}, session_id="s")
+        return agent
+
+    return make
+
+
+def change(old, new):
+    return {"old": old, "new": new}
+
+
+@pytest.mark.parametrize(
+    ("message", "changes", "old", "new"),
+    [
+        ("Reading, not the meeting.", [change(WEDNESDAY, "Wednesday | 10:00 | Reading")], "Team meeting", "Reading"),
+        ("Reading time, no meeting.", [change(WEDNESDAY, "Wednesday | 16:00 | Reading")], "Team meeting", "Reading"),
+        (
+            "Yoga at 3 pm, not the meeting.",
+            [change(WEDNESDAY, "Wednesday | 15:00 | Yoga")],
+            "10:00 | Team meeting",
+            "15:00 | Yoga",
+        ),
+        (
+            "No meeting. Reading instead.",
+            [change(WEDNESDAY, ""), {"add": {"Day": "Wednesday", "Time": "", "Task": "Reading"}}],
+            "Team meeting",
+            "Reading",
+        ),
+        ("Drop the meeting.", [change(WEDNESDAY, ""), change(MONDAY, "")], f"| {WEDNESDAY} |\n", ""),
+        (
+            "Gym on Monday at 18:00 too.",
+            [{"add": {"Day": "Monday", "Time": "18:00", "Task": "Gym"}}],
+            "sprint |\n",
+            "sprint |\n| Monday | 18:00 | Gym |\n",
+        ),
+        ("Call it Job.", [change("Day | Time | Task", "Day | Time | Job")], "Task", "Job"),
+        (
+            "The meeting goes first.",
+            [{"move": WEDNESDAY, "after": "header"}],
+            f"| {MONDAY} |\n| {WEDNESDAY} |",
+            f"| {WEDNESDAY} |\n| {MONDAY} |",
+        ),
+    ],
+)
+def test_the_reply_is_the_table_with_only_the_change_that_was_asked_for(revising, plan, message, changes, old, new):
+    turn = revising(plan, EDIT, changes).send(message, session_id="s")
+    assert turn.reply == plan.replace(old, new)
+    assert [(call.name, call.status) for call in turn.calls] == [("edit_session_file", "ok")]
+
+
+def test_a_header_with_a_column_less_or_more_changes_every_row(revising, plan):
+    agent = revising(plan, EDIT, [change("Day | Time | Task", "Day | Task | Who")])
+    lines = agent.send("No time, but who.", session_id="s").reply.splitlines()
+    assert (lines[0], lines[2]) == ("| Day | Task | Who |", "| Monday | Plan the sprint |  |")
+
+
+def test_the_schema_offers_only_the_rows_that_the_message_mentions(revising, plan):
+    agent = revising(plan, EDIT, [change(WEDNESDAY, "")])
+    agent.send("No meeting on Wednesday.", session_id="s")
+    offered = agent.script.requests[-1].schema["items"]["anyOf"][0]["properties"]["old"]["enum"]
+    assert offered == [WEDNESDAY, "Day | Time | Task"]
+
+
+@pytest.mark.parametrize(
+    ("message", "changes", "old", "new"),
+    [
+        (
+            "Friday.",
+            [change("Our engineer will visit on Tuesday.", "Our engineer will visit on Friday.")],
+            "Tues",
+            "Fri",
+        ),
+        ("No cupboard.", [change("Please clear the cupboard.", "")], " Please clear the cupboard.", ""),
+        ("Unsigned.", [change("Sam", "")], "\n\nSam", ""),
+        (
+            "Say parking is free.",
+            [change("Please clear the cupboard.", "Parking is free.")],
+            "d.",
+            "d. Parking is free.",
+        ),
+    ],
+)
+def test_a_draft_keeps_all_its_other_sentences(revising, draft, message, changes, old, new):
+    assert revising(draft, EDIT, changes).send(message, session_id="s").reply == draft.replace(old, new)
+
+
+def test_a_pasted_draft_is_told_from_the_request_beside_it(guided, draft):
+    changes = [change("Sam", "Samira")]
+    agent = guided(json.dumps(EDIT), '{"answer": "B"}', json.dumps(changes))
+    assert agent.send(f"{draft}\n\nSign it Samira.").reply == draft.replace("Sam", "Samira")
+
+
+def test_undo_is_not_believed_of_a_message_that_names_an_untouched_row(revising, plan):
+    agent = revising(plan, EDIT, [change(WEDNESDAY, "")], UNDO, [change(MONDAY, "")], UNDO, UNDO)
+    replies = [agent.send(said, session_id="s").reply for said in ("No meeting.", "No sprint.", "Undo.", "Undo.")]
+    assert "Monday" not in replies[1] and replies[2:] == [replies[0], plan]
+
+
+@pytest.mark.parametrize("first", [[QUESTION], [EDIT, [change(MONDAY, MONDAY)]], [EDIT, "no JSON"]])
+def test_without_an_edit_the_turn_goes_on_as_usual(revising, plan, first):
+    agent = revising(plan, *first, {"answer": "No"}, plan_of_calls(), {"reply": "At nine."})
+    turn = agent.send("When is the sprint?", session_id="s")
+    assert (turn.reply, turn.files, turn.calls) == ("At nine.", [], [])
+    assert "edit_session_file" not in agent.script.requests[-1].messages[0].content
+
+
+def test_a_message_that_also_names_a_tool_goes_on_to_it(revising, plan):
+    weather = plan_of_calls({"name": "get_weather", "parameters": {"city": "Oslo"}})
+    done = {"answer": "Yes"}, weather, {"answer": "No"}, {"reply": "It is 21 degrees."}
+    turn = revising(plan, EDIT, [change(WEDNESDAY, "")], *done).send("No meeting, and Oslo's weather.", session_id="s")
+    assert turn.reply == "It is 21 degrees.\n\n" + plan.replace(f"| {WEDNESDAY} |\n", "")
+
+
+def test_of_a_long_sheet_the_model_sees_the_rows_that_the_message_may_mean(guided):
+    sheet = "id;state\n" + "".join(f"R{number};open\n" for number in range(20_000))
+    agent = guided(json.dumps(EDIT), json.dumps([change("R900 | open", "R900 | paid")]))
+    turn = agent.send("R900 is paid.", files=[File("bills.csv", sheet)])
+    assert turn.files[0].text == sheet.replace("R900;open", "R900;paid")
+    assert len(agent.script.requests[-1].messages[-1].content) < 400
