@@ -66,7 +66,8 @@ def test_a_turn_opens_a_session_that_the_next_continues(make_agent):
     client = local(agent)
     first = client.post("/v1/turns", json={"userId": "u1", "message": "I am Ada"}).json()
     second = say(client, "Who am I?", userId="u1", sessionId=first["sessionId"]).json()
-    assert second.keys() == {"sessionId", "number", "status", "reply", "calls", "pending", "usage", "finishReason"}
+    fields = {"sessionId", "number", "status", "reply", "calls", "pending", "usage", "finishReason", "files"}
+    assert second.keys() == fields
     assert (second["number"], second["status"], second["reply"]) == (2, "answered", "Ada.")
     assert second["usage"].keys() == {"inputTokens", "outputTokens", "requests"}
     assert agent.sessions.get(first["sessionId"], user_id="u1").turns == 2
@@ -292,6 +293,8 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", f"{one}/fork", {}),
         ("post", f"{one}/cancel", None),
         ("get", f"{one}/events", None),
+        ("get", f"{one}/files", None),
+        ("get", f"{one}/files/{{name}}", None),
         ("post", "/v1/ag-ui", {}),
         ("post", "/v1/ai-sdk", {}),
         ("get", "/v1/ai-sdk/{session_id}/stream", None),
@@ -304,7 +307,9 @@ def test_answers_match_the_openapi_document(make_agent):
     described = {(method, path) for path, methods in document["paths"].items() for method in methods}
     assert described == {(method, path) for method, path, _ in requests}
     for method, path, body in requests:
-        response = client.request(method, path.format(session_id="s", model="m", image_id="0" * 32), json=body)
+        response = client.request(
+            method, path.format(session_id="s", model="m", name="a.md", image_id="0" * 32), json=body
+        )
         listed = document["paths"][path][method]["responses"]
         answer = listed.get(str(response.status_code)) or listed["4XX"]
         assert response.status_code < 500

@@ -39,6 +39,7 @@ function Chat() {
 
 function Part({ part, onAnswer }) {
   if (part.type === "text") return <p>{part.text}</p>;
+  if (part.type === "file") return <p><a href={part.url}>{part.providerMetadata?.turnkeeper.name}</a></p>;
   if (!isToolUIPart(part)) return null;
   const answer = (approved) => () => onAnswer({ id: part.approval.id, approved });
   return (

@@ -27,7 +27,7 @@ async function until(condition) {
   while (!condition()) await new Promise((wake) => setTimeout(wake, 10));
 }
 
-const scope = { chat: newChat(), agent: new HttpAgent({ url: `${url}/v1/ag-ui`, threadId: "s" }), newChat, until };
+const scope = { chat: newChat(), agent: new HttpAgent({ url: `${url}/v1/ag-ui`, threadId: "s" }), newChat, until, url };
 
 for await (const line of createInterface({ input: process.stdin })) {
   const outcome = await new AsyncFunction("scope", `with (scope) { ${JSON.parse(line)} }`)(scope).then(

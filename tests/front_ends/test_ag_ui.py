@@ -6,8 +6,10 @@ import uuid
 import pytest
 from langgraph.types import interrupt
 from test_server import billing
+from test_server_files import making
 
 from support.images import RED, encoded, seen
+from turnkeeper import File
 from turnkeeper.errors import ModelError
 from turnkeeper.testing import RawReply, call
 
@@ -66,3 +68,12 @@ def test_a_question_is_answered_and_a_turn_that_failed_is_finished_by_running_ag
     (asked,) = js("return agent.pendingInterrupts")
     assert (asked["reason"], asked["metadata"]["turnkeeper"]["question"]) == ("input_required", "Which colour?")
     assert run(js, None, "red") == ["red", "Red it is."]
+
+
+def test_a_file_goes_in_and_one_comes_out(connect, make_agent):
+    agent = making(make_agent, File("total.csv", "Total\n60\n"))
+    js = connect(agent)
+    source = {"type": "data", "value": encoded(b"Bakery"), "mimeType": "text/csv"}
+    *_, made = run(js, [{"type": "document", "source": source, "metadata": {"filename": "a.csv"}}])
+    assert (agent.sessions.file("s", "a.csv").text, made["name"]) == ("Bakery", "total.csv")
+    assert js(f"return (await fetch(url + {json.dumps(made['url'])})).text()") == "Total\n60\n"

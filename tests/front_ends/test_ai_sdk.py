@@ -5,11 +5,12 @@ import json
 import pytest
 from langgraph.types import interrupt
 from test_server import billing
+from test_server_files import encoded, making
 from test_server_sockets import gate  # noqa: F401
 
 from support.images import RED, image_part, seen
 from support.waiting import until
-from turnkeeper import OutcomeUnknown, tool
+from turnkeeper import File, OutcomeUnknown, tool
 from turnkeeper.errors import ModelError
 from turnkeeper.testing import RawReply, call
 
@@ -129,3 +130,14 @@ def test_stop_ends_the_turn_unless_it_is_to_keep_running_for_a_reloaded_page(con
     js('await until(() => chat.status === "ready")')
     assert shown(js) == [("tool-bill", "output-available"), "Late."]
     assert [agent.sessions.turn("s", turn=number).reply for number in (1, 2)] == ["", "Late."]
+
+
+def test_a_file_goes_in_and_one_comes_out(connect, make_agent):
+    agent = making(make_agent, File("总计 #1.csv", "Total\n60\n"))
+    js = connect(agent)
+    sent = {"type": "file", "filename": "a.csv", "mediaType": "text/csv", "url": f"data:;base64,{encoded(b'Bakery')}"}
+    js(f"await chat.sendMessage({json.dumps({'text': 'Add it up', 'files': [sent]})})")
+    assert agent.sessions.file("s", "a.csv").text == "Bakery"
+    (part,) = js('return chat.lastMessage.parts.filter((part) => part.type === "file")')
+    assert part["providerMetadata"]["turnkeeper"]["name"] == "总计 #1.csv"
+    assert js(f"return (await fetch(url + {json.dumps(part['url'])})).text()") == "Total\n60\n"

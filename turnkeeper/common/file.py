@@ -47,6 +47,12 @@ class File:
         return {"name": self.name, "version": self.version, "media_type": self.media_type, "size": len(self.data)}
 
 
+def suffix_for(media_type: str) -> str:
+    """Empty for a type that is not known."""
+    preferred = mimetypes.MimeTypes().guess_extension(media_type)
+    return preferred or next((suffix for suffix, known in _TYPES.items() if known == media_type), "")
+
+
 def own_text(data: bytes) -> str:
     """The text of bytes that are UTF-8. Of any others, nothing."""
     try:

@@ -53,6 +53,8 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "get_session": "read",
     "get_usage": "read",
     "get_image": "read",
+    "list_files": "read",
+    "download_file": "read",
     "fork_session": "fork",
     "delete_session": "delete",
     "describe_agent": "inspect",

@@ -1,7 +1,7 @@
 """AG-UI, the protocol of CopilotKit and others. An approval or a tool's question is one of its interrupts."""
 
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from ag_ui import core
@@ -10,6 +10,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, StrictBool, ValidationError
 from starlette.concurrency import run_in_threadpool
 
+from turnkeeper.common.file import File
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import InvalidDecision, InvalidInput
 from turnkeeper.results import Call, Pending, Turn
@@ -112,7 +113,7 @@ class _Writer:
         notices = [core.CustomEvent(name="withdraw", value={"messageId": text_id})] if withdrawn else []
         return _chunks(core.TextMessageEndEvent(message_id=text_id), *notices)
 
-    def call(self, call: Call | Pending) -> Chunks:
+    def call(self, call: Call) -> Chunks:
         return _chunks(
             core.ToolCallStartEvent(tool_call_id=call.id, tool_call_name=call.name, parent_message_id=self._message_id),
             core.ToolCallArgsEvent(tool_call_id=call.id, delta=to_json(call.args)),
@@ -123,8 +124,12 @@ class _Writer:
         about: dict[str, Any] = {"message_id": str(uuid.uuid4()), "metadata": {"status": call.status}}
         return _chunks(core.ToolCallResultEvent(tool_call_id=call.id, content=call.result, role="tool", **about))
 
-    def finish(self, turn: Turn, asked: Mapping[str, Pending]) -> Chunks:
-        interrupts = [_interrupt(asking_id, call) for asking_id, call in asked.items()]
+    def file(self, file: File, url: str) -> Chunks:
+        content = bodies.as_json(file) | {"url": url}
+        return _chunks(core.ActivitySnapshotEvent(message_id=str(uuid.uuid4()), activity_type="file", content=content))
+
+    def finish(self, turn: Turn, asked: Sequence[Pending]) -> Chunks:
+        interrupts = [_interrupt(call) for call in asked]
         outcome = core.RunFinishedInterruptOutcome(interrupts=interrupts) if asked else core.RunFinishedSuccessOutcome()
         return _chunks(core.RunFinishedEvent(**self._run, result=bodies.as_json(turn), outcome=outcome))
 
@@ -132,13 +137,13 @@ class _Writer:
         return _chunks(core.RunErrorEvent(message=refusal.body()["error"]["message"], code=refusal.code))
 
 
-def _interrupt(asking_id: str, call: Pending) -> core.Interrupt:
+def _interrupt(call: Pending) -> core.Interrupt:
     is_question = call.reason == "question"
     return core.Interrupt(
-        id=asking_id,
+        id=call.id,
         reason="input_required" if is_question else "tool_call",
         message=call.description,
-        tool_call_id=call.id,
+        tool_call_id=call.tool_call_id,
         response_schema=None if is_question else _Approval.model_json_schema(),
         metadata={"turnkeeper": bodies.as_json(call)},
     )

@@ -1,12 +1,13 @@
 """The Vercel AI SDK's UI message stream, which `useChat` speaks."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Sequence
 from typing import Literal
 
 from fastapi import Response
 from pydantic import BaseModel, Field, StrictBool
 from starlette.concurrency import run_in_threadpool
 
+from turnkeeper.common.file import File
 from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.results import Call, Pending, Turn
 from turnkeeper.server import bodies, front_ends
@@ -146,7 +147,7 @@ class _Writer:
         if withdrawn:
             yield {"type": "data-withdraw", "data": {}}
 
-    def call(self, call: Call | Pending) -> Chunks:
+    def call(self, call: Call) -> Chunks:
         about = {"toolCallId": call.id, "toolName": call.name, "providerExecuted": True}
         yield {"type": "tool-input-available", "input": call.args, **about}
 
@@ -158,10 +159,14 @@ class _Writer:
         else:
             yield {"type": "tool-output-error", "toolCallId": call.id, "errorText": call.result}
 
-    def finish(self, turn: Turn, asked: Mapping[str, Pending]) -> Chunks:
-        for asking_id, call in asked.items():
-            about = {"toolCallId": call.id, "approvalDescriptor": bodies.as_json(call)}
-            yield {"type": "tool-approval-request", "approvalId": asking_id, **about}
+    def file(self, file: File, url: str) -> Chunks:
+        about = {"turnkeeper": bodies.as_json(file)}  # The protocol has no field for the name.
+        yield {"type": "file", "url": url, "mediaType": file.media_type, "providerMetadata": about}
+
+    def finish(self, turn: Turn, asked: Sequence[Pending]) -> Chunks:
+        for call in asked:
+            about = {"toolCallId": call.tool_call_id, "approvalDescriptor": bodies.as_json(call)}
+            yield {"type": "tool-approval-request", "approvalId": call.id, **about}
         yield from self._end_step()
         reason = "tool-calls" if turn.pending else _FINISHES[turn.finish_reason]
         yield {"type": "finish", "finishReason": reason, "messageMetadata": {"turnkeeper": bodies.as_json(turn)}}

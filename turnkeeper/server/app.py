@@ -18,7 +18,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnkeeper.agent import Agent
 from turnkeeper.errors import ConfigError
 from turnkeeper.inspector import STATIC
-from turnkeeper.server import ag_ui, ai_sdk, approvals, bodies, chat_completions, session_routes, turn_routes
+from turnkeeper.server import ag_ui, ai_sdk, approvals, bodies, chat_completions, downloads, session_routes, turn_routes
 from turnkeeper.server.access import Access, Action, Authorize, Permissions, UserOf
 from turnkeeper.server.error_responses import log, refusal_for
 from turnkeeper.server.limits import Limits, RateLimit
@@ -96,7 +96,8 @@ def create_app(
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
-    for routes in (turn_routes, approvals, session_routes, chat_completions, ag_ui, ai_sdk):
+    # Downloads come first, since a file may be named like the end of another route, such as "trace".
+    for routes in (downloads, turn_routes, approvals, session_routes, chat_completions, ag_ui, ai_sdk):
         app.include_router(routes.router)
 
     @app.get("/health", operation_id="health", responses={503: {"model": bodies.ErrorBody}})

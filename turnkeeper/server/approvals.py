@@ -80,11 +80,12 @@ class Review:
         yield turn
 
     def _for_the_approver(self, turn: Turn) -> Turn:
-        """The reply and other calls can quote any of the user's sessions, and a rejection's words could ask for it."""
+        """An approver sees only their own calls. The reply, files and other calls may hold the user's private data."""
         ids, roles = {call.tool_call_id for call in self.calls}, {call.approver for call in self.calls}
         calls = [call for call in turn.calls if call.id in ids]
         pending = [call for call in turn.pending if call.approver in roles]
-        return replace(turn, reply="" if pending else "Your decision is recorded.", calls=calls, pending=pending)
+        reply = "" if pending else "Your decision is recorded."
+        return replace(turn, reply=reply, calls=calls, pending=pending, files=[])
 
 
 async def review_of(

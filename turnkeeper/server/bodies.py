@@ -1,13 +1,17 @@
-"""What the native routes take and give. The answers mirror `turnkeeper.results`, in camelCase."""
+"""What the native routes take and give. The answers are `turnkeeper.results`, under camelCase aliases."""
+
+# Pydantic lets a model extend a frozen dataclass and change its fields, which mypy does not expect.
+# mypy: disable-error-code="misc, assignment"
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from turnkeeper import results
-from turnkeeper.results import CallStatus, FinishReason, Status
+from turnkeeper.common.file import File as StoredFile
+from turnkeeper.exchange import ToolSpec
 from turnkeeper.tooling.decisions import Decision
 
 
@@ -26,9 +30,17 @@ class TurnOptions(Given):
     stream: bool = False
 
 
+class SentFile(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(min_length=1, description="Its suffix tells the format.")
+    data: str = Field(description="Base64, or a `data:` URL. Never an address.")
+
+
 class NewTurn(TurnOptions):
     message: str
     images: list[str] = Field(default_factory=list, description="Each as base64 or a `data:` URL. Never an address.")
+    files: list[SentFile] = Field(default_factory=list)
     session_id: str | None = Field(None, description="Left out: a new session.")
 
 
@@ -48,69 +60,62 @@ class ForkOptions(Given):
 
 
 class Answer(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, from_attributes=True)
+    """Its configuration also applies to the dataclasses of `results` that an answer holds or extends."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        from_attributes=True,
+        use_attribute_docstrings=True,
+        json_schema_serialization_defaults_required=True,
+    )
 
 
-class Call(Answer):
-    id: str
+class FileVersion(Answer):
     name: str
-    args: dict[str, Any]
-    status: CallStatus
-    result: str
-    seconds: float
+    version: int
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_result(cls, given: object) -> object:
+        if isinstance(given, tuple):
+            return {"name": given[0], "version": given[1]}
+        return given.describe() if isinstance(given, StoredFile) else given
 
 
-class Pending(Answer):
-    id: str
-    name: str
-    args: dict[str, Any]
-    reason: Literal["approval", "unknown_outcome", "question"]
-    description: str
-    attempts: int
-    question: Any
-    approver: str | None = Field(description="The role that decides, if the session's user does not.")
-    allowed_decisions: list[str]
-    in_copy: bool = Field(description="The session is a fork or was loaded, so its original may have made the call.")
-    messages: list[str] = Field(description="What the user has written while the call waited for its approver.")
+class File(FileVersion):
+    media_type: str
+    size: int = Field(description="In bytes.")
 
 
-class Usage(Answer):
-    input_tokens: int
-    output_tokens: int
-    requests: int
+class FileList(Answer):
+    files: list[File]
 
 
-class Turn(Answer):
-    session_id: str
-    number: int
-    status: Status
-    reply: str
-    calls: list[Call]
-    pending: list[Pending]
-    usage: Usage
-    finish_reason: FinishReason
+class Turn(Answer, results.Turn):
+    files: list[File]
+    # A class variable is no field, so these two are left out.
+    output: ClassVar[None]
+    steps: ClassVar[None]
+
+
+class Totals(Answer, results.Usage):
+    pass
 
 
 class CheckedEdit(Answer):
     args: dict[str, Any] = Field(description="As they would run, after any repair.")
 
 
-class SessionInfo(Answer):
-    id: str
-    user_id: str
-    title: str
-    created_at: datetime
-    used_at: datetime
-    turns: int
-    status: Literal["answered", "needs_approval", "max_rounds", "stopped", "unfinished"]
-    pending: list[Pending]
+class SessionInfo(Answer, results.SessionInfo):
+    pass
 
 
 class QueuedSession(Answer):
     id: str
     user_id: str
     used_at: datetime
-    pending: list[Pending]
+    pending: list[results.Pending]
 
 
 class Queue(Answer):
@@ -129,6 +134,8 @@ class ShownSession(SessionInfo):
 
 
 class ListedSession(ShownSession):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
     match: str | None = Field(None, description="With `q`: the passage that matched.")
     match_turn: int | None = Field(None, description="With `q`: that passage's turn.")
 
@@ -137,24 +144,8 @@ class SessionList(Answer):
     sessions: list[ListedSession]
 
 
-class Image(Answer):
-    id: str
-    media_type: str
-    width: int
-    height: int
-
-
-class Message(Answer):
-    role: Literal["user", "assistant", "tool"]
-    content: str
-    turn: int
-    at: datetime
-    calls: list[Call]
-    call_id: str
-    name: str
-    finish_reason: FinishReason
-    images: list[Image]
-    stopped: bool
+class Message(Answer, results.Message):
+    files: list[FileVersion]
 
 
 class Session(ShownSession):
@@ -162,33 +153,16 @@ class Session(ShownSession):
     messages: list[Message]
 
 
-class Step(Answer):
-    kind: str
-    node: str
-    at: datetime
-    text: str
-    seconds: float
-    details: dict[str, Any]
-
-
-class TurnTrace(Answer):
-    number: int
-    steps: list[Step]
-    usage: Usage
-
-
 class Trace(Answer):
-    turns: list[TurnTrace]
+    turns: list[results.TurnTrace]
 
 
 class Stats(Answer):
     points: list[dict[str, Any]]
 
 
-class Tool(Answer):
-    name: str
-    description: str
-    parameters: dict[str, Any]
+class Tool(Answer, ToolSpec):
+    pass
 
 
 class Caller(Answer):
@@ -210,6 +184,8 @@ class Health(Answer):
 
 
 class Error(Answer):
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
     code: str
     message: str
     session_id: str | None = None
@@ -219,7 +195,13 @@ class ErrorBody(Answer):
     error: Error
 
 
-def as_json(result: results.Turn | results.Call | results.Pending) -> dict[str, Any]:
+class _Held(Answer):
+    result: results.Call | results.Pending
+
+
+def as_json(result: results.Turn | results.Call | results.Pending | StoredFile) -> dict[str, Any]:
     """For a stream, whose events FastAPI does not serialize."""
-    forms: dict[type, type[Answer]] = {results.Turn: Turn, results.Call: Call, results.Pending: Pending}
-    return forms[type(result)].model_validate(result).model_dump(mode="json", by_alias=True)
+    if isinstance(result, results.Call | results.Pending):
+        return dict(_Held(result=result).model_dump(mode="json", by_alias=True)["result"])
+    body = Turn if isinstance(result, results.Turn) else File
+    return body.model_validate(result).model_dump(mode="json", by_alias=True)

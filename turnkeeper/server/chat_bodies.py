@@ -4,22 +4,35 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
-from turnkeeper.common.image_blocks import read_block
-from turnkeeper.common.images import check_count
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server import bodies
-from turnkeeper.server.messages import ClientMessage
+from turnkeeper.server.messages import Attachment, ClientMessage, read_message
 from turnkeeper.tooling.decisions import Decision
 
 _SYSTEM_ROLES = ("system", "developer")
-_MOST_IMAGES = 100
-"""Each image of a client's history is decoded again with every request."""
+_ATTACHED = ("image_url", "file")
+_MOST_ATTACHMENTS = 100
+"""Each image and file of a client's history is decoded again with every request."""
+
+
+class FilePart(BaseModel):
+    filename: str | None = None
+    file_data: str | None = Field(None, description="Base64, or a `data:` URL.")
 
 
 class Part(BaseModel):
     type: str
     text: str = ""
     image_url: dict[str, Any] | str | None = Field(None, description="Its `url` is a `data:` URL.")
+    file: FilePart | None = None
+
+    def attachment(self) -> Attachment:
+        if self.type == "image_url":
+            url = self.image_url.get("url") if isinstance(self.image_url, dict) else self.image_url
+            return Attachment.image(url if isinstance(url, str) else "")
+        if self.file is None or self.file.file_data is None:
+            raise InvalidInput("A file part has no file_data. File ids are never opened: send the content, as base64.")
+        return Attachment(self.file.file_data, self.file.filename)
 
 
 class ChatMessage(BaseModel):
@@ -29,19 +42,17 @@ class ChatMessage(BaseModel):
     def text(self) -> str:
         if not isinstance(self.content, list):
             return self.content or ""
-        texts = [part for part in self.content if (part.type, self.role) != ("image_url", "user")]
+        texts = [part for part in self.content if part.type not in _ATTACHED or self.role != "user"]
         if any(part.type not in ("text", "refusal") for part in texts):
-            raise InvalidInput("Only text and the user's images can be read. Leave out any other part, such as audio.")
+            raise InvalidInput("Only text, and the user's images and files, can be read. Leave out any other part.")
         return "\n".join(part.text for part in texts)
 
-    def read(self) -> ClientMessage:
-        parts = [part for part in self.parts() if part.type == "image_url"]
-        check_count(len(parts))
-        images = tuple(read_block(vars(part), f"Image {number}") for number, part in enumerate(parts, 1))
-        return ClientMessage("tool" if self.role == "function" else self.role, self.text(), images)
+    def attached(self) -> list[Part]:
+        return [part for part in self.content if part.type in _ATTACHED] if isinstance(self.content, list) else []
 
-    def parts(self) -> list[Part]:
-        return self.content if isinstance(self.content, list) else []
+    def read(self) -> ClientMessage:
+        role = "tool" if self.role == "function" else self.role
+        return read_message(role, self.text(), [part.attachment() for part in self.attached()])
 
 
 class StreamOptions(BaseModel):
@@ -68,11 +79,11 @@ class ChatRequest(BaseModel):
 
     def conversation(self) -> list[ClientMessage]:
         """The other messages, which end with the new one. Decoding their images takes a while."""
-        if sum(part.type == "image_url" for each in self.messages for part in each.parts()) > _MOST_IMAGES:
-            raise InvalidInput(f"The messages hold over {_MOST_IMAGES} images. Leave out the oldest.")
+        if sum(len(each.attached()) for each in self.messages) > _MOST_ATTACHMENTS:
+            raise InvalidInput(f"The messages hold over {_MOST_ATTACHMENTS} images and files. Leave out the oldest.")
         messages = [each.read() for each in self.messages if each.role not in _SYSTEM_ROLES]
         if not messages or messages[-1].is_empty or messages[-1].role != "user":
-            raise InvalidInput('The last message must have the role "user" and some text or an image. Add one.')
+            raise InvalidInput('The last message must have the role "user" and some text, an image or a file. Add one.')
         return [each for each in messages if not each.is_empty]
 
 

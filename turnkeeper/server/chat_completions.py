@@ -17,7 +17,7 @@ from turnkeeper.results import TextDelta, TextWithdrawn, Turn
 from turnkeeper.server import bodies, plain_model
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
-from turnkeeper.server.chat_sessions import ClientHistory
+from turnkeeper.server.chat_sessions import ClientHistory, Place
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, data_event, event_stream, held_back
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
@@ -35,6 +35,7 @@ class _Chat:
     running: RunningTurn
     history: ClientHistory | None = None
     """Set if the client will find the session again by its history."""
+    place: Place | None = None
 
     async def record(self, turn: Turn, shown: str) -> None:
         if self.history:
@@ -78,6 +79,8 @@ async def complete_chat(
         if isinstance(first, Refusal):
             raise first
     except Refusal as refusal:
+        if chat.history and chat.place and refusal.status in (413, 422):
+            await run_in_threadpool(chat.history.record_refusal, chat.place)
         # A tool may have run, and a client's automatic retry might not find this session again.
         refusal.headers |= headers | {"X-Should-Retry": "false"}
         raise
@@ -131,7 +134,7 @@ async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named:
     running = visit.send(
         history.new, place.session_id, streamed, key is not None, request_id=place.request_id, **chosen
     )
-    return _Chat(running, None if named else history)
+    return _Chat(running, None if named else history, place)
 
 
 def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instructions: list[str]) -> str | None:

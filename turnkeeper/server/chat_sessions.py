@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from turnkeeper.agent import Agent
 from turnkeeper.common.image_blocks import to_content
 from turnkeeper.common.text import storable
-from turnkeeper.errors import SessionNotFound, StorageError
+from turnkeeper.errors import InvalidInput, SessionNotFound, StorageError
+from turnkeeper.files.incoming import read_files
 from turnkeeper.results import Turn
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.sessions.history_import import OPENING
-from turnkeeper.storage.histories import Exchange, Match
+from turnkeeper.storage.histories import Exchange, Match, attachment_ids
 
 _WAITING_COMPARED = 50
 
@@ -80,7 +81,9 @@ class ClientHistory:
         if place.fork_of:
             made = sessions.fork(place.fork_of, user_id=user_id, turn=place.after_turn, new_id=place.session_id)
         else:
-            history = [{"role": each.role, "content": to_content(each.text, each.images)} for each in self._earlier]
+            history = [
+                {"role": each.role, "content": to_content(_with_files(each), each.images)} for each in self._earlier
+            ]
             made = sessions.load({"history": history}, user_id=user_id, session_id=place.session_id, deps=self._deps)
         if self._exchanges:
             self._record(made.id, made.turns, self._exchanges)
@@ -88,6 +91,11 @@ class ClientHistory:
     def record_reply(self, turn: Turn, shown: str) -> None:
         """The client's next request will hold the reply exactly as it was `shown`."""
         self._record(turn.session_id, turn.number, [*self._exchanges, replace(self._asked, reply=shown)])
+
+    def record_refusal(self, place: Place) -> None:
+        """A client may keep a message that was refused. Its next request then still belongs to the session."""
+        if place.after_turn is not None:
+            self._record(place.session_id, place.after_turn, [*self._exchanges, self._asked])
 
     def _record(self, session_id: str, turn: int, exchanges: Sequence[Exchange]) -> None:
         with suppress(StorageError):  # The reply matters more, and most histories can be found from the journal.
@@ -118,8 +126,7 @@ class ClientHistory:
             match.unfinished and match.turns == match.turn + 1 and self._sent_before(request_id, [match.session_id])
         ):
             return False
-        stored = self._agent.sessions.get(match.session_id, user_id=self._user_id, turn=match.turns).messages[0]
-        return Exchange(stored.content, tuple(image.id for image in stored.images)) == self._asked
+        return self._histories.exchange(match.session_id, match.turns, user_id=self._user_id) == self._asked
 
     def _as_exchanges(self) -> list[Exchange]:
         exchanges: list[Exchange] = []
@@ -135,4 +142,15 @@ class ClientHistory:
     def _opened(self, message: ClientMessage) -> Exchange:
         """With the text as the hooks leave it: the session holds that, and a secret's digest could be reversed."""
         text = self._agent.sessions.screened(storable(message.text), user_id=self._user_id, deps=self._deps)
-        return Exchange(text, message.attachment_ids())
+        return Exchange(text, attachment_ids((each.image for each in message.images), message.files))
+
+
+def _with_files(message: ClientMessage) -> str:
+    """A history that is loaded holds each file as text in its message."""
+    parts = [message.text]
+    for file in message.files:
+        try:
+            parts.append(f"The file {file.name}:\n\n{read_files([file])[0].text}")
+        except InvalidInput:  # It was refused when it was sent.
+            parts.append(f"The file {file.name} could not be read.")
+    return "\n\n".join(filter(None, parts))

@@ -3,7 +3,6 @@
 The page's chat id is the session's id. The session holds the conversation, so only the page's last message is read.
 """
 
-import hashlib
 import uuid
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -12,11 +11,11 @@ from typing import Annotated, Any, Protocol
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 
-from turnkeeper.common.text import to_json
+from turnkeeper.common.file import File
 from turnkeeper.errors import InvalidDecision
 from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
-from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions
+from turnkeeper.server.downloads import download_path
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, data_event, held_back
 from turnkeeper.server.messages import ClientMessage
@@ -44,12 +43,14 @@ class Writer(Protocol):
 
     def end_text(self, text_id: str, withdrawn: bool) -> Chunks: ...
 
-    def call(self, call: Call | Pending) -> Chunks: ...
+    def call(self, call: Call) -> Chunks: ...
 
     def result(self, call: Call) -> Chunks: ...
 
-    def finish(self, turn: Turn, asked: Mapping[str, Pending]) -> Chunks:
-        """`asked` has the calls that wait for the user, by the id that an answer must name."""
+    def file(self, file: File, url: str) -> Chunks: ...
+
+    def finish(self, turn: Turn, asked: Sequence[Pending]) -> Chunks:
+        """`asked` has the calls that wait for the user."""
 
     def fail(self, refusal: Refusal) -> Chunks: ...
 
@@ -84,7 +85,7 @@ async def send(
     await visit.require("send")
     user_id = visit.user(session_id)
     options = {"user_id": user_id, "request_id": message_id, "deps": await visit.deps(user_id)}
-    return await _begun(visit.send(message, session_id, True, keep_running, **options))
+    return await visit.send(message, session_id, True, keep_running, **options).begun()
 
 
 async def resume(
@@ -94,7 +95,7 @@ async def resume(
     await visit.require("resume")
     user_id = visit.user(session_id)
     turn = await run_in_threadpool(visit.agent.sessions.turn, session_id, user_id=user_id)
-    asked = _asked(turn)
+    asked = {call.id: call for call in turn.pending if call.approver is None}
     options: dict[str, Any] = {"user_id": user_id, "deps": await visit.deps(user_id)}
     decisions = []
     for answer in answers:
@@ -110,7 +111,7 @@ async def resume(
             page.decided.append(made if answer.approved else replace(made, status="rejected", result=_DECLINED))
     if decisions:
         options["decisions"] = await allowed_decisions(visit, decisions)
-    return await _begun(visit.resume(session_id, True, keep_running, **options))
+    return await visit.resume(session_id, True, keep_running, **options).begun()
 
 
 async def turn_opened_by(visit: Visit, session_id: str, message_id: str) -> int | None:
@@ -121,7 +122,7 @@ async def turn_opened_by(visit: Visit, session_id: str, message_id: str) -> int 
 
 async def translate(visit: Visit, items: AsyncIterator[Item], writer: Writer, page: PageState) -> AsyncIterator[str]:
     """A turn as server-sent events in the writer's protocol."""
-    translation = _Translation(writer, page)
+    translation = _Translation(visit, writer, page)
     yield "".join(map(data_event, writer.start()))
     async for item in held_back(items, bool(visit.agent.tools)):
         yield "".join(map(data_event, translation.of(item))) or KEEP_ALIVE
@@ -130,7 +131,8 @@ async def translate(visit: Visit, items: AsyncIterator[Item], writer: Writer, pa
 class _Translation:
     """Keeps the order that both protocols demand: text is opened and closed, and a call comes before its result."""
 
-    def __init__(self, writer: Writer, page: PageState) -> None:
+    def __init__(self, visit: Visit, writer: Writer, page: PageState) -> None:
+        self._visit = visit
         self._writer = writer
         self._page = page
         self._text_id: str | None = None
@@ -163,7 +165,7 @@ class _Translation:
             yield from self._writer.end_text(self._text_id, withdrawn)
         self._text_id = None
 
-    def _call(self, call: Call | Pending) -> Chunks:
+    def _call(self, call: Call) -> Chunks:
         if call.id not in self._page.shown:
             if not self._in_calls:
                 yield from self._writer.next_step()
@@ -184,37 +186,21 @@ class _Translation:
         for call in (*turn.calls, *(each for each in self._page.decided if each.id not in own)):
             if call.status != "pending":
                 yield from self._result(call)
+        for file in () if turn.pending else turn.files:  # A turn that goes on would list them again.
+            yield from self._writer.file(file, download_path(self._visit, turn.session_id, file))
         # The page must not offer buttons for an approver's call, so it is told of those in words.
         if not turn.reply and (theirs := [call.description for call in turn.pending if call.approver]):
             yield from self._text(" ".join(theirs))
             yield from self._end_text()
         # The AI SDK sends its answers once the last step has no open call, so the askings get a step of their own.
-        asked = {asking_id: replace(call, id=call.tool_call_id) for asking_id, call in _asked(turn).items()}
-        self._in_calls = False
-        for pending in asked.values():
-            yield from self._call(pending)
+        asked, self._in_calls = [call for call in turn.pending if call.approver is None], False
+        for pending in asked:
+            yield from self._call(Call(pending.tool_call_id, pending.name, pending.args))
         yield from self._writer.finish(turn, asked)
 
 
-async def _begun(running: RunningTurn) -> RunningTurn:
-    """Wait for the first event, so that a request that is at fault gets a status of its own."""
-    if isinstance(first := await running.item(0), Refusal) and first.status < 500:
-        raise first
-    return running
-
-
-def _asked(turn: Turn) -> dict[str, Pending]:
-    """An id changes when its call is asked about anew, so an old answer never counts for a new asking."""
-
-    def asking_id(call: Pending) -> str:
-        shown = to_json(bodies.as_json(replace(call, description=""))).encode(errors="replace")
-        return f"{call.tool_call_id}:{hashlib.blake2b(shown, digest_size=6).hexdigest()}"
-
-    return {asking_id(call): call for call in turn.pending if call.approver is None}
-
-
 def _check_is_of_turn(answer: UserAnswer, turn: Turn) -> None:
-    call_id = answer.asking_id.rpartition(":")[0]
+    call_id = answer.asking_id.partition("~")[0]
     # A sub-agent's call has an id that starts with that of the call to the sub-agent.
     if not any(call_id == call.id or call_id.startswith(f"{call.id}.") for call in turn.calls):
         raise InvalidDecision("This answer is for a call that is not waiting. Load the conversation again.")

@@ -18,9 +18,13 @@ from turnkeeper.settings import Count, PositiveCount
 _MINUTE = 60
 _PARSED_ON_LOOP_BYTES = 16_384
 """A larger body is parsed on a thread, so that it does not block the event loop."""
-_TAKE_IMAGES = ("take_turn", "complete_chat")
+_TAKE_ATTACHMENTS = ("take_turn", "complete_chat", "run_ag_ui", "run_ai_sdk")
 # Found before parsing, which is the cost that the limit bounds. A quote inside a JSON string cannot match.
-_IMAGES = re.compile(rb""""images"\s*+:\s*+\[(?:\s*+"[^"]*+"?\s*+,?){0,99}|"(?:image_)?url"\s*+:\s*+"data:[^"]*+""")
+_ATTACHMENTS = re.compile(
+    rb'"images"\s*+:\s*+\[(?:\s*+"[^"]*+"?\s*+,?){0,99}'
+    rb'|"(?:image_)?url"\s*+:\s*+"data:[^"]*+'
+    rb'|"(?:data|file_data|value)"\s*+:\s*+"[^"]*+'
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Limits:
     max_load_bytes: PositiveCount = 32 * 2**20
     """In place of `max_body_bytes`, for loading a session."""
     max_image_bytes: PositiveCount = 32 * 2**20
-    """For a request's images together, as base64. They do not count towards `max_body_bytes`."""
+    """For a request's images and files together, as base64. They do not count towards `max_body_bytes`."""
     max_nesting: PositiveCount = 64
     requests_per_minute: PositiveCount = 12_000
     """For each caller."""
@@ -65,28 +69,28 @@ class RateLimit:
 async def read_json(request: Request, route: str, limits: Limits) -> tuple[bytes, Any]:
     """The body, and its value if it has one."""
     largest = limits.max_load_bytes if route == "load_session" else limits.max_body_bytes
-    raw = await _read(request, largest, limits.max_image_bytes if route in _TAKE_IMAGES else 0)
+    raw = await _read(request, largest, limits.max_image_bytes if route in _TAKE_ATTACHMENTS else 0)
     if len(raw) > _PARSED_ON_LOOP_BYTES:
         return raw, await run_in_threadpool(_parse, raw, limits.max_nesting)
     return raw, _parse(raw, limits.max_nesting) if raw else None
 
 
-async def _read(request: Request, largest: int, for_images: int) -> bytes:
-    beside = f", or its images are over {for_images:,}" if for_images else ""
+async def _read(request: Request, largest: int, attachable: int) -> bytes:
+    beside = f", or its images and files are over {attachable:,}" if attachable else ""
     too_large = Refusal(413, "body_too_large", f"The body is over {largest:,} bytes{beside}. Send less.")
-    if int(request.headers.get("content-length", 0)) > largest + for_images:
+    if int(request.headers.get("content-length", 0)) > largest + attachable:
         raise too_large
     body = bytearray()
 
     def check() -> None:
-        images = sum(found.end() - found.start() for found in _IMAGES.finditer(body)) if for_images else 0
-        if len(body) - images > largest or images > for_images:
+        attached = sum(found.end() - found.start() for found in _ATTACHMENTS.finditer(body)) if attachable else 0
+        if len(body) - attached > largest or attached > attachable:
             raise too_large
 
     try:
         async for chunk in request.stream():
             body += chunk
-            if len(body) > largest + for_images or len(body) - len(chunk) <= largest < len(body):
+            if len(body) > largest + attachable or len(body) - len(chunk) <= largest < len(body):
                 check()
     except ClientDisconnect:
         raise Refusal(400, "incomplete_body", "The connection closed before the body ended.") from None

@@ -69,6 +69,12 @@ class RunningTurn:
             return None
         return self._items[index]
 
+    async def begun(self) -> "RunningTurn":
+        """Wait for the first event, so that a request that is at fault gets its own status before a stream begins."""
+        if isinstance(first := await self.item(0), Refusal) and first.status < 500:
+            raise first
+        return self
+
     async def follow(self, start: int = 0) -> AsyncIterator[Item]:
         item: Item = None
         while not isinstance(item, Turn | Refusal):

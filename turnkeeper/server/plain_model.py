@@ -64,6 +64,8 @@ def _take(
 def _prompt(instructions: Sequence[str], said: Sequence[ClientMessage]) -> tuple[PromptMessage, ...]:
     if any(each.role == "tool" for each in said):
         raise InvalidInput(f"{MODEL_ID} has no tools. Leave out the messages that hold a tool's result.")
+    if any(each.files for each in said):
+        raise InvalidInput(f"{MODEL_ID} takes no files, as it has no session to keep them in. Send them to the agent.")
     system = [PromptMessage("system", (storable("\n\n".join(instructions)),))] if any(instructions) else []
     messages = (
         PromptMessage(cast(Role, each.role), (storable(each.text),), images=tuple(file.image for file in each.images))

@@ -86,7 +86,7 @@ class Visit:
         self, message: ClientMessage, session_id: str, streamed: bool, keep_running: bool, **options: Any
     ) -> RunningTurn:
         """Start a turn. `options` are those of `Agent.send`, and include `user_id`."""
-        options |= {"session_id": session_id, "images": [file.data for file in message.images]}
+        options |= {"session_id": session_id, "images": [file.data for file in message.images], "files": message.files}
         events = (self.agent.astream if streamed else _whole(self.agent.asend))(message.text, **options)
         return self.start(session_id, options["user_id"], events, keep_running)
 

@@ -1,6 +1,5 @@
 """Reading, copying and removing sessions. These routes are plain functions, so FastAPI runs them on threads."""
 
-import io
 from collections.abc import Sequence
 from itertools import islice
 from typing import Annotated, Any
@@ -10,15 +9,12 @@ from fastapi import Body, Query, Response
 from fastapi.responses import JSONResponse
 from pydantic import AwareDatetime
 from starlette.concurrency import run_in_threadpool
-from starlette.convertors import StringConvertor, register_url_convertor
 
 from turnkeeper import results
 from turnkeeper.agent import Agent
 from turnkeeper.common.text import checked_id
-from turnkeeper.errors import InvalidInput
 from turnkeeper.inspector import turn_stats
 from turnkeeper.server import bodies
-from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.service import Visiting, guarded_router
 
 TurnNumber = Annotated[int | None, Query(description="Only this turn; with `last`, the turns up to it.")]
@@ -28,13 +24,6 @@ _USERS = 50
 _ONE = "/sessions/{session_id:path}"
 
 
-class _ImageId(StringConvertor):
-    """So that a session whose id holds "/images/" can still be read."""
-
-    regex = "[0-9a-f]{32}"
-
-
-register_url_convertor("image_id", _ImageId())
 router = guarded_router("sessions")
 
 
@@ -95,9 +84,9 @@ async def load_session(
 
 
 @router.get("/usage")
-def get_usage(visit: Visiting, since: AwareDatetime | None = None, until: AwareDatetime | None = None) -> bodies.Usage:
+def get_usage(visit: Visiting, since: AwareDatetime | None = None, until: AwareDatetime | None = None) -> bodies.Totals:
     """What the user's model requests took in the period, those of deleted sessions too."""
-    return bodies.Usage.model_validate(visit.agent.sessions.usage(user_id=visit.user(), since=since, until=until))
+    return bodies.Totals.model_validate(visit.agent.sessions.usage(user_id=visit.user(), since=since, until=until))
 
 
 @router.get(f"{_ONE}/trace")
@@ -111,18 +100,6 @@ def trace_session(session_id: str, visit: Visiting, turn: TurnNumber = None, las
 def export_session(session_id: str, visit: Visiting) -> Response:
     """The whole session, as `POST /v1/sessions` takes it back."""
     return JSONResponse(visit.agent.sessions.export(session_id, user_id=visit.user(session_id)))
-
-
-@router.get(
-    f"{_ONE}/images/{{image_id:image_id}}", response_class=Response, responses={200: {"content": {"image/*": {}}}}
-)
-def get_image(session_id: str, image_id: str, visit: Visiting) -> Response:
-    """One of a message's `images`, as it was given."""
-    try:
-        data = visit.agent.sessions.image(session_id, image_id, user_id=visit.user(session_id))
-    except InvalidInput as error:
-        raise Refusal(404, "not_found", str(error)) from None
-    return Response(data, media_type=_image_type(data))
 
 
 @router.get(f"{_ONE}/stats")
@@ -163,14 +140,6 @@ def delete_session(session_id: str, visit: Visiting) -> None:
 def _standing(agent: Agent, ids: Sequence[str]) -> dict[str, dict[str, Any]]:
     standing = agent.sessions.standing(ids).items()
     return {each: {"running": running, "forked_from": origin} for each, (running, origin) in standing}
-
-
-def _image_type(data: bytes) -> str:
-    """Only the header is read. Many cameras write MPO, which is a JPEG with further frames."""
-    from PIL import Image
-
-    with Image.open(io.BytesIO(data)) as picture:
-        return f"image/{picture.format}".lower().replace("mpo", "jpeg")
 
 
 def _text(value: object) -> str | None:

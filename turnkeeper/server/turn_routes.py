@@ -35,8 +35,8 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
     user_id, model = visit.user(body.session_id, body.user_id), await visit.model(body.model)
     session_id = new_session_id(user_id, key) if body.session_id is None else body.session_id
     message = ClientMessage("user", body.message)
-    if body.images:
-        message = await run_in_threadpool(read_message, "user", body.message, list(map(Attachment, body.images)))
+    if attachments := [*map(Attachment.image, body.images), *(Attachment(each.data, each.name) for each in body.files)]:
+        message = await run_in_threadpool(read_message, "user", body.message, attachments)
     if streamed := _wants_stream(visit, body):
         # Once a stream has begun, its status cannot change.
         if await run_in_threadpool(visit.agent.sessions.owner, session_id) not in (None, user_id):
@@ -44,9 +44,9 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
         if message.is_empty:
             raise InvalidInput("The message is empty. Send a string with something in it.")
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
-    return await _answer(
-        visit.send(message, session_id, streamed, key is not None, request_id=key, **options), streamed
-    )
+    running = visit.send(message, session_id, streamed, key is not None, request_id=key, **options)
+    # Whether a file can be read shows only once the agent has it.
+    return await _answer(await running.begun() if message.files else running, streamed)
 
 
 @router.post("/sessions/{session_id:path}/resume", response_model=bodies.Turn, responses=_STREAMABLE)

@@ -10,7 +10,9 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
+from turnkeeper.common.file import File
 from turnkeeper.common.text import checked_id, storable, to_json
+from turnkeeper.exchange import Image
 from turnkeeper.storage.catalog import Catalog, SessionRow
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.entries import Entry, by_turn, request_key
@@ -40,6 +42,11 @@ class Match:
     """How many turns the session has now."""
     unfinished: bool
     """The session's last turn has no reply: it was cut off, or a call waits."""
+
+
+def attachment_ids(images: Iterable[Image], files: Iterable[File]) -> tuple[str, ...]:
+    named = (f"{file.name}/{hashlib.sha256(file.data).hexdigest()}" for file in files)
+    return (*(image.id for image in images), *named)
 
 
 def add_histories(db: Database) -> None:
@@ -89,6 +96,12 @@ class Histories:
         message = self._journal(row).find(request_key(checked_id(request_id, "request_id")))
         return message.turn if message else None
 
+    def exchange(self, session_id: str, turn: int, *, user_id: str) -> Exchange:
+        """One turn as the session holds it."""
+        journal = self._journal(self._catalog.owned(session_id, user_id))
+        messages = journal.turns(turn, turn, messages_only=True)
+        return _exchange(journal, messages) if messages else Exchange("")
+
     def _matches(self, user_id: str, digests: Iterable[str]) -> list[Match]:
         sql = (
             "SELECT sessions.id, turn, turns, status FROM histories JOIN sessions ON n = session "
@@ -113,9 +126,10 @@ class Histories:
         sql = "SELECT turn, digest FROM histories WHERE session = ? AND turn >= ? ORDER BY message_seq = 0, id"
         known: dict[int, str] = dict(self._db.query(sql, [row.n, first - 1]))
         digest, added = known.get(first - 1, row.user_id), []
-        for messages in by_turn(self._journal(row).turns(first, row.turns, messages_only=True)):
+        journal = self._journal(row)
+        for messages in by_turn(journal.turns(first, row.turns, messages_only=True)):
             turn = messages[0].turn
-            digest = _extended(known.get(turn - 1, digest), _exchange(messages))
+            digest = _extended(known.get(turn - 1, digest), _exchange(journal, messages))
             added.append((digest, turn, row.message_seq))
         self._add(row, added)
 
@@ -137,9 +151,12 @@ class Histories:
         return Journal(self._db, row, self._now, None)
 
 
-def _exchange(messages: Sequence[Entry]) -> Exchange:
-    reply = next((message.text for message in reversed(messages) if message.is_answer), "")
-    return Exchange(messages[0].text, tuple(image.id for image in messages[0].images), reply)
+def _exchange(journal: Journal, messages: Sequence[Entry]) -> Exchange:
+    first, reply = messages[0], next((message.text for message in reversed(messages) if message.is_answer), "")
+    versions = (journal.files.find(name, version) for name, version in first.data.get("files", ()))
+    # A file with a source was made from the message's own text.
+    sent = (journal.files.read(version) for version in versions if version and not version.source)
+    return Exchange(first.text, attachment_ids(first.images, sent), reply)
 
 
 def _digest(user_id: str, history: Iterable[Exchange]) -> str:
