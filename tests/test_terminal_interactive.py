@@ -15,6 +15,17 @@ from turnkeeper.results import Status, Usage
 pexpect = pytest.importorskip("pexpect")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 READY = "\x1b\\[\\?2004h"  # The prompt turns bracketed paste on.
+FUSSY_AGENT = """
+from turnkeeper import Agent, InvalidInput
+
+class Fussy(Agent):
+    def stream(self, message, **options):
+        if "please" not in message:
+            raise InvalidInput("Say please.")
+        yield from super().stream(message, **options)
+
+agent = Fussy()
+"""
 
 
 def start(*words):
@@ -57,6 +68,26 @@ def test_a_chat_recalls_lines_cancels_a_turn_and_asks_for_approval(model_server,
     messages = agent.sessions.get("s1").messages
     assert [m.content for m in messages if m.role == "user"] == ["an old line", "I like tea"]
     assert [call.status for m in messages for call in m.calls] == ["rejected"]
+
+
+@pytest.mark.slow
+def test_a_refused_message_is_kept_and_saving_over_a_file_asks_first(model_server, tmp_path):
+    (tmp_path / "plan.md").write_text("Swim.")
+    (tmp_path / "app.py").write_text(FUSSY_AGENT)
+    with start("chat", "--agent", "app.py:agent", "-f", "plan.md") as chat:
+        for typed, shown in (("Read this\r", "Say please"), (", please\r", "All right")):
+            chat.expect(READY)
+            chat.send(typed)
+            chat.expect(shown)
+        assert all(text in str(model_server.requests[0]["messages"]) for text in ("Read this, please", "Swim."))
+        (tmp_path / "plan.md").write_text("Mine.")
+        for answer, shown, left in (("", "Nothing was saved", "Mine."), ("y", "Saved", "Swim.")):
+            chat.expect(READY)
+            chat.send("/save\r")
+            chat.expect("Replace it")
+            chat.send(f"{answer}\r")
+            chat.expect(shown)
+            assert (tmp_path / "plan.md").read_text() == left
 
 
 @pytest.mark.parametrize(("options", "answer", "left"), [([], "", 1), ([], "y", 0), (["--yes"], None, 0)])

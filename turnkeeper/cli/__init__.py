@@ -15,6 +15,7 @@ COMMANDS = {
     "ask": "send one message and print the reply",
     "resume": "decide on a waiting call, or finish a turn that was cut off",
     "sessions": "list, show, export, load, fork and delete sessions",
+    "files": "list, show and save a session's files",
     "recall": "search everything that a user has said and been told",
     "trace": "show every step, with exactly what the model was sent",
     "tools": "list the tools on offer",

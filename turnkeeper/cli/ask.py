@@ -23,6 +23,7 @@ from turnkeeper.cli.printing import (
     complain,
     exit_for,
     explain,
+    file_text,
     inert,
     line,
     tell,
@@ -39,6 +40,7 @@ _EXIT_CODES = "Exit codes: 0 answered, 1 error, 2 usage, 3 waiting for a decisio
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("words", nargs="*", metavar="MESSAGE", help="text from a pipe is added after it")
+    parser.add_argument("-f", "--file", action="append", metavar="FILE", help="send this document too; may be repeated")
     parser.add_argument("--image", action="append", metavar="FILE", help="send this image too; may be repeated")
     parser.add_argument("--request-id", metavar="ID", help="sending it again returns the same turn")
     add_output_options(parser)
@@ -53,7 +55,7 @@ def run(args: argparse.Namespace) -> int:
     # One character over the limit is enough for the agent to refuse the message.
     parts = (" ".join(word for word in args.words if word != "-"), _piped(MAX_MESSAGE_CHARS + 1))
     message = "\n\n".join(part for part in parts if part.strip())
-    if not (message or args.image):
+    if not (message or args.image or args.file):
         raise UsageError('There is no message. Write turnkeeper ask "your message", or pipe text in.')
     with open_agent(args) as agent:
         chosen = chosen_session(args, agent.sessions)
@@ -63,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
             "session_id": session_id,
             "request_id": args.request_id,
             "images": args.image,
-            "files": None,
+            "files": args.file,
         }
         return take_turn(
             agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)
@@ -123,6 +125,10 @@ def take_turn(
 
 
 def _advise(args: argparse.Namespace, turn: Turn, resuming: str) -> None:
+    if not args.quiet and not args.json:
+        for file in turn.files:
+            saving = command_line(args, "files", "save", file.name, "--session", turn.session_id)
+            tell(f"{file_text(file.name, file.version)} Save it with: {saving}")
     for call in turn.pending:
         if call.reason == "question":
             tell(f"{line(call.name)} asks: {call.description}\nAnswer with: {resuming} --answer TEXT")

@@ -9,9 +9,9 @@ from collections.abc import Generator
 
 from turnkeeper.agent import Agent, ResumeOptions
 from turnkeeper.cli.chat_commands import COMMANDS, LATEST_SESSIONS, Chat
-from turnkeeper.cli.keyboard import Keyboard, Lines, Piped, decide
+from turnkeeper.cli.keyboard import Keyboard, Piped, decide
 from turnkeeper.cli.options import add_options, add_session_choice, chosen_session, command_line, open_agent
-from turnkeeper.cli.printing import Exit, caveat, complain, counted, exit_for, explain, line
+from turnkeeper.cli.printing import Exit, caveat, complain, counted, exit_for, explain, file_text, line
 from turnkeeper.cli.screen import Screen
 from turnkeeper.errors import InvalidDecision, InvalidInput, ModelError, TurnkeeperError
 from turnkeeper.results import Event, Pending, Turn, Usage
@@ -20,6 +20,7 @@ _HISTORY_TURNS = 30
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-f", "--file", action="append", metavar="FILE", help="attach it to the first message")
     add_session_choice(parser)
     add_options(parser, "user", "model", "db", "agent")
 
@@ -33,10 +34,9 @@ class Conversation:
     def __init__(self, agent: Agent, args: argparse.Namespace, session_id: str | None) -> None:
         session_id = str(uuid.uuid4()) if session_id is None else session_id
         chat = self._chat = Chat(agent, args, Screen(), sys.stdin.isatty(), session_id)
-        self._lines: Lines = (
-            Keyboard(_earlier_messages(chat), COMMANDS, chat.warm_up.status) if chat.interactive else Piped()
-        )
+        chat.lines = Keyboard(_earlier_messages(chat), COMMANDS, chat.warm_up.status) if chat.interactive else Piped()
         self._failed = False
+        self._draft = ""
 
     def run(self) -> Exit:
         """Until the input ends. A chat from a pipe exits as its last turn did, or with 1 if anything failed."""
@@ -47,6 +47,8 @@ class Conversation:
         if chat.interactive:
             screen.remark(f"Turnkeeper · {chat.model_name} · {counted(len(agent.tools), 'tool')}", "bold")
             screen.remark("/help lists the commands. Ctrl-D leaves.")
+        if chat.args.file:
+            chat.attach(chat.args.file)
         chat.prepare_model()
         chat.recap()
         while True:
@@ -69,14 +71,28 @@ class Conversation:
             self._follow(chat.agent.stream_resume(chat.session_id, **chat.options))
         chat.screen.gap()
         pending, chat.pending = chat.pending, []
-        text = self._ask_about(pending) if pending else self._lines.message()
+        text = self._ask_about(pending) if pending else self._next_message()
         word, _, rest = text.partition(" ")
         if re.fullmatch("/[a-z]+", word):
             chat.pending = pending
             self._command("/quit" if word == "/exit" else word, rest.strip())
         elif text.strip():
-            images, chat.images = chat.images, []
-            self._follow(chat.agent.stream(text, session_id=chat.session_id, images=images, **chat.options))
+            self._send(text)
+
+    def _next_message(self) -> str:
+        draft, self._draft = self._draft, ""
+        return self._chat.lines.message(draft)
+
+    def _send(self, text: str) -> None:
+        """A message that was not taken goes back on the line, and keeps its attachments."""
+        chat = self._chat
+        events = chat.agent.stream(
+            text, session_id=chat.session_id, images=chat.images, files=chat.files, **chat.options
+        )
+        if self._follow(events) or not chat.interactive:
+            chat.images, chat.files = [], []
+        else:
+            self._draft = text
 
     def _ask_about(self, pending: list[Pending]) -> str:
         """Returns a line that turned out not to be a decision."""
@@ -91,7 +107,7 @@ class Conversation:
             chat.screen.remark(f"To take the call back: {deciding} --withdraw", exact=True)
             return ""
         try:
-            decided = decide(pending, chat.screen, self._lines)
+            decided = decide(pending, chat.screen, chat.lines)
         except KeyboardInterrupt:
             if not chat.interactive:
                 raise
@@ -103,30 +119,36 @@ class Conversation:
         self._follow(chat.agent.stream_resume(chat.session_id, **options))
         return ""
 
-    def _follow(self, events: Generator[Event | Turn, None, None]) -> None:
+    def _follow(self, events: Generator[Event | Turn, None, None]) -> bool:
+        """Show a turn. False if it was refused, or cancelled before it began."""
         chat, screen, started = self._chat, self._chat.screen, time.monotonic()
         screen.gap(after_input=True)
-        cancelled = "Cancelled before anything was sent."
+        began = False
         try:
             screen.wait_for(chat.warm_up)
-            cancelled = "Cancelled. /resume goes on with that turn, or send a new message."
+            began = True
             turn = screen.follow(events)
         except KeyboardInterrupt:
             if not chat.interactive:
                 raise
-            screen.remark(cancelled, "yellow")
+            resuming = "Cancelled. /resume goes on with that turn, or send a new message."
+            screen.remark(resuming if began else "Cancelled before anything was sent.", "yellow")
+            return began
         except BrokenPipeError:
             raise
         except Exception as error:
             self._report(error, " Your message is kept: /resume tries again." * isinstance(error, ModelError))
             if isinstance(error, InvalidDecision) and (session := chat.stored()):
                 chat.pending = session.pending
-        else:
-            chat.pending, chat.ending = turn.pending, exit_for(turn.status)
-            if warning := caveat(turn.finish_reason, turn.status):
-                screen.remark(warning, "yellow")
-            if not turn.pending:
-                screen.remark(_usage_line(turn.usage, time.monotonic() - started))
+            return not isinstance(error, InvalidInput)
+        chat.pending, chat.ending = turn.pending, exit_for(turn.status)
+        for file in turn.files:
+            screen.remark(f"{file_text(file.name, file.version)} /show and /save take its name.")
+        if warning := caveat(turn.finish_reason, turn.status):
+            screen.remark(warning, "yellow")
+        if not turn.pending:
+            screen.remark(_usage_line(turn.usage, time.monotonic() - started))
+        return True
 
     def _command(self, word: str, rest: str) -> None:
         try:

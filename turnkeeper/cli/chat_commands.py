@@ -2,21 +2,27 @@
 
 import argparse
 import os
+import re
 import shlex
+import unicodedata
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from turnkeeper.agent import Agent, TurnOptions
+from turnkeeper.cli.files import FileExists, file_table, save_file, show_file, version_before
+from turnkeeper.cli.keyboard import Lines
 from turnkeeper.cli.options import command_line, full_id
 from turnkeeper.cli.printing import Exit, call_text, columns, counted, line
 from turnkeeper.cli.screen import Screen, WarmUp, is_embedded
 from turnkeeper.cli.sessions import listing
 from turnkeeper.cli.tools import tool_table
 from turnkeeper.cli.trace import show_trace
+from turnkeeper.common.file import File
 from turnkeeper.common.images import check_count, read_images
 from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.files.incoming import MAX_FILES, read_files
 from turnkeeper.results import Pending, Session
 
 LATEST_SESSIONS = 10
@@ -38,7 +44,9 @@ class Chat:
     undone: tuple[str, int] | None = None
     """The fork that `/undo` last made, and its turns then."""
     images: list[bytes] = field(default_factory=list)
-    """Attached to the next message."""
+    files: list[File] = field(default_factory=list)
+    """These two are attached to the next message."""
+    lines: Lines = field(init=False)
 
     @property
     def options(self) -> TurnOptions:
@@ -54,6 +62,15 @@ class Chat:
         except SessionNotFound:
             return None
         return session if session.turns else None
+
+    def attach(self, paths: list[str]) -> None:
+        """Read now, so that an unreadable file is refused before the message is typed."""
+        added = read_files(paths)
+        files = [*(file for file in self.files if file.name not in {new.name for new in added}), *added]
+        if len(files) > MAX_FILES:
+            raise InvalidInput(f"A message takes {MAX_FILES} files. Send the others with the next.")
+        self.files = files
+        self.screen.remark(f"Attached to your next message: {line(', '.join(file.name for file in files))}")
 
     def prepare_model(self) -> None:
         """Load it while the person types. From a pipe that saves no time, but an embedded model shows its progress."""
@@ -106,14 +123,67 @@ def _image(chat: Chat, given: str) -> None:
         chat.images = []
         chat.screen.remark("No image is attached. /image FILE attaches one to your next message.")
         return
-    paths = [given]
-    if not os.path.isfile(os.path.expanduser(given)):  # noqa: PTH111, PTH113
-        with suppress(ValueError):  # A terminal quotes or escapes the files that are dragged into it.
-            paths = shlex.split(given)
-    files = read_images(paths)
+    files = read_images(_paths(given))
     check_count(len(chat.images) + len(files))
     chat.images += [file.data for file in files]
     chat.screen.remark(f"{counted(len(chat.images), 'image')} will go with your next message.")
+
+
+def _file(chat: Chat, given: str) -> None:
+    if given:
+        chat.attach(_paths(given))
+    else:
+        chat.files = []
+        chat.screen.remark("No file is attached. /file PATH attaches one to your next message.")
+
+
+def _paths(given: str) -> list[str]:
+    if not os.path.isfile(os.path.expanduser(given)):  # noqa: PTH111, PTH113
+        with suppress(ValueError):  # A terminal quotes or escapes the files that are dragged into it.
+            return shlex.split(given)
+    return [given]
+
+
+def _files(chat: Chat, _: str) -> None:
+    chat.screen.show(file_table(_session_files(chat)))
+
+
+def _show(chat: Chat, given: str) -> None:
+    file, rest = _named_file(chat, given)
+    if rest:
+        raise InvalidInput(f'"{rest}" is not a version. Write /show NAME, or /show NAME 2.')
+    show_file(chat.screen, file, version_before(chat.agent.sessions, chat.session_id, chat.args.user, file))
+
+
+def _save(chat: Chat, given: str) -> None:
+    file, output = _named_file(chat, given)
+    output = output.strip("'\"") or "."
+    try:
+        chat.screen.remark(save_file(file, output, replace=False))
+    except FileExists as error:
+        if not chat.interactive:
+            raise FileExists(f"{error} Give another path after the name.") from None
+        agreed = chat.lines.answer(f"{line(str(error))} Replace it? [y/N] ").strip().lower() in ("y", "yes")
+        chat.screen.remark(save_file(file, output, replace=True) if agreed else "Nothing was saved.")
+
+
+def _session_files(chat: Chat) -> list[File]:
+    return chat.agent.sessions.files(chat.session_id, user_id=chat.args.user) if chat.stored() else []
+
+
+def _named_file(chat: Chat, given: str) -> tuple[File, str]:
+    """The file that a line starts with, at any version that follows, and the rest of the line.
+
+    A name may hold spaces, quoted or not. With no name, it is the file that changed last.
+    """
+    if not (names := [file.name for file in _session_files(chat)]):
+        raise InvalidInput("This session has no files yet. /file PATH attaches one to your next message.")
+    given = unicodedata.normalize("NFC", given or names[0])
+    known = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    if not (match := re.fullmatch(rf"""(['"]?)({known})\1(?: +v?([0-9]{{1,9}}))?(?: +(.+))?""", given)):
+        raise InvalidInput(f'This session has no file "{given}". /files lists them.')
+    version = int(match[3]) if match[3] else None
+    return chat.agent.sessions.file(chat.session_id, match[2], user_id=chat.args.user, version=version), match[4] or ""
 
 
 def _undo(chat: Chat, _: str) -> None:
@@ -172,7 +242,11 @@ COMMANDS: dict[str, tuple[str, Callable[[Chat, str], None]]] = {
     "/sessions": ("list your latest sessions", _list),
     "/open": ("go on with the session whose id, or its start, follows", _open),
     "/model": ("show the model, or change to the one whose name follows", _model),
-    "/image": ("attach the file that follows to your next message; alone, attach none", _image),
+    "/image": ("attach the image that follows to your next message; alone, attach none", _image),
+    "/file": ("attach the document that follows to your next message; alone, attach none", _file),
+    "/files": ("list the session's files", _files),
+    "/show": ("show a file and what changed in it: /show [NAME [VERSION]]", _show),
+    "/save": ("write a file to disk: /save [NAME [VERSION] [PATH]]", _save),
     "/undo": ("take back the last turn", _undo),
     "/resume": ("finish the last turn, or decide on a waiting call", _resume),
     "/trace": ("show the last turn's steps", _trace),

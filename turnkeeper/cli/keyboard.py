@@ -23,7 +23,8 @@ _CHOICES = {"approve": "[y]es", "edit": "[e]dit", "reject": "[n]o"}
 class Lines(Protocol):
     interactive: bool
 
-    def message(self) -> str: ...
+    def message(self, draft: str = "") -> str:
+        """A person finds `draft` already typed."""
 
     def answer(self, prompt: str, default: str = "") -> str:
         """A reply to a question, kept out of the line history."""
@@ -35,7 +36,7 @@ class Piped:
     def __init__(self) -> None:
         self._file = piped_text()
 
-    def message(self) -> str:
+    def message(self, draft: str = "") -> str:
         try:
             text = self._file.readline()
         except UnicodeDecodeError:
@@ -78,8 +79,8 @@ class Keyboard:
         )
         self._answers: PromptSession[str] = PromptSession(output=output)
 
-    def message(self) -> str:
-        return self._messages.prompt()
+    def message(self, draft: str = "") -> str:
+        return self._messages.prompt(default=draft)
 
     def answer(self, prompt: str, default: str = "") -> str:
         from prompt_toolkit.input.typeahead import clear_typeahead

@@ -88,7 +88,7 @@ def named_or_latest(args: argparse.Namespace, sessions: "Sessions") -> str:
 def command_line(args: argparse.Namespace, command: str, *words: str) -> str:
     """A command to paste into a shell, with the same user, database and agent, and no password."""
     parts = ["turnkeeper", command, *words]
-    for name in ("user", "db", "agent") if command == "trace" else ("user", "model", "db", "agent"):
+    for name in ("user", "db", "agent") if command in ("trace", "files") else ("user", "model", "db", "agent"):
         if (value := getattr(args, name)) and (name, value) != ("user", DEFAULT_USER):
             parts += [f"--{name}", redact(value, {})]
     return shlex.join(parts)

@@ -96,6 +96,10 @@ def image_text(image: Mapping[str, Any]) -> str:
     return f"[{image['media_type']}, {image['width']}×{image['height']}]"
 
 
+def file_text(name: str, version: int) -> str:
+    return f"[{line(name)}, version {version}]"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

@@ -17,7 +17,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from turnkeeper.cli.markdown import Reply
-from turnkeeper.cli.printing import call_text, caveat, image_text, inert, line, spelled_out
+from turnkeeper.cli.printing import call_text, caveat, file_text, image_text, inert, line, spelled_out
 from turnkeeper.results import Call, CallFinished, CallStarted, Event, Message, Pending, TextDelta, TextWithdrawn, Turn
 
 if TYPE_CHECKING:
@@ -178,6 +178,8 @@ class Screen:
                 self.show(PROMPT + message.content.replace("\n", "\n  "), "bold")
                 for image in message.images:
                     self.show(f"  {image_text(vars(image))}", "dim")
+                for name, version in message.files:
+                    self.show(f"  {file_text(name, version)}", "dim")
                 self.gap()
             elif message.role == "assistant":
                 if message.content:
