@@ -76,6 +76,13 @@ def test_a_version_is_shown_with_what_changed_in_it(run, store):
     assert run("files", "show", "week 1.txt", "--version", "9")[0] == 1
 
 
+def test_undo_takes_back_an_edit(run, store, model_server):
+    store("week.txt", FIRST)
+    model_server.script = [calls("edit_session_file", edits=[{"op": "replace", "old": "meet", "value": "read"}])]
+    _, out, err = run("chat", "-s", "s", lines=["Read on Wednesday.", "/undo", "/show"])
+    assert SECOND in out and out.endswith(FIRST) and "Not undone" not in err
+
+
 def test_a_change_in_a_long_file_is_shown_alone(run, store):
     rows = "".join(f"row,{number}\n" for number in range(3000))
     store("a.csv", rows, rows.replace("row,900\n", "row,nine\n"))

@@ -22,7 +22,9 @@ from turnkeeper.cli.trace import show_trace
 from turnkeeper.common.file import File
 from turnkeeper.common.images import check_count, read_images
 from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.files.documents import EDIT_TOOL
 from turnkeeper.files.incoming import MAX_FILES, read_files
+from turnkeeper.files.reading import READ_TOOL
 from turnkeeper.results import Pending, Session
 
 LATEST_SESSIONS = 10
@@ -204,9 +206,10 @@ def _undo(chat: Chat, _: str) -> None:
         chat.screen.remark(
             f"Still waits for its approver: {line(call_text(waiting.name, waiting.args), 200)}", "yellow"
         )
-    tools = chat.agent.tools
+    # The fork has the files as they were, so an edit of one is undone.
+    harmless = {EDIT_TOOL, READ_TOOL, *(name for name, tool in chat.agent.tools.items() if not tool.side_effects)}
     for call in (call for message in session.messages for call in message.calls):
-        if call.status in ("ok", "error", "unknown") and (call.name not in tools or tools[call.name].side_effects):
+        if call.status in ("ok", "error", "unknown") and call.name not in harmless:
             chat.screen.remark(f"Not undone: {line(call_text(call.name, call.args), 200)}", "yellow")
 
 
