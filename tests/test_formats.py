@@ -8,7 +8,7 @@ import pytest
 from support.history import assert_valid, text_of
 from turnkeeper import InvalidInput, tool
 from turnkeeper.cli import main
-from turnkeeper.sessions import import_checks
+from turnkeeper.sessions import shapes
 from turnkeeper.testing import call
 
 paid = []
@@ -265,6 +265,6 @@ def test_a_bad_plain_history_is_refused_with_its_place(make_agent, data, message
 
 
 def test_a_session_over_the_size_limit_is_refused(make_agent, monkeypatch):
-    monkeypatch.setattr(import_checks, "MAX_CHARS", 100)
+    monkeypatch.setattr(shapes, "MAX_CHARS", 100)
     with pytest.raises(InvalidInput, match="100 characters"):
         load(make_agent(), said("user", "x" * 101))

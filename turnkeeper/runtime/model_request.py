@@ -18,7 +18,7 @@ from turnkeeper.common.unobserved import unobserved
 from turnkeeper.errors import ContextOverflow, ImagesRefused, MessageTooLong, ModelError, ModelUnavailable
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.files.showing import edit_results
-from turnkeeper.memory.requests import pack_request
+from turnkeeper.memory.rendering import pack_request
 from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
 from turnkeeper.models.base import Attempt, Model, Traits
 from turnkeeper.models.failures import UseFallback, only_reasoned, timed_out

@@ -13,7 +13,7 @@ from turnkeeper.files.incoming import read_files
 from turnkeeper.results import Turn
 from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server.messages import ClientMessage
-from turnkeeper.sessions.history_import import OPENING
+from turnkeeper.sessions.loading import OPENING
 from turnkeeper.storage.histories import Exchange, Match, attachment_ids
 
 _WAITING_COMPARED = 50

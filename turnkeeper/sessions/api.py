@@ -13,7 +13,6 @@ from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage
-from turnkeeper.sessions.grants import as_loaded
 from turnkeeper.sessions.queue import checked_edit, waiting_for, with_current_policy
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, session_info, turn_of
@@ -186,8 +185,7 @@ class Sessions:
         A file grants nothing: an open call that has side effects waits for a decision.
         Its messages pass the agent's hooks, which get `deps`.
         """
-        from turnkeeper.sessions.import_forms import read_session
-        from turnkeeper.sessions.load_screening import screened_copy
+        from turnkeeper.sessions.loading import as_loaded, read_session, screened_copy
 
         copy, own_id = read_session(data, self._store.now())
         session_id = _or_new(own_id if session_id is None else session_id)

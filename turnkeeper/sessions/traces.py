@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from turnkeeper.memory.rendering import DELETED, quote
-from turnkeeper.memory.requests import unpack_requests
+from turnkeeper.memory.rendering import DELETED, quote, unpack_requests
 from turnkeeper.results import TurnTrace
 from turnkeeper.sessions.views import steps_of
 from turnkeeper.storage.children import child_of

@@ -1,13 +1,136 @@
-"""The shape of an export. In an entry's `data`, only what the product reads is checked; the rest is kept."""
+"""What a loaded file must look like, and errors that name the place of a bad value.
 
-from typing import Annotated, Any, Literal
+In a journal entry's `data`, only what the product reads is checked. The rest is kept as it is.
+"""
 
-from pydantic import AfterValidator, ConfigDict, Field, Strict
+import json
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any, Literal, TypeVar, cast
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, Strict, TypeAdapter, ValidationError
 
 from turnkeeper.common.file import checked_name
-from turnkeeper.sessions.import_checks import Arguments, Key, Moment, Shape
+from turnkeeper.common.text import one_line, storable
+from turnkeeper.errors import InvalidInput
 from turnkeeper.storage.entries import Kind
 from turnkeeper.storage.files import Origin
+
+T = TypeVar("T")
+Place = tuple[str | int, ...]
+
+MAX_DEPTH = 100
+MAX_VALUES = 20_000_000
+MAX_CHARS = 500_000_000
+_MAX_KEY_CHARS = 500
+_MILLISECONDS_FROM = 1e11
+"""As seconds this is the year 5138; as milliseconds, 1973."""
+_LAST_YEAR = 9998
+
+
+class Shape(BaseModel):
+    model_config = ConfigDict(strict=True, allow_inf_nan=False, defer_build=True)
+
+
+def fault(place: Place, problem: str) -> InvalidInput:
+    path = "".join(f"[{part}]" if isinstance(part, int) else f".{one_line(part, 40)}" for part in place)
+    where = one_line(path.removeprefix("."), 160) or "the top level"
+    return InvalidInput(f"Cannot load the session. At {where}: {problem}. Correct that and load it again.")
+
+
+def shaped(kind: type[T], value: object, place: Place = ()) -> T:
+    try:
+        return cast(T, _adapter(cast(Any, kind)).validate_python(value))
+    except ValidationError as error:
+        first = error.errors(include_url=False, include_input=False)[0]
+        problem = _PLAIN_PROBLEMS.get(first["type"]) or first["msg"].removeprefix("Value error, ")
+        raise fault((*place, *first["loc"]), problem.replace("Input should", "this should")) from None
+
+
+def check_limits(data: dict[str, Any]) -> None:
+    """The document holds JSON values only, and is within the limits."""
+    values = chars = 0
+
+    def visit(container: dict[Any, Any] | list[Any], place: Place) -> None:
+        nonlocal values, chars
+        if len(place) >= MAX_DEPTH:
+            raise fault(place[:6], f"values are nested more than {MAX_DEPTH} deep")
+        values += len(container)
+        if isinstance(container, dict) and not all(isinstance(name, str) for name in container):
+            raise fault(place, "a name in this object is not text")
+        for name, value in container.items() if isinstance(container, dict) else enumerate(container):
+            if isinstance(value, str):
+                chars += len(value)
+            elif isinstance(value, dict | list):
+                visit(value, (*place, name))
+            elif not isinstance(value, int | float | None):
+                raise fault((*place, name), f"a {type(value).__name__} is not a JSON value")
+            if values > MAX_VALUES or chars > MAX_CHARS:
+                raise fault((), f"it holds over {MAX_VALUES:,} values or {MAX_CHARS:,} characters")
+
+    visit(data, ())
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _moment(value: object) -> datetime:
+    """A time with no zone is UTC."""
+    try:
+        if isinstance(value, str) and not value.replace(".", "", 1).isdecimal():
+            moment = datetime.fromisoformat(value.strip())
+        elif isinstance(value, str | int | float) and not isinstance(value, bool):
+            number = float(value)
+            moment = datetime.fromtimestamp(number / 1000 if number >= _MILLISECONDS_FROM else number, UTC)
+        else:
+            raise ValueError
+        moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+        if moment.timestamp() < 0 or moment.year > _LAST_YEAR:
+            raise ValueError
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(
+            'this should be a time from 1970 on, like "2025-03-01T09:30:00Z", or epoch seconds or milliseconds'
+        ) from None
+    return moment
+
+
+def _key(value: str) -> str:
+    if not 0 < len(value) <= _MAX_KEY_CHARS or storable(value) != value:
+        raise ValueError(f"this should be 1 to {_MAX_KEY_CHARS} characters of ordinary text")
+    return value
+
+
+def _storable_arguments(args: dict[str, Any]) -> dict[str, Any]:
+    try:
+        json.loads(json.dumps(args, allow_nan=False), parse_int=_check_fits_64_bits)
+    except ValueError:
+        raise ValueError("this cannot hold NaN, Infinity or a whole number beyond 64 bits") from None
+    return args
+
+
+def _check_fits_64_bits(digits: str) -> None:
+    """Checkpoints are MessagePack."""
+    if not -(2**63) <= int(digits) < 2**64:
+        raise ValueError
+
+
+Moment = Annotated[datetime, PlainValidator(_moment)]
+Key = Annotated[str, AfterValidator(_key)]
+Arguments = Annotated[dict[str, Any], AfterValidator(_storable_arguments)]
+
+_PLAIN_PROBLEMS = {
+    "missing": "this is missing",
+    "extra_forbidden": "there is no such field here",
+    "model_type": "this should be an object",
+    "dict_type": "this should be an object",
+    "list_type": "this should be a list",
+    "tuple_type": "this should be a list",
+    "string_type": "this should be text",
+    "int_type": "this should be a whole number",
+}
+
 
 # Half of what the database's integers hold, so that the session can go on.
 Count = Annotated[int, Strict(), Field(ge=0, lt=2**30)]
@@ -22,11 +145,13 @@ QuoteShape = Annotated[tuple[Key | None, Key, Count], _AS_LIST]
 ToolShape = Annotated[tuple[Text, Text, dict[str, Any]], _AS_LIST]
 
 
-class Closed(Shape):
+class ClosedShape(Shape):
+    """Takes no field that it does not declare."""
+
     model_config = ConfigDict(extra="forbid")
 
 
-class CallShape(Closed):
+class CallShape(ClosedShape):
     id: Key
     name: str
     args: Arguments
@@ -40,14 +165,14 @@ class PendingShape(CallShape):
     approver: str | None = None
 
 
-class ImageShape(Closed):
+class ImageShape(ClosedShape):
     id: Key
     media_type: str
     width: Number
     height: Number
 
 
-class OutcomeShape(Closed):
+class OutcomeShape(ClosedShape):
     status: ResultStatus
     text: str
     seconds: Seconds = 0
@@ -56,7 +181,7 @@ class OutcomeShape(Closed):
     images: list[ImageShape] = Field(default_factory=list)
 
 
-class ProgressShape(Closed):
+class ProgressShape(ClosedShape):
     attempts: Count
     asked: bool
     granted: Count
@@ -64,7 +189,7 @@ class ProgressShape(Closed):
     outcome: OutcomeShape | None
 
 
-class EntryShape(Closed):
+class EntryShape(ClosedShape):
     seq: Number
     turn: Number
     kind: Kind
@@ -74,7 +199,7 @@ class EntryShape(Closed):
     data: dict[str, Any] = Field(default_factory=dict)
 
 
-class VersionShape(Closed):
+class VersionShape(ClosedShape):
     name: FileName
     version: Number
     turn: Number
@@ -88,7 +213,7 @@ class VersionShape(Closed):
     withdrawn: Literal[0, 1]
 
 
-class ExportShape(Closed):
+class ExportShape(ClosedShape):
     format: str
     version: Number
     id: str
@@ -116,7 +241,7 @@ class Data(Shape):
     repairs: list[RepairShape] = Field(default_factory=list)
 
 
-class OriginalShape(Closed):
+class OriginalShape(ClosedShape):
     """A message as it was before it was first replaced."""
 
     text: str
@@ -171,7 +296,7 @@ class RequestShape(Shape):
     schema_place: Number = Field(1, alias="schema")
 
 
-class InlineShape(Closed):
+class InlineShape(ClosedShape):
     """A message of a request that is not in the journal, apart from its pieces."""
 
     calls: list[CallShape] = Field(default_factory=list)
