@@ -23,7 +23,7 @@ def revising(guided):
 
 
 def change(old, new):
-    return {"old": old, "new": new}
+    return {"old": old, "updated": new}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def change(old, new):
         ("Call it Job.", [change("Day | Time | Task", "Day | Time | Job")], "Task", "Job"),
         (
             "The meeting goes first.",
-            [{"move": WEDNESDAY, "after": "header"}],
+            [{"move": WEDNESDAY, "under": "header"}],
             f"| {MONDAY} |\n| {WEDNESDAY} |",
             f"| {WEDNESDAY} |\n| {MONDAY} |",
         ),
@@ -63,6 +63,12 @@ def test_the_reply_is_the_table_with_only_the_change_that_was_asked_for(revising
     turn = revising(plan, EDIT, changes).send(message, session_id="s")
     assert turn.reply == plan.replace(old, new)
     assert [(call.name, call.status) for call in turn.calls] == [("edit_session_file", "ok")]
+
+
+def test_a_numeral_that_names_the_row_is_no_ground_for_a_new_number_in_it(revising):
+    table = "| 日期 | 时间 | 安排 |\n| --- | --- | --- |\n| 周二 | 14:00 | 报告 |\n| 周三 | 10:00 | 会议 |"
+    agent = revising(table, EDIT, [change("周三 | 10:00 | 会议", "周三 | 11:00 | 读书时间")])
+    assert agent.send("周三的会议换成读书时间", session_id="s").reply == table.replace("会议", "读书时间")
 
 
 def test_a_header_with_a_column_less_or_more_changes_every_row(revising, plan):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -170,10 +171,10 @@ class _Editor:
         wanted = [_plain(part) for part in named.strip().strip("|").split("|")]
         if not any(wanted):
             raise EditFailed('Give row: as many of its cells as tell it from the others, joined by " | ".')
-        numbered = [pair for pair in rows if f"#{pair[1].number}" == named.strip()]
-        # Splitting every row of a large sheet is slow, and most lack even one word of the name.
-        word = max(re.findall(r"[^\W_]+", " ".join(wanted)), key=len, default="")
-        likely = [pair for pair in rows if pair[1] in self._before or word in pair[1].written.casefold()]
+        numbered = [pair for pair in rows if f"#{pair[1].number}" == named.strip()] if "#" in named else []
+        likely = rows  # Splitting every row of a large sheet is slow, and most lack some word of the name.
+        for word in sorted(set(re.findall(r"[^\W_]+", " ".join(wanted))), key=str.isalpha):
+            likely = [pair for pair in likely if word in pair[1].written.casefold() or pair[1] in self._before]
         cells = {row: [_plain(cell) for cell in self._before.get(row) or row.cells] for _, row in likely}
         cells_now = {row: [_plain(cell) for cell in row.cells] for _, row in likely if row in self._before}
         tests: list[Callable[[list[str]], bool]] = [
@@ -186,7 +187,7 @@ class _Editor:
             for test in tests
             for known in (cells, cells_now)
         )
-        found = next(filter(None, [next(matches), numbered, *matches]), [])
+        found = next(filter(None, chain([next(matches), numbered], matches)), [])
         if len(found) == 1:
             return found[0]
         listed = "; ".join(f"#{row.number} {one_line(label(row), 80)}" for _, row in (found or rows)[:_LISTED])

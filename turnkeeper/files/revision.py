@@ -29,6 +29,7 @@ _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s+[^a-z\d\s])|[。！？]|(?=\s*$))", 
 
 
 def fields(**properties: Schema) -> Schema:
+    """Choose names that are in alphabetical order, which Ollama imposes for some models."""
     return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
@@ -84,7 +85,7 @@ class Revision(ABC):
         for change in changes:
             terms = self._mentions.within(" ".join(change.values()))
             repeats = change in kept or ("old" in change and any(change["old"] == each.get("old") for each in kept))
-            if not (repeats or terms < covered or change.get("old", 0) == change.get("new")):
+            if not (repeats or terms < covered or change.get("old", 0) == change.get("updated")):
                 kept.append(change)
                 covered |= terms
         return kept
@@ -100,15 +101,18 @@ class TableRevision(Revision):
         (
             "Kiln | Glaze | Hours\nNorth | blue | 6\nSouth | red | 9",
             "Cancel the blue, we'll use green there.",
-            [{"old": "North | blue | 6", "new": "North | green | 6"}],
+            [{"old": "North | blue | 6", "updated": "North | green | 6"}],
         ),
-        ("", "South is out of use.", [{"old": "South | red | 9", "new": ""}]),
+        ("", "South is out of use.", [{"old": "South | red | 9", "updated": ""}]),
         ("", "East fires too, grey for 5 hours.", [{"add": {"Kiln": "East", "Glaze": "grey", "Hours": "5"}}]),
-        ("", "Lose the hours.", [{"old": "Kiln | Glaze | Hours", "new": "Kiln | Glaze"}]),
+        ("", "Lose the hours.", [{"old": "Kiln | Glaze | Hours", "updated": "Kiln | Glaze"}]),
         (
             "货 | 船 | 箱\n羊毛 | 海燕号 | 12\n木材 | 白鲸号 | 30",
             "木材是45箱，羊毛不运了",
-            [{"old": "木材 | 白鲸号 | 30", "new": "木材 | 白鲸号 | 45"}, {"old": "羊毛 | 海燕号 | 12", "new": ""}],
+            [
+                {"old": "木材 | 白鲸号 | 30", "updated": "木材 | 白鲸号 | 45"},
+                {"old": "羊毛 | 海燕号 | 12", "updated": ""},
+            ],
         ),
     )
 
@@ -123,12 +127,14 @@ class TableRevision(Revision):
 
     def _shapes(self) -> list[Schema]:
         header = self._table.header
-        move = [fields(move={"enum": self._offered}, after={"enum": [*self._rows, TOP]})] if self._rows else []
+        move = [fields(move={"enum": self._offered}, under={"enum": [*self._rows, TOP]})] if self._rows else []
+        named = [column for column in header.cells if self._mentions.within(column)]
+        sort = [fields(sort_by={"enum": named}, way={"enum": ["ascending", "descending"]})] if named else []
         return [
-            fields(old={"enum": [*self._offered, label(header)]}, new=_TEXT),
+            fields(old={"enum": [*self._offered, label(header)]}, updated=_TEXT),
             fields(add=fields(**dict.fromkeys(_names(header.cells), _TEXT))),
-            fields(sort_by={"enum": header.cells}, order={"enum": ["ascending", "descending"]}),
-            *move,
+            *sort,
+            *move * bool(self._mentions.best(self._labels)),
         ]
 
     def _edits(self, changes: Sequence[Written]) -> Iterator[Edit]:
@@ -136,20 +142,20 @@ class TableRevision(Revision):
         added = [_cells(change["add"]) for change in changes if "add" in change]
         for change in sorted(changes, key=lambda change: change.get("old") != header):
             if change.get("old") == header:
-                if edits := list(self._column_edits(columns, _cells(change["new"]))):
-                    columns = _cells(change["new"])
+                if edits := list(self._column_edits(columns, _cells(change["updated"]))):
+                    columns = _cells(change["updated"])
                 yield from edits
             elif "old" in change:
                 row = self._rows[change["old"]]
                 # Deleted and added again under the same first cell, a row is changed where it stands.
-                again = next((cells for cells in added if not change["new"] and cells[0] == row.cells[0]), None)
+                again = next((cells for cells in added if not change["updated"] and cells[0] == row.cells[0]), None)
                 added = [cells for cells in added if cells is not again]
-                yield from self._row_edits(row, columns, again or _cells(change["new"]))
+                yield from self._row_edits(row, columns, again or _cells(change["updated"]))
             elif "move" in change:
-                after = TOP if change["after"] == TOP else self._name(self._rows[change["after"]])
+                after = TOP if change["under"] == TOP else self._name(self._rows[change["under"]])
                 yield Edit(op="move_row", row=self._name(self._rows[change["move"]]), after=after)
             elif "sort_by" in change:
-                yield Edit(op="sort_rows", column=change["sort_by"], value=change["order"], row=self._any_row)
+                yield Edit(op="sort_rows", column=change["sort_by"], value=change["way"], row=self._any_row)
         for cells in added:
             if len(cells) <= len(columns) and " | ".join(cells) not in self._rows:
                 alike = [row for row in self._table.rows[:_WHOLE_UP_TO] if row.cells[0] == cells[0]]
@@ -170,12 +176,13 @@ class TableRevision(Revision):
         within = self._mentions.within
         changed = [place for place, cell in enumerate(cells) if cell != was[place]]
         said = [place for place in changed if within(cells[place]) - within(was[place])]
-        spare = self._mentions.terms - within(" ".join([*was, *(cells[place] for place in said)]))
+        accounted = " ".join([*was, *(cells[place] for place in said)])
+        spare = self._mentions.terms - within(accounted)
 
         def has_ground(place: int) -> bool:
             """A new number needs one in the request, as "3 pm" is for 15:00. Other values need their column's name."""
             if any(map(str.isdigit, cells[place])):
-                return any(letter.isnumeric() for term in spare for letter in term)
+                return bool(_numbers(self.request) - _numbers(accounted))
             return bool(spare & within(columns[place]))
 
         return [place for place in changed if place in said or has_ground(place)] if said else changed
@@ -210,15 +217,15 @@ class TextRevision(Revision):
         (
             "Hi Jan,\nThe wool comes on 2 May. Bring a van.",
             "It's the 4th.",
-            [{"old": "The wool comes on 2 May.", "new": "The wool comes on 4 May."}],
+            [{"old": "The wool comes on 2 May.", "updated": "The wool comes on 4 May."}],
         ),
-        ("", "Drop the van part.", [{"old": "Bring a van.", "new": ""}]),
+        ("", "Drop the van part.", [{"old": "Bring a van.", "updated": ""}]),
         (
             "",
             "Say that it is heavy.",
-            [{"old": "The wool comes on 4 May.", "new": "The wool comes on 4 May. It is heavy."}],
+            [{"old": "The wool comes on 4 May.", "updated": "The wool comes on 4 May. It is heavy."}],
         ),
-        ("老周：\n船八点开。别忘了带绳子。", "不是八点，是九点", [{"old": "船八点开。", "new": "船九点开。"}]),
+        ("老周：\n船八点开。别忘了带绳子。", "不是八点，是九点", [{"old": "船八点开。", "updated": "船九点开。"}]),
     )
 
     def __init__(self, text: str, request: str, narrow: bool) -> None:
@@ -234,11 +241,11 @@ class TextRevision(Revision):
         return "\n".join(filter(str.strip, self._text.splitlines() if self._is_whole else self._sentences))
 
     def _shapes(self) -> list[Schema]:
-        return [fields(old={"enum": self._offered}, new=_TEXT)]
+        return [fields(old={"enum": self._offered}, updated=_TEXT)]
 
     def _edits(self, changes: Sequence[Written]) -> Iterator[Edit]:
         text, within = self._text, self._mentions.within
-        for old, new in ((change["old"], change["new"]) for change in changes):
+        for old, new in ((change["old"], change["updated"]) for change in changes):
             start = next((found.start() for found in _SENTENCE.finditer(text) if found[0] == old), text.index(old))
             end = start + len(old)
             if within(new) and not within(old) and old not in new and similarity(old, new) < _STILL_THE_SENTENCE:
@@ -276,6 +283,11 @@ def _names(columns: Sequence[str]) -> list[str]:
 
 def _cells(row: str) -> list[str]:
     return [cell.strip() for cell in (row[1:-1] if row[:1] == row[-1:] == "|" else row).split("|")]
+
+
+def _numbers(text: str) -> set[str]:
+    """In digits, or as a numeral such as 三."""
+    return {part for part in re.findall(r"\d+(?:[:.,]\d+)*|\S", text) if part[0].isnumeric()}
 
 
 def _with_its_space(text: str, start: int, end: int) -> tuple[int, int]:

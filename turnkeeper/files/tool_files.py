@@ -106,10 +106,7 @@ def edit(files: ToolFiles, name: str, edits: Sequence[Edit]) -> str:
     if document.version is None:
         files.changes.append(document.as_change())
     files.changes.append(change)
-    changed = difference(document.file.text, change.file.text if change.file else "")
-    return (
-        f"{change.name} is changed:\n{changed}\nThe user is shown the new version after your reply. Do not retype it."
-    )
+    return f"{change.name} is changed. The user is shown the new version, so do not retype it."
 
 
 def difference(old: str, new: str) -> str:
