@@ -1,4 +1,6 @@
+import io
 import os
+import sys
 
 import pytest
 
@@ -6,6 +8,7 @@ from support.guided import TOOLS, TUESDAY
 from support.model_server import ModelServer
 from support.postgres import PostgresServer, find_programs
 from turnkeeper import Agent
+from turnkeeper.cli import main
 from turnkeeper.testing import ScriptedModel
 
 _OUTSIDE = ("AGENT_", "OPENAI_", "OLLAMA_", "LANGSMITH_", "LANGCHAIN_", "OTEL_")
@@ -78,3 +81,14 @@ def guided(make_agent):
         return make_agent(*replies, **{"tools": TOOLS, "guidance": "on", "clock": lambda: TUESDAY} | options)
 
     return make
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, model_server):
+    """Runs `turnkeeper` with these lines piped in. Gives the exit code, stdout and stderr."""
+
+    def run(*words, lines=()):
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO("\n".join(lines).encode())))
+        return (main(words), *capsys.readouterr())
+
+    return run
