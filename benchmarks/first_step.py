@@ -14,7 +14,7 @@ from langchain_core.tools import StructuredTool
 from langchain_ollama import ChatOllama
 
 from turnkeeper import Agent, tool
-from turnkeeper.tooling.signature import Signature
+from turnkeeper.calls.signature import Signature
 
 CONTEXT_TOKENS = 4096
 REPLY_TOKENS = 256

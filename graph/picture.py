@@ -1,7 +1,7 @@
 """The compiled graph as Mermaid text. `python -m turnkeeper.graph.picture` prints it for the README."""
 
 from turnkeeper.graph.builder import build_graph
-from turnkeeper.runtime.setup import Setup
+from turnkeeper.setup import Setup
 
 _ENDS = {"__start__": "START([start])", "__end__": "END([finish])"}
 

@@ -6,17 +6,18 @@ from typing import Annotated, Any
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
+from turnkeeper.calls.decisions import Action, Decision, Decisions, approval_request, edited_call, keeps_values
+from turnkeeper.calls.planning import card_for, declined, shown_arguments
 from turnkeeper.exchange import ToolCall
-from turnkeeper.runtime.approvers import decisions_on, owner_of, waiting_calls
-from turnkeeper.runtime.open_calls import recorded_message
-from turnkeeper.runtime.policies import needs_approval
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
+from turnkeeper.nodes.shared.approvers import decisions_on, owner_of, waiting_calls
+from turnkeeper.nodes.shared.model_request import needs_guidance
+from turnkeeper.nodes.shared.open_calls import recorded_message
+from turnkeeper.nodes.shared.options import checked_rounds
+from turnkeeper.nodes.shared.run import Run, needs_approval
+from turnkeeper.nodes.shared.state import Update
 from turnkeeper.storage.cards import Card, Waiting
 from turnkeeper.storage.entries import Entry, drop_empty
 from turnkeeper.storage.ledger import Outcome, Progress
-from turnkeeper.tooling.decisions import Action, Decision, Decisions, approval_request, edited_call, keeps_values
-from turnkeeper.tooling.planning import card_for, declined, shown_arguments
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,10 @@ def approve(run: Run) -> Update:
         schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
         verdicts = interrupt(approval_request(waiting, run.toolset.decidable), response_schema=schema)
         run.journal.write(lambda: list(map(_record, verdicts)))
-    return run.update(_with_edits(run), asking=[])
+    # After a pause the first model gets another try, and whoever resumes may have given other options.
+    rounds = checked_rounds(run.option("max_rounds") or None)
+    guided = needs_guidance(run.after(run.update(fallback=0)) if run.progress.fallback else run)
+    return run.update(_with_edits(run), asking=[], fallback=0, max_rounds=rounds, guided=guided)
 
 
 def _verdict(run: Run, waiting: Waiting, decision: Decision) -> _Verdict:

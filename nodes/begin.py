@@ -1,11 +1,11 @@
 """Open a turn for the new message or, with none, pick up the turn that was left open."""
 
-from turnkeeper.runtime.approvers import awaits_approver
-from turnkeeper.runtime.history import catch_up
-from turnkeeper.runtime.model_choice import needs_help_to_edit
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update, awaits_reply
-from turnkeeper.runtime.stopping import stopped
+from turnkeeper.nodes.shared.approvers import awaits_approver
+from turnkeeper.nodes.shared.model_request import needs_help_to_edit
+from turnkeeper.nodes.shared.reconcile import catch_up
+from turnkeeper.nodes.shared.replies import stopped
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update, awaits_reply
 
 
 def begin(run: Run) -> Update:

@@ -7,13 +7,12 @@ from turnkeeper.errors import ModelUnavailable
 from turnkeeper.exchange import RawReply, Request
 from turnkeeper.memory.prompt import without_tool_roles
 from turnkeeper.models.base import Model
+from turnkeeper.nodes.shared.model_request import ask, needs_guidance
+from turnkeeper.nodes.shared.prompting import build_prompt
+from turnkeeper.nodes.shared.replies import answer, refusal_text
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update, awaits_reply
 from turnkeeper.repair import read_reply
-from turnkeeper.runtime.model_choice import needs_guidance
-from turnkeeper.runtime.model_request import ask
-from turnkeeper.runtime.prompting import build_prompt
-from turnkeeper.runtime.replies import answer, refusal_text
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update, awaits_reply
 
 _AT_THE_LIMIT = (
     "No more tools can be called. Answer my last message now from what you have, in my language, "

@@ -4,19 +4,19 @@ from dataclasses import asdict
 
 from pydantic import BaseModel, ValidationError
 
+from turnkeeper.calls.signature import json_schema
+from turnkeeper.calls.tool import problems
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import OutputError
 from turnkeeper.exchange import RawReply, Request, ToolSpec
 from turnkeeper.memory.prompt import without_tool_roles
+from turnkeeper.nodes.shared.model_request import ask
+from turnkeeper.nodes.shared.prompting import build_prompt
+from turnkeeper.nodes.shared.replies import refusal_text
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import read_object
-from turnkeeper.runtime.model_request import ask
-from turnkeeper.runtime.prompting import build_prompt
-from turnkeeper.runtime.replies import refusal_text
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry, drop_empty
-from turnkeeper.tooling.signature import json_schema
-from turnkeeper.tooling.tool import problems
 
 _ASK = "Now give that answer as one JSON object that follows this schema, and nothing else:\n"
 

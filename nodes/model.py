@@ -3,12 +3,11 @@
 from turnkeeper.exchange import Request
 from turnkeeper.guidance import retry_arguments
 from turnkeeper.nodes.guide import guide
-from turnkeeper.runtime.model_choice import needs_guidance
-from turnkeeper.runtime.model_request import ask, traits_of
-from turnkeeper.runtime.prompting import build_prompt, note_offered
-from turnkeeper.runtime.replies import hand_to_validate
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update, awaits_reply
+from turnkeeper.nodes.shared.model_request import as_round, ask, needs_guidance, traits_of
+from turnkeeper.nodes.shared.prompting import build_prompt, note_offered
+from turnkeeper.nodes.shared.replies import hand_to_validate
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update, awaits_reply
 
 
 def model(run: Run) -> Update:
@@ -18,7 +17,7 @@ def model(run: Run) -> Update:
     if needs_guidance(run, traits_of(run, run.model)):
         return guide(run)
     retries = run.settings.guidance == "auto" and run.traits.guidance == "after_fault"
-    if retries and (reply := retry_arguments(run)):
+    if retries and (reply := retry_arguments(as_round(run))):
         return hand_to_validate(run, reply)
     note_offered(run)
 

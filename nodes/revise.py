@@ -19,13 +19,12 @@ from turnkeeper.files.revision_request import (
 )
 from turnkeeper.guidance.guided_request import Refused, ask_guided
 from turnkeeper.memory.tokens import count_tokens
+from turnkeeper.nodes.shared.model_request import as_round, ask, needs_guidance, needs_help_to_edit
+from turnkeeper.nodes.shared.prompting import build_prompt
+from turnkeeper.nodes.shared.replies import hand_to_validate
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update, awaits_reply
 from turnkeeper.repair import new_call_id
-from turnkeeper.runtime.model_choice import needs_guidance, needs_help_to_edit
-from turnkeeper.runtime.model_request import ask
-from turnkeeper.runtime.prompting import build_prompt
-from turnkeeper.runtime.replies import hand_to_validate
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update, awaits_reply
 from turnkeeper.storage.entries import Entry
 
 _WORD_TOKENS = 16
@@ -72,7 +71,7 @@ def _kind_of_message(run: Run, revision: Revision) -> str:
         reply = ask(run, Request(revision.prompt(ending), schema=schema, max_tokens=_WORD_TOKENS), "check")
     elif needs_guidance(run):
         try:
-            reply = ask_guided(run, "check", ending, schema=schema, max_tokens=_WORD_TOKENS)
+            reply = ask_guided(as_round(run), "check", ending, schema=schema, max_tokens=_WORD_TOKENS)
         except Refused:
             return ""
     else:  # With the tools, which are part of the cached prompt, and so with no schema.

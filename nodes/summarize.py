@@ -7,12 +7,11 @@ from turnkeeper.errors import Cancelled, HookError, ModelError, SessionBusy
 from turnkeeper.exchange import Request
 from turnkeeper.memory.summary import as_transcript, folding_prompt, summary_in, summary_tokens
 from turnkeeper.memory.tokens import known_rate
+from turnkeeper.nodes.shared.model_request import ask, needs_guidance, traits_of
+from turnkeeper.nodes.shared.prompting import renderer
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import read_reply
-from turnkeeper.runtime.model_choice import needs_guidance
-from turnkeeper.runtime.model_request import ask, traits_of
-from turnkeeper.runtime.prompting import renderer
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update
 from turnkeeper.storage.entries import Entry, by_turn
 
 _UNUSABLE = {"length": "it was cut off at the token limit.", "refusal": "the model declined to write it."}

@@ -8,12 +8,12 @@ from itertools import takewhile
 from langgraph.errors import GraphInterrupt
 from pydantic_core import to_jsonable_python
 
+from turnkeeper.calls.executor import Attempt, Executor
+from turnkeeper.calls.planning import approved_arguments, card_for
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import Stop
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import Call, CallStarted
-from turnkeeper.runtime.delegation import SubAgentWaits, runnable
-from turnkeeper.runtime.open_calls import (
+from turnkeeper.nodes.shared.open_calls import (
     collect,
     next_step,
     open_calls,
@@ -21,15 +21,14 @@ from turnkeeper.runtime.open_calls import (
     record_screening,
     unscreened,
 )
-from turnkeeper.runtime.replies import answer
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update, awaits_reply
-from turnkeeper.runtime.stopping import stopped
+from turnkeeper.nodes.shared.replies import answer, stopped
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update, awaits_reply
+from turnkeeper.nodes.shared.sub_agents import SubAgentWaits, runnable
+from turnkeeper.results import Call, CallStarted
 from turnkeeper.storage.cards import Card
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Progress
-from turnkeeper.tooling.executor import Attempt, Executor
-from turnkeeper.tooling.planning import approved_arguments, card_for
 
 
 def tools(run: Run) -> Update:

@@ -4,19 +4,19 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import takewhile
 
+from turnkeeper.calls.hooks import Screened
+from turnkeeper.calls.planning import ALREADY_DECLINED
 from turnkeeper.common.environment import redact
 from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.memory.rendering import model_data
+from turnkeeper.nodes.shared.model_request import needs_guidance
+from turnkeeper.nodes.shared.open_calls import collect, record_screening
+from turnkeeper.nodes.shared.replies import answer, assistant_entry, passed, refusal_text, repairs_of, waiting_reply
+from turnkeeper.nodes.shared.run import Run
+from turnkeeper.nodes.shared.state import Update, awaits_reply
 from turnkeeper.repair import ReadCall, Reading, call_shape, read_reply
-from turnkeeper.runtime.model_choice import needs_guidance
-from turnkeeper.runtime.open_calls import collect, record_screening
-from turnkeeper.runtime.replies import answer, assistant_entry, passed, refusal_text, repairs_of, waiting_reply
-from turnkeeper.runtime.run import Run
-from turnkeeper.runtime.state import Update, awaits_reply
 from turnkeeper.storage.entries import Entry, call_data, result_key
 from turnkeeper.storage.ledger import Outcome
-from turnkeeper.tooling.hook_runner import Screened
-from turnkeeper.tooling.planning import ALREADY_DECLINED
 
 
 def validate(run: Run) -> Update:

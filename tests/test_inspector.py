@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from turnkeeper import SessionNotFound, tool
-from turnkeeper.inspector import STATIC, trace_html, turn_html, turn_stats
+from turnkeeper.inspector import STATIC, trace_html, turn_stats
 from turnkeeper.storage.entries import Entry
 from turnkeeper.testing import RawCall, RawReply, call
 
@@ -79,8 +79,8 @@ def test_a_saved_turn_holds_its_text_exactly_and_no_later_turn(make_agent):
 
 def test_a_notebook_shows_each_step_as_text(make_agent):
     agent = make_agent(call("echo", text=HOSTILE, times="2"), "Done.", tools=[echo])
-    waiting = turn_html(agent.send(HOSTILE, session_id="<b>"))
-    done = turn_html(agent.resume("<b>", decisions=[{"type": "approve"}]))
+    waiting = agent.send(HOSTILE, session_id="<b>")._repr_html_()
+    done = agent.resume("<b>", decisions=[{"type": "approve"}])._repr_html_()
 
     assert "needs approval" in waiting
     assert "Repaired value: &quot;2&quot; → 2" in done

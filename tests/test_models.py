@@ -11,7 +11,7 @@ from support.model_server import Reply, calls
 from support.ports import free_port
 from turnkeeper import ConfigError, ModelError, TextDelta
 from turnkeeper.models.ollama import server_url
-from turnkeeper.runtime import model_request
+from turnkeeper.nodes.shared import model_request
 
 
 def add(a: int, b: int) -> int:

@@ -8,7 +8,7 @@ from langchain_core.tools import StructuredTool
 from support.model_server import Reply, calls
 from support.providers import PROVIDERS, SIGNATURE, THOUGHT, assistants, call_ids, point_at, pose_as_openai
 from turnkeeper import ModelError, TextDelta
-from turnkeeper.runtime import model_request
+from turnkeeper.nodes.shared import model_request
 
 PROTOCOLS = ["ollama", "openai", "mistral", "anthropic", "gemini"]
 both_ways = pytest.mark.parametrize("streamed", [False, True])

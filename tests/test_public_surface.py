@@ -9,13 +9,13 @@ from pathlib import Path
 
 import turnkeeper
 from turnkeeper import agent, results, tools
+from turnkeeper.calls.tool import Policy
 from turnkeeper.cli import COMMANDS
 from turnkeeper.cli.printing import Exit
 from turnkeeper.server import create_app
 from turnkeeper.sessions import Sessions
 from turnkeeper.settings import Settings
 from turnkeeper.storage.profiles import Profiles
-from turnkeeper.tooling.tool import Policy
 
 MODULES = ("", ".graph", ".nodes", ".server", ".studio", ".testing")
 RETURNED = (results.Hit, results.Message, results.Session, results.Step, results.TurnTrace, results.Usage, Settings)

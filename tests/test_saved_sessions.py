@@ -14,9 +14,9 @@ from pydantic import AfterValidator
 
 from support.guided import plan, question, step
 from turnkeeper import Agent, ModelError, OutcomeUnknown, tool
+from turnkeeper.calls.selection import LOADER
 from turnkeeper.evaluation import load_scenarios, play, scenario_from_session, turnkeeper_player
 from turnkeeper.testing import ScriptedModel, call
-from turnkeeper.tooling.selection import LOADER
 
 TEXTS = ["no", "No", "2026-01-01", "1e3", "a: b\n  # c\n", "查一下\x85进度\u2028", " ~ ", "\x1b[2J", "null"]
 REPLIES = ["Done.", "好的。", 'Write "arguments": after the name.']

@@ -22,8 +22,8 @@ from langchain_core.tools import tool as langchain_tool
 from pydantic import BaseModel, SecretStr
 
 from turnkeeper import ConfigError, tool
+from turnkeeper.calls.result_text import as_data, as_text
 from turnkeeper.testing import call
-from turnkeeper.tooling.result_text import as_data, as_text
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 BINARY = "[264 bytes of binary data, which cannot be shown.]"

@@ -3,10 +3,10 @@
 import pytest
 
 from turnkeeper import tool
+from turnkeeper.calls.selection import LOADER
+from turnkeeper.calls.signature import Signature
 from turnkeeper.memory.tokens import message_tokens, tool_tokens
 from turnkeeper.testing import call
-from turnkeeper.tooling.selection import LOADER
-from turnkeeper.tooling.signature import Signature
 
 THINGS = ["branch", "comment", "gist", "issue", "label", "milestone", "release", "review", "team", "workflow"]
 FIELDS = {

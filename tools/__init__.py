@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from turnkeeper.tooling.tool import Tool
+    from turnkeeper.calls.tool import Tool
 
 
 class _Package(ModuleType):

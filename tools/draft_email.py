@@ -3,9 +3,9 @@ import tempfile
 import uuid
 from pathlib import Path
 
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 from turnkeeper.errors import ConfigError
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
 
 
 @tool(idempotent=True, side_effects=True, offered=lambda settings: settings.drafts_dir)

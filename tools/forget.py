@@ -1,8 +1,8 @@
 import re
 import unicodedata
 
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 
 # Chinese and Japanese have no spaces, so each of their characters counts as a word.
 _WORD = re.compile(r"[\u3040-\u30ff\u3400-\u9fff]|[^\W\u3040-\u30ff\u3400-\u9fff]+[+#]*")

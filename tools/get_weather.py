@@ -1,9 +1,9 @@
 import re
 from typing import Any
 
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 from turnkeeper.settings import Settings
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
 
 _Place = dict[str, Any]
 _HAN = re.compile(r"[\u3400-\u9fff]")

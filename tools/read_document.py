@@ -1,6 +1,6 @@
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 from turnkeeper.errors import InvalidInput
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
 
 
 @tool(idempotent=True, offered=lambda settings: settings.documents_dir)

@@ -1,5 +1,5 @@
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 
 
 @tool(idempotent=True, side_effects=True)

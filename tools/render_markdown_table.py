@@ -1,6 +1,6 @@
 import re
 
-from turnkeeper.tooling.tool import tool
+from turnkeeper.calls.tool import tool
 
 # Only what Markdown could act on: a model copies the table, and `user\_id` would cost it tokens and accuracy.
 _MARKUP = re.compile(r"[\\|`*~\[]|(?<![^\W_])_|_(?![^\W_])|<(?=\S)|&(?=#?\w+;)")

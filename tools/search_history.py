@@ -1,10 +1,10 @@
 from datetime import tzinfo
 from zoneinfo import ZoneInfo
 
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 from turnkeeper.common.words import keywords, words
 from turnkeeper.results import Hit
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
 
 _HITS = 6
 _EXCERPT_CHARS = 600

@@ -3,11 +3,11 @@ import re
 from dataclasses import dataclass
 from urllib.parse import quote
 
+from turnkeeper.calls.context import ToolContext, services
+from turnkeeper.calls.tool import tool
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import ConfigError
 from turnkeeper.settings import Settings
-from turnkeeper.tooling.context import ToolContext, services
-from turnkeeper.tooling.tool import tool
 
 _RESULTS = 5
 # Kana comes before Han, since Japanese is written in both.

@@ -18,13 +18,13 @@ from turnkeeper.errors import (
     StorageError,
     TurnkeeperError,
 )
-from turnkeeper.hooks import Hooks
 from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn, Usage
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent
-    from turnkeeper.tooling.context import ToolContext
-    from turnkeeper.tooling.tool import tool
+    from turnkeeper.calls.context import ToolContext
+    from turnkeeper.calls.hooks import Hooks
+    from turnkeeper.calls.tool import tool
 
 __all__ = [
     "Agent",
@@ -55,7 +55,7 @@ __all__ = [
 ]
 
 # LangGraph takes a second to import, which commands such as `sessions list` should not pay.
-_ON_FIRST_USE = {"Agent": "agent", "ToolContext": "tooling.context", "tool": "tooling.tool"}
+_ON_FIRST_USE = {"Agent": "agent", "Hooks": "calls.hooks", "ToolContext": "calls.context", "tool": "calls.tool"}
 
 
 def __getattr__(name: str) -> Any:

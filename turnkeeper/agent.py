@@ -11,28 +11,28 @@ from langchain_core.language_models import BaseChatModel
 from langgraph.pregel import Pregel
 from pydantic import BaseModel
 
+from turnkeeper import turns
+from turnkeeper.caller import Caller
+from turnkeeper.calls.context import ToolContext
+from turnkeeper.calls.hooks import Hooks
+from turnkeeper.calls.tool import Approval, Tool, ToolSource, tool
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.images import ImageSource
 from turnkeeper.errors import InvalidInput
 from turnkeeper.files.incoming import FileSource
 from turnkeeper.graph import Context, build_graph
 from turnkeeper.guidance import warm_up
-from turnkeeper.hooks import Hooks
 from turnkeeper.models.base import Model
+from turnkeeper.nodes.shared.options import checked_rounds
+from turnkeeper.nodes.shared.reconcile import record_update
+from turnkeeper.nodes.shared.sub_agents import sub_agent
 from turnkeeper.results import Event, Hit, Turn
-from turnkeeper.runtime import streaming
-from turnkeeper.runtime.budget import checked_rounds
-from turnkeeper.runtime.caller import Caller
-from turnkeeper.runtime.history import record_update
-from turnkeeper.runtime.setup import Setup, SystemPrompt
-from turnkeeper.runtime.turns import Job, new_session_id
 from turnkeeper.sessions import Sessions
 from turnkeeper.sessions.finding import Found, find_sessions
-from turnkeeper.storage.checkpoint_images import OWN_GRAPH_KEY
+from turnkeeper.setup import Setup, SystemPrompt
+from turnkeeper.storage.checkpointer import OWN_GRAPH_KEY
 from turnkeeper.storage.keys import Keys
-from turnkeeper.tooling.context import ToolContext
-from turnkeeper.tooling.sub_agent import sub_agent
-from turnkeeper.tooling.tool import Approval, Tool, ToolSource, tool
+from turnkeeper.turns import Job, new_session_id
 
 _RANKED_HITS = 100
 
@@ -149,27 +149,27 @@ class Agent:
         return work(job)
 
     async def asend(self, message: str, **options: Unpack[SendOptions]) -> Turn:
-        return await streaming.awaited(*self._sending(message, options))
+        return await turns.awaited(*self._sending(message, options))
 
     async def aresume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Turn:
-        return await streaming.awaited(*self._resuming(session_id, options))
+        return await turns.awaited(*self._resuming(session_id, options))
 
     def stream(self, message: str, **options: Unpack[SendOptions]) -> Generator[Event | Turn, None, None]:
         """`send` as events, with the `Turn` last. Closing the generator early cancels the turn."""
-        return streaming.stream(*self._sending(message, options))
+        return turns.stream(*self._sending(message, options))
 
     def astream(self, message: str, **options: Unpack[SendOptions]) -> AsyncGenerator[Event | Turn, None]:
-        return streaming.astream(*self._sending(message, options))
+        return turns.astream(*self._sending(message, options))
 
     def stream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Generator[Event | Turn, None, None]:
-        return streaming.stream(*self._resuming(session_id, options))
+        return turns.stream(*self._resuming(session_id, options))
 
     def astream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> AsyncGenerator[Event | Turn, None]:
-        return streaming.astream(*self._resuming(session_id, options))
+        return turns.astream(*self._resuming(session_id, options))
 
     def as_tool(self, *, name: str, description: str) -> Tool:
         """This agent as a tool of another. Each call takes a `message`, and is one turn in a session of its own."""
-        return tool(sub_agent(lambda: self.tools, self.setup, _compile), name=name, description=description)
+        return tool(sub_agent(lambda: self.tools, self.setup, _sub_agent_job), name=name, description=description)
 
     def recall(self, query: str, *, user_id: str = DEFAULT_USER, k: int = 10) -> list[Hit]:
         """Search all of a user's messages and tool results. Best first."""
@@ -181,7 +181,7 @@ class Agent:
 
     def warm_up(self, model: str | None = None, on_stage: Callable[[str], None] | None = None) -> None:
         """Load a small model and have it read the tools, so the first turn need not. `on_stage` gets the progress."""
-        warm_up(self.setup, self.model(model), on_stage)
+        warm_up(self.model(model), self.settings, self.setup.toolbox.current(), self.setup.now(), on_stage)
 
     def close(self) -> None:
         self.setup.close()
@@ -192,7 +192,7 @@ class Agent:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _sending(self, message: str, options: SendOptions) -> tuple[Job, streaming.Work]:
+    def _sending(self, message: str, options: SendOptions) -> tuple[Job, turns.Work]:
         _refuse_unknown(options, SendOptions.__optional_keys__)
         session_id, request_id = options.get("session_id"), options.get("request_id")
         if session_id is None:
@@ -200,7 +200,7 @@ class Agent:
         attached = options.get("images"), options.get("files")
         return self._job(session_id, options), lambda job: job.send(message, request_id, *attached)
 
-    def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, streaming.Work]:
+    def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, turns.Work]:
         _refuse_unknown(options, ResumeOptions.__optional_keys__)
         answer = [options["answer"]] if "answer" in options else []
         return self._job(session_id, options), lambda job: job.resume(options.get("decisions"), answer)
@@ -219,6 +219,11 @@ class Agent:
 
 def _compile(setup: Setup) -> Pregel[Any, Any, Any, Any]:
     return build_graph(setup).compile(setup.checkpointer, name="agent")
+
+
+def _sub_agent_job(setup: Setup, session_id: str, context: Context, caller: Caller, callbacks: Callbacks) -> Job:
+    """`setup` has the parent's storage, so the graph is compiled anew."""
+    return Job(setup, _compile(setup), session_id, context, caller, callbacks)
 
 
 def _refuse_unknown(options: Mapping[str, object], known: frozenset[str]) -> None:

@@ -10,10 +10,10 @@ from aiosmtpd.smtp import AuthResult
 
 from support.ports import free_port
 from turnkeeper import ToolContext, tool
+from turnkeeper.calls.context import Services
 from turnkeeper.integrations import mail as mail_module
 from turnkeeper.settings import Settings
 from turnkeeper.testing import call
-from turnkeeper.tooling.context import Services
 from turnkeeper.tools import draft_email, send_email
 
 APPROVE = [{"type": "approve"}]

@@ -50,7 +50,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from turnkeeper.agent import SendOptions
-    from turnkeeper.runtime.turns import MAX_MESSAGE_CHARS, new_session_id
+    from turnkeeper.turns import MAX_MESSAGE_CHARS, new_session_id
 
     # One character over the limit is enough for the agent to refuse the message.
     parts = (" ".join(word for word in args.words if word != "-"), _piped(MAX_MESSAGE_CHARS + 1))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from turnkeeper.errors import ConfigError
+from turnkeeper.errors import ConfigError, InvalidInput
 
 DEFAULT_USER = "default"
 # LangGraph copies other configurable values into checkpoint metadata, but none that start with "__".
@@ -12,6 +12,13 @@ LEASE_KEY = "__turnkeeper_lease"
 # Who a run acts for must be known before its input is stored, and `get_runtime` works only inside a node.
 RUNTIME_KEY = "__pregel_runtime"
 _STUDIO_USER = "langgraph-studio-user"
+
+
+def thread_of(configurable: Mapping[str, Any]) -> str:
+    """The session's id."""
+    if not configurable.get("thread_id"):
+        raise InvalidInput('The run names no session. Pass {"configurable": {"thread_id": ...}} as its config.')
+    return str(configurable["thread_id"])
 
 
 def user_of(runtime: object, configurable: Mapping[str, Any]) -> str:

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from turnkeeper.common.environment import redact
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, RawReply, Request
-
-if TYPE_CHECKING:
-    from turnkeeper.settings import Settings
 
 _PROVIDERS = {
     "google_genai": "gcp.gemini",
@@ -20,10 +17,19 @@ _PROVIDERS = {
 }
 
 
+class _Settings(Protocol):
+    """The two settings that a span reads."""
+
+    @property
+    def otel_content(self) -> bool: ...
+    @property
+    def environment(self) -> Mapping[str, str]: ...
+
+
 class Span:
     """Attribute names are given without their `gen_ai.` prefix."""
 
-    def __init__(self, span: Any, settings: "Settings") -> None:
+    def __init__(self, span: Any, settings: _Settings) -> None:
         self._span = span if span is not None and span.is_recording() else None
         self._settings = settings
 
@@ -45,7 +51,7 @@ class Span:
 
 
 @contextmanager
-def span(operation: str, subject: str, attributes: Mapping[str, Any], settings: "Settings") -> Iterator[Span]:
+def span(operation: str, subject: str, attributes: Mapping[str, Any], settings: _Settings) -> Iterator[Span]:
     trace = _trace_api()
     if trace is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):  # Nobody collects them.
         yield Span(None, settings)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from turnkeeper.agent import Agent
+from turnkeeper.calls.tool import Toolset
 from turnkeeper.common.environment import redact
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import TurnkeeperError
@@ -16,10 +17,9 @@ from turnkeeper.evaluation.runner import Outcome, play
 from turnkeeper.evaluation.scenario import CannedTool, load_scenarios
 from turnkeeper.models.base import Model, Traits
 from turnkeeper.models.providers import load_model
-from turnkeeper.runtime.toolbox import Toolbox
 from turnkeeper.settings import Settings, load_settings
 from turnkeeper.storage.store import Store
-from turnkeeper.tooling.toolset import Toolset
+from turnkeeper.toolbox import Toolbox
 
 _TRIAL = Path(__file__).with_name("checkup.yaml")
 _ROOM_FOR_TURNS = 2000

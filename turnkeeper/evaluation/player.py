@@ -9,6 +9,8 @@ from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from turnkeeper import Agent, ToolContext
+from turnkeeper.calls.signature import Signature
+from turnkeeper.calls.tool import Tool, tool
 from turnkeeper.errors import MessageTooLong
 from turnkeeper.evaluation.runner import MadeCall, Played, Player, is_judged
 from turnkeeper.evaluation.scenario import (
@@ -27,8 +29,6 @@ from turnkeeper.models.providers import load_model
 from turnkeeper.results import Call, Turn
 from turnkeeper.settings import load_settings
 from turnkeeper.storage.ledger import Outcome
-from turnkeeper.tooling.signature import Signature
-from turnkeeper.tooling.tool import Tool, tool
 
 _SESSION = "scenario"
 _NO_OUTSIDE_EFFECTS = {"approve_tools": (), "fallback_models": (), "mcp_config": ""}

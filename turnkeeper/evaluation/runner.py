@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from turnkeeper.calls.selection import LOADER
 from turnkeeper.common.text import to_json
 from turnkeeper.evaluation.scenario import (
     ExpectedCall,
@@ -17,7 +18,6 @@ from turnkeeper.evaluation.scenario import (
     text_matches,
 )
 from turnkeeper.results import Call
-from turnkeeper.tooling.selection import LOADER
 
 _MARKUP = re.compile(r"</?tool_(call|response)>|\"arguments\":")
 

@@ -11,10 +11,10 @@ import yaml
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
+from turnkeeper.calls.tool import Tool
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.errors import InvalidInput
 from turnkeeper.repair.literals import Written
-from turnkeeper.tooling.tool import Tool
 
 SETTINGS = (
     "guidance",

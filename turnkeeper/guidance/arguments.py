@@ -6,33 +6,33 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
+from turnkeeper.guidance.inputs import Round
 from turnkeeper.guidance.plan import UNREADABLE, first_object, given
 from turnkeeper.repair import new_call_id
-from turnkeeper.runtime.model_request import ask
-from turnkeeper.runtime.prompting import build_prompt
-from turnkeeper.runtime.run import Run
 
 
-def retry_arguments(run: Run) -> RawReply | None:
+def retry_arguments(round_: Round) -> RawReply | None:
     """For a capable model whose last two calls of one tool were invalid, so that feedback did not help."""
-    results = [entry.data for entry in run.open_turn if entry.kind == "tool"]
-    rounds = [entry.calls for entry in run.open_turn if entry.calls]
-    if len(rounds) < 2 or len(rounds[-1]) != 1 or not (tool := run.toolset.tools.get(rounds[-1][0].name)):
+    results = [entry.data for entry in round_.open_turn if entry.kind == "tool"]
+    rounds = [entry.calls for entry in round_.open_turn if entry.calls]
+    if len(rounds) < 2 or len(rounds[-1]) != 1 or not (tool := round_.toolset.tools.get(rounds[-1][0].name)):
         return None
     slips = [result for result in results if result["name"] == tool.name and result["status"] == "invalid"]
-    if len(slips) != 2 or results[-1] is not slips[-1] or run.progress.feedback:
+    if len(slips) != 2 or results[-1] is not slips[-1] or round_.feedback:
         return None
     ending, schema = prompts.write_arguments(tool.spec).strip(), schemas.arguments_schema(tool.spec)
-    reply = ask(run, lambda budget: Request(build_prompt(run, budget, ending), schema=schema, copies=True), "arguments")
+    reply = round_.ask(lambda budget: Request(round_.prompt(budget, ending), schema=schema, copies=True), "arguments")
     call = _read(reply, tool.spec)
     return as_reply([call]) if call else None
 
 
-def rewrite_without(run: Run, call: ToolCall, names: Collection[str]) -> ToolCall | None:
+def rewrite_without(round_: Round, call: ToolCall, names: Collection[str]) -> ToolCall | None:
     """The call as the model writes it when it may not use these optional parameters. None if other values change."""
-    tool = run.toolset.tools[call.name].spec
+    tool = round_.toolset.tools[call.name].spec
     ending = prompts.write_again(call, names)
-    again = _read(ask_guided(run, "arguments", ending, schema=schemas.arguments_schema(tool, names), copies=True), tool)
+    again = _read(
+        ask_guided(round_, "arguments", ending, schema=schemas.arguments_schema(tool, names), copies=True), tool
+    )
     return again if again and all(call.args.get(name) == value for name, value in again.args.items()) else None
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 
+from turnkeeper.calls.tool import Tool
 from turnkeeper.exchange import ToolCall
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
+from turnkeeper.guidance.inputs import Round
 from turnkeeper.guidance.plan import Plan, Proposal
 from turnkeeper.repair import mend_arguments, wrapped_text
-from turnkeeper.runtime.run import Run
 from turnkeeper.storage.entries import Entry
-from turnkeeper.tooling.tool import Tool
 
 _LIKELY_VALUE = 0.5
 _SURE = 0.8
@@ -29,12 +29,12 @@ def ended_early(plan: Plan) -> bool:
     return plan.goes_on >= _MEANT_MORE
 
 
-def is_stutter(run: Run, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
+def is_stutter(round_: Round, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
     """A small model repeats itself. In one turn, a call is made again only after a first error or if it is meant."""
-    earlier = _outcomes(run, call, run.open_turn)
+    earlier = _outcomes(round_, call, round_.open_turn)
     if earlier and earlier != ["error"]:
         return True
-    return call in planned and _answer(run, prompts.check_twice(call)) != "Yes"
+    return call in planned and _answer(round_, prompts.check_twice(call)) != "Yes"
 
 
 def is_guess(tool: Tool, name: str, value: object, odds: float) -> bool:
@@ -43,73 +43,79 @@ def is_guess(tool: Tool, name: str, value: object, odds: float) -> bool:
     return odds < (_CERTAIN if switches else _LIKELY_VALUE)
 
 
-def is_idle(run: Run, proposal: Proposal, plan: Plan, lacks_values: bool) -> bool:
+def is_idle(round_: Round, proposal: Proposal, plan: Plan, lacks_values: bool) -> bool:
     """A call that is not worth a question: it was declined, it is done already, or there is nothing to go on."""
     call = proposal.call
     if lacks_values:
         least = _UNTHOUGHT_TOOL if plan.asks_to_act else _LIKELY_TOOL
         return plan.kind in ("refusal", "thanks") or (proposal.chance is not None and proposal.chance < least)
-    if not run.toolset.tools[call.name].side_effects:
+    if not round_.toolset.tools[call.name].side_effects:
         if proposal.chance is None or proposal.certainty is None:
             return False
         # With no values, a look-up invents nothing, and its result is better than a reply that denies having it.
         forced = bool(call.args) and proposal.chance < _FORCED_TOOL
-        return forced or (proposal.certainty < _SURE and _was_done(run, call))
+        return forced or (proposal.certainty < _SURE and _was_done(round_, call))
     if plan.kind == "refusal":
         return True
-    if _was_done(run, call):
-        return plan.kind == "thanks" or _answer(run, prompts.check_again(call)) != "Yes"
+    if _was_done(round_, call):
+        return plan.kind == "thanks" or _answer(round_, prompts.check_again(call)) != "Yes"
     # The user or a hook may have changed the call that ran, and the model may be going back to its own.
-    just_ran = any(entry.data.get("name") == call.name and entry.data.get("status") == "ok" for entry in run.open_turn)
-    return just_ran and _answer(run, prompts.check_further(call)) != "Yes"
+    just_ran = any(
+        entry.data.get("name") == call.name and entry.data.get("status") == "ok" for entry in round_.open_turn
+    )
+    return just_ran and _answer(round_, prompts.check_further(call)) != "Yes"
 
 
-def is_wanted(run: Run, proposal: Proposal, plan: Plan, worked_out: Sequence[float]) -> bool:
+def is_wanted(round_: Round, proposal: Proposal, plan: Plan, worked_out: Sequence[float]) -> bool:
     """A side effect needs more than to be the likeliest step, and doing it a second time needs more still."""
     call = proposal.call
     if plan.kind in ("chat", "thanks"):
         return False
     if proposal.chance is None or proposal.certainty is None:
-        return not worked_out or _answer(run, prompts.check(call)) == "Yes"
+        return not worked_out or _answer(round_, prompts.check(call)) == "Yes"
     shaky = plan.kind != "yes" and any(odds < _SURE for odds in worked_out)
     if shaky or proposal.chance < _FORCED_TOOL:
         return False
-    return proposal.certainty >= (_CERTAIN if _was_done(run, call) else _LIKELY_SIDE_EFFECT)
+    return proposal.certainty >= (_CERTAIN if _was_done(round_, call) else _LIKELY_SIDE_EFFECT)
 
 
-def is_finished(run: Run) -> bool:
+def is_finished(round_: Round) -> bool:
     """Asked for a plan after its results, a small model writes its last call again. This question is quicker."""
-    return run.open_turn[-1].data.get("status") == "ok" and _answer(run, prompts.MORE_CALLS) == "No"
+    return round_.open_turn[-1].data.get("status") == "ok" and _answer(round_, prompts.MORE_CALLS) == "No"
 
 
-def is_confirmed(run: Run) -> bool:
+def is_confirmed(round_: Round) -> bool:
     """In a message that says yes and then asks something, a plan attends to the question alone."""
-    before = [entry.kind for entry in run.window if entry.turn == run.turn - 1]
-    return before == ["user", "assistant"] and _answer(run, prompts.CONFIRMS) == "Yes"
+    before = [entry.kind for entry in round_.window if entry.turn == round_.turn - 1]
+    return before == ["user", "assistant"] and _answer(round_, prompts.CONFIRMS) == "Yes"
 
 
-def claims_action(run: Run, reply: str) -> bool:
+def claims_action(round_: Round, reply: str) -> bool:
     """A long reply is taken for a piece of writing, and one that closely follows a side effect for a true report."""
-    changing = {name for name, tool in run.toolset.tools.items() if tool.side_effects}
-    recent = (entry.data for entry in run.window if entry.kind == "tool" and entry.turn >= run.turn - _REPORT_TURNS)
+    changing = {name for name, tool in round_.toolset.tools.items() if tool.side_effects}
+    recent = (
+        entry.data for entry in round_.window if entry.kind == "tool" and entry.turn >= round_.turn - _REPORT_TURNS
+    )
     if any(result["name"] in changing and result["status"] == "ok" for result in recent):
         return False
-    return 0 < len(reply) <= _CLAIM_CHARS and _answer(run, prompts.check_claim(reply)) == "Yes"
+    return 0 < len(reply) <= _CLAIM_CHARS and _answer(round_, prompts.check_claim(reply)) == "Yes"
 
 
-def _answer(run: Run, question: str) -> str:
+def _answer(round_: Round, question: str) -> str:
     schema = schemas.text_schema("answer", enum=["Yes", "No"])
-    reply = ask_guided(run, "check", question + prompts.YES_OR_NO, schema=schema, max_tokens=_CHECK_TOKENS, stop=("}",))
+    reply = ask_guided(
+        round_, "check", question + prompts.YES_OR_NO, schema=schema, max_tokens=_CHECK_TOKENS, stop=("}",)
+    )
     return wrapped_text(reply.text, "answer").strip(" .\n")
 
 
-def _was_done(run: Run, call: ToolCall) -> bool:
-    return not {"ok", "unknown"}.isdisjoint(_outcomes(run, call, run.window))
+def _was_done(round_: Round, call: ToolCall) -> bool:
+    return not {"ok", "unknown"}.isdisjoint(_outcomes(round_, call, round_.window))
 
 
-def _outcomes(run: Run, call: ToolCall, entries: Sequence[Entry]) -> list[str]:
+def _outcomes(round_: Round, call: ToolCall, entries: Sequence[Entry]) -> list[str]:
     """How this very call ended each time before."""
-    tool = run.toolset.tools[call.name]
+    tool = round_.toolset.tools[call.name]
     args = mend_arguments(call.args, tool.spec)[0]  # The history holds calls as repair left them.
     made = [each for entry in entries for each in entry.calls if each.name == call.name]
     same = {m.id for m in made if m.args == args or (not tool.fault(m.args) and tool.same_arguments(args, m.args))}

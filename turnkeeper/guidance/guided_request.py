@@ -7,10 +7,8 @@ from typing import Any, NamedTuple
 
 from turnkeeper.exchange import PromptMessage, RawReply, Request, ToolSpec
 from turnkeeper.guidance import prompts
+from turnkeeper.guidance.inputs import Round
 from turnkeeper.memory.tokens import count_tokens
-from turnkeeper.runtime.model_request import ask
-from turnkeeper.runtime.prompting import build_prompt
-from turnkeeper.runtime.run import Run
 
 
 class Stamp(NamedTuple):
@@ -19,9 +17,9 @@ class Stamp(NamedTuple):
     zone: str
 
 
-def stamp_of(run: Run) -> Stamp | None:
+def stamp_of(round_: Round) -> Stamp | None:
     """The turn's latest: a result has one if it came on a later day than the message."""
-    return read_stamp(next((entry.data["stamp"] for entry in reversed(run.open_turn) if "stamp" in entry.data), ""))
+    return read_stamp(next((entry.data["stamp"] for entry in reversed(round_.open_turn) if "stamp" in entry.data), ""))
 
 
 def read_stamp(stamp: str) -> Stamp | None:
@@ -36,13 +34,13 @@ class Refused(Exception):
         self.reply = reply
 
 
-def ask_guided(run: Run, purpose: str, ending: str, *, show: bool = False, **options: Any) -> RawReply:
+def ask_guided(round_: Round, purpose: str, ending: str, *, show: bool = False, **options: Any) -> RawReply:
     """Ask about the open turn. `ending` follows its message and results, and `options` go into the `Request`."""
 
     def request(budget: int) -> Request:
-        return Request(_messages(run, budget, ending), **options)
+        return Request(_messages(round_, budget, ending), **options)
 
-    reply = ask(run, request, purpose, show=show)
+    reply = round_.ask(request, purpose, show=show)
     if reply.finish_reason == "refusal":
         raise Refused(reply)
     return reply
@@ -54,10 +52,10 @@ def fixed_start(tools: Sequence[ToolSpec], now: Stamp | None) -> tuple[str, ...]
     return tuple(piece for part in parts if part for piece in (part, "\n\n"))
 
 
-def _messages(run: Run, budget: int, ending: str) -> tuple[PromptMessage, ...]:
-    stamp = stamp_of(run)
-    start = fixed_start(run.offered.specs, stamp)
-    usual = list(build_prompt(run, budget - count_tokens("".join((*start, ending)))))
+def _messages(round_: Round, budget: int, ending: str) -> tuple[PromptMessage, ...]:
+    stamp = stamp_of(round_)
+    start = fixed_start(round_.offered.specs, stamp)
+    usual = list(round_.prompt(budget - count_tokens("".join((*start, ending)))))
     own = usual.pop(0).pieces if usual[0].role == "system" else ()
     messages = [PromptMessage("system", (*start, *own))] if start or own else []
     *earlier, current = _turns(usual)

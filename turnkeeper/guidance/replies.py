@@ -8,8 +8,8 @@ from typing import Any
 from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
+from turnkeeper.guidance.inputs import Round
 from turnkeeper.repair import read_reply, wrapped_text
-from turnkeeper.runtime.run import Run
 
 _QUESTION = r'[^"\\\n!！。]+[?？؟]'
 # llama.cpp matches a pattern against the JSON as it is written, so a bare quote must not pass.
@@ -27,42 +27,44 @@ class Held:
     """The values to ask for. With none, it lacks only the user's word."""
 
 
-def write_answer(run: Run, told: str = "") -> RawReply:
+def write_answer(round_: Round, told: str = "") -> RawReply:
     """Under a schema, since a model that has been shown plans goes on writing them. `told` is a last word to it."""
-    message, has_results = run.open_turn[0].text, run.open_turn[-1].kind == "tool"
-    if edited := _edited(run):
+    message, has_results = round_.open_turn[0].text, round_.open_turn[-1].kind == "tool"
+    if edited := _edited(round_):
         ending = told + prompts.answer_after_edits(edited)
     else:
         ending = told + (prompts.answer_from_results(message) if has_results else prompts.ANSWER)
-    start = run.traits.escapes_in_patterns and _first_letter(message)
+    start = round_.traits.escapes_in_patterns and _first_letter(message)
     limits = {"pattern": f"^{start}{_ANY_TEXT}$"} if start else {}
-    schema, show = schemas.text_schema("reply", **limits), run.setup.answer_model is None
-    reply = _write(run, "reply", ending, schema=schema, show=show, copies=has_results)
+    schema, show = schemas.text_schema("reply", **limits), round_.streams_reply
+    reply = _write(round_, "reply", ending, schema=schema, show=show, copies=has_results)
     # No call may reach `validate` unless it was judged.
-    return reply if is_prose(run, reply) else RawReply()
+    return reply if is_prose(round_, reply) else RawReply()
 
 
-def write_question(run: Run, held: Held | None) -> RawReply:
+def write_question(round_: Round, held: Held | None) -> RawReply:
     """Only a question passes, so that the reply does not report a thing as done. Failing that, the call is shown."""
-    message = run.open_turn[0].text
+    message = round_.open_turn[0].text
     ending = prompts.ask_for(held.call, held.lacking) if held else prompts.ASK_TO_GO_AHEAD
     schema = schemas.text_schema("question", pattern=f"^{_first_letter(message)}{_QUESTION}$")
-    reply = _write(run, "question", ending + prompts.as_json_like(message), schema=schema, max_tokens=_QUESTION_TOKENS)
-    if re.fullmatch(_QUESTION, reply.text) and reply.text != message.strip() and is_prose(run, reply):
+    reply = _write(
+        round_, "question", ending + prompts.as_json_like(message), schema=schema, max_tokens=_QUESTION_TOKENS
+    )
+    if re.fullmatch(_QUESTION, reply.text) and reply.text != message.strip() and is_prose(round_, reply):
         return reply
-    run.note("The model asked no question of its own.")
+    round_.note("The model asked no question of its own.")
     if not held:
         return RawReply()
     name = held.call.name
     shown = RawReply(f"{name}: {', '.join(held.lacking)}?" if held.lacking else f"{prompts.shown(held.call)}?")
     # Repair reads this reply next, and must not find a call in it.
-    return shown if is_prose(run, shown) else RawReply(f"{name}?")
+    return shown if is_prose(round_, shown) else RawReply(f"{name}?")
 
 
-def _edited(run: Run) -> list[ToolCall]:
+def _edited(round_: Round) -> list[ToolCall]:
     """The turn's calls that a person changed, as they ran."""
-    changed = {entry.call_id for entry in run.open_turn if entry.kind == "tool" and "notice" in entry.data}
-    return [call for entry in run.open_turn for call in entry.calls if call.id in changed]
+    changed = {entry.call_id for entry in round_.open_turn if entry.kind == "tool" and "notice" in entry.data}
+    return [call for entry in round_.open_turn for call in entry.calls if call.id in changed]
 
 
 def _first_letter(message: str) -> str:
@@ -72,12 +74,12 @@ def _first_letter(message: str) -> str:
     return r"[^\t\n -~]" if len(others.encode()) > len(letters) - len(others) else ""
 
 
-def _write(run: Run, key: str, ending: str, **options: Any) -> RawReply:
-    reply = ask_guided(run, key, ending, **options)
+def _write(round_: Round, key: str, ending: str, **options: Any) -> RawReply:
+    reply = ask_guided(round_, key, ending, **options)
     return replace(reply, text=wrapped_text(reply.text, key).strip())
 
 
-def is_prose(run: Run, reply: RawReply) -> bool:
-    reading = read_reply(reply, run.toolset.specs)
+def is_prose(round_: Round, reply: RawReply) -> bool:
+    reading = read_reply(reply, round_.toolset.specs)
     is_ours = re.match(r'\W*(json\s*)?\{\s*"(intent|steps)":', reading.text)
     return bool(reading.text) and not (reading.calls or reading.feedback or is_ours)

@@ -6,18 +6,19 @@ from turnkeeper.common.text import to_json
 from turnkeeper.common.words import figures, words
 from turnkeeper.exchange import ToolCall
 from turnkeeper.guidance import schemas
-from turnkeeper.runtime.prompting import renderer
-from turnkeeper.runtime.run import Run
+from turnkeeper.guidance.inputs import Round
 
 _COMPOSED_WORDS = 12
 
 
-def unsaid(run: Run, call: ToolCall) -> list[str]:
+def unsaid(round_: Round, call: ToolCall) -> list[str]:
     """The parameters whose values stand neither in the conversation nor as their defaults."""
-    records = (piece if isinstance(piece, str) else piece.text for piece in renderer(run).records(run.open_turn[0]))
-    arguments = (to_json(made.args) for entry in run.window for made in entry.calls)
-    text = "\n".join([run.instructions, run.summary, *records, *(entry.text for entry in run.window), *arguments])
-    said, declared = set(words(text)), schemas.parameters(run.toolset.tools[call.name].spec)
+    records = (piece if isinstance(piece, str) else piece.text for piece in round_.recalled())
+    arguments = (to_json(made.args) for entry in round_.window for made in entry.calls)
+    text = "\n".join(
+        [round_.instructions, round_.summary, *records, *(entry.text for entry in round_.window), *arguments]
+    )
+    said, declared = set(words(text)), schemas.parameters(round_.toolset.tools[call.name].spec)
     return [
         name
         for name, value in call.args.items()

@@ -12,10 +12,10 @@ from typing import Annotated, Any, Literal
 import json5
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
+from turnkeeper.calls.tool import problems
 from turnkeeper.common.environment import is_secret, read_env_file, redact
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError
-from turnkeeper.tooling.tool import problems
 
 _VARIABLE = re.compile(r"\$\{(?:input:(?P<input>[^{}]+)|(?:env:)?(?P<name>\w+|/)(?::-(?P<default>[^{}]*))?)\}")
 _BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)$")

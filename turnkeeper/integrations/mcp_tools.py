@@ -14,14 +14,14 @@ from contextlib import AsyncExitStack, suppress
 from itertools import zip_longest
 from typing import Any, TextIO
 
+from turnkeeper.calls.context import ToolContext
+from turnkeeper.calls.signature import Arguments, Signature
+from turnkeeper.calls.tool import Tool
 from turnkeeper.common.text import clip, one_line, to_json
 from turnkeeper.common.threads import after_fork, background_loop
 from turnkeeper.errors import ConfigError, OutcomeUnknown, TurnkeeperError, missing_extra
 from turnkeeper.repair.schema import Node, Schema
 from turnkeeper.settings import Settings
-from turnkeeper.tooling.context import ToolContext
-from turnkeeper.tooling.signature import Arguments, Signature
-from turnkeeper.tooling.tool import Tool
 
 try:
     import anyio

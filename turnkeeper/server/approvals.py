@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 
+from turnkeeper.calls.decisions import Decision
 from turnkeeper.errors import InvalidDecision
 from turnkeeper.results import Event, Pending, TextDelta, Turn
 from turnkeeper.server import bodies
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.service import Visit, Visiting, guarded_router
-from turnkeeper.tooling.decisions import Decision
 
 router = guarded_router("approvals")
 

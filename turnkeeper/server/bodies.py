@@ -10,9 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from turnkeeper import results
+from turnkeeper.calls.decisions import Decision
 from turnkeeper.common.file import File as StoredFile
 from turnkeeper.exchange import ToolSpec
-from turnkeeper.tooling.decisions import Decision
 
 
 class Given(BaseModel):

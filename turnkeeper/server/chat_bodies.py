@@ -4,10 +4,10 @@ from typing import Any, Literal
 
 from pydantic import AliasChoices, BaseModel, Field
 
+from turnkeeper.calls.decisions import Decision
 from turnkeeper.errors import InvalidInput
 from turnkeeper.server import bodies
 from turnkeeper.server.messages import Attachment, ClientMessage, read_message
-from turnkeeper.tooling.decisions import Decision
 
 _SYSTEM_ROLES = ("system", "developer")
 _ATTACHED = ("image_url", "file")

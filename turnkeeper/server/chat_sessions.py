@@ -11,10 +11,10 @@ from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput, SessionNotFound, StorageError
 from turnkeeper.files.incoming import read_files
 from turnkeeper.results import Turn
-from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.sessions.loading import OPENING
 from turnkeeper.storage.histories import Exchange, Match, attachment_ids
+from turnkeeper.turns import new_session_id
 
 _WAITING_COMPARED = 50
 

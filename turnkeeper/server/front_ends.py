@@ -11,6 +11,7 @@ from typing import Annotated, Any, Protocol
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 
+from turnkeeper.calls.decisions import Action, Decision
 from turnkeeper.common.file import File
 from turnkeeper.errors import InvalidDecision
 from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
@@ -20,7 +21,6 @@ from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, data_event, held_back
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.server.service import Visit
-from turnkeeper.tooling.decisions import Action, Decision
 
 Chunks = Iterable[Mapping[str, Any]]
 """Events of a front end's protocol, as JSON values."""

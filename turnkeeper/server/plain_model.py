@@ -8,18 +8,18 @@ from typing import cast
 from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import Agent
+from turnkeeper.caller import Caller
+from turnkeeper.calls.hooks import HookRunner
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput, Stop
 from turnkeeper.exchange import PromptMessage, RawReply, Request, Role
 from turnkeeper.memory.prompt import with_newest_images
 from turnkeeper.models.base import Model
+from turnkeeper.nodes.shared.model_request import retrying, with_own_fallbacks
 from turnkeeper.repair import read_reply
 from turnkeeper.results import Event, FinishReason, Status, TextDelta, Turn, Usage
-from turnkeeper.runtime.caller import Caller
-from turnkeeper.runtime.model_request import retrying, with_own_fallbacks
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.storage.usage import count_request
-from turnkeeper.tooling.hook_runner import HookRunner
 
 MODEL_ID = "turnkeeper-plain"
 _UNUSUAL: dict[str, FinishReason] = {"length": "length", "refusal": "refusal"}

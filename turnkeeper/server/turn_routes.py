@@ -11,13 +11,13 @@ from starlette.concurrency import run_in_threadpool
 from turnkeeper.agent import TurnOptions
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
 from turnkeeper.results import CallFinished, CallStarted, TextDelta, TextWithdrawn, Turn
-from turnkeeper.runtime.turns import new_session_id
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, event_stream, stop_all
 from turnkeeper.server.messages import Attachment, ClientMessage, read_message
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
+from turnkeeper.turns import new_session_id
 
 _EVENTS = "Events: `session`, then `text`, `withdraw`, `call` and `result`, and last `turn` or `error`."
 _STREAMABLE: dict[int | str, dict[str, Any]] = {

@@ -26,8 +26,8 @@ from turnkeeper.storage.store import Store
 from turnkeeper.storage.usage import forget_usage, usage_between
 
 if TYPE_CHECKING:
-    from turnkeeper.tooling.hook_runner import HookRunner
-    from turnkeeper.tooling.tool import Tool
+    from turnkeeper.calls.hooks import HookRunner
+    from turnkeeper.calls.tool import Tool
 
 _BATCH = 200
 _NAMES_LISTED = 20

@@ -32,8 +32,8 @@ from turnkeeper.storage.journal import TITLE_CHARS
 from turnkeeper.storage.ledger import Progress
 
 if TYPE_CHECKING:
-    from turnkeeper.tooling.hook_runner import HookRunner
-    from turnkeeper.tooling.tool import Tool
+    from turnkeeper.calls.hooks import HookRunner
+    from turnkeeper.calls.tool import Tool
 
 _SCREENED_KINDS = (*MESSAGE_KINDS, "summary", "approval")
 _COPIES_OF_THE_TEXT = ("original", "artifact", "cap", "reasoning", "echo", "repairs")
@@ -148,7 +148,7 @@ def _awaits_decision(copy: SessionCopy) -> bool:
 
 def _awaiting_decision(call: ToolCall, tool: "Tool | None", claimed: Progress, position: int) -> Progress:
     """A claim that the call ran neither skips it nor repeats it: whoever decides is told that it may have."""
-    from turnkeeper.tooling.planning import card_for  # It loads LangChain.
+    from turnkeeper.calls.planning import card_for  # It loads LangChain.
 
     if claimed.outcome and claimed.outcome.status in _NEVER_RAN and not claimed.card:
         return Progress(outcome=claimed.outcome)

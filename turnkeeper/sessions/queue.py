@@ -12,14 +12,14 @@ from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.store import Store
 
 if TYPE_CHECKING:
-    from turnkeeper.tooling.tool import Tool
+    from turnkeeper.calls.tool import Tool
 
 
 def waiting_for(
     store: Store, tools: Mapping[str, "Tool"], roles: Collection[str] | None, page: slice, except_user: str = ""
 ) -> list[SessionInfo]:
     """Longest waiting first. With no `roles`, for any approver."""
-    from turnkeeper.tooling.decisions import tool_at, under_policy
+    from turnkeeper.calls.decisions import tool_at, under_policy
 
     def is_theirs(approver: str | None) -> bool:
         return approver is not None and (roles is None or approver in roles)
@@ -37,14 +37,14 @@ def waiting_for(
 def with_current_policy(row: SessionRow, tools: Mapping[str, "Tool"]) -> SessionRow:
     if not (row.waiting and tools):
         return row
-    from turnkeeper.tooling.decisions import under_policy
+    from turnkeeper.calls.decisions import under_policy
 
     return replace(row, waiting=under_policy(row.waiting, tools))
 
 
 def checked_edit(row: SessionRow, tools: Mapping[str, "Tool"], call_id: str, args: dict[str, Any]) -> dict[str, Any]:
+    from turnkeeper.calls.decisions import tool_at
     from turnkeeper.repair.arguments import check
-    from turnkeeper.tooling.decisions import tool_at
 
     tool = next((tool_at(tools, each.tool) for each in row.waiting if each.id == call_id), None)
     if tool is None:

@@ -1,0 +1,89 @@
+"""What `Agent` checks before it invokes the graph, so that a refused message or decision reaches no checkpoint.
+
+The steps make the same checks again, for a graph that is invoked directly.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langgraph.runtime import Runtime
+
+from turnkeeper.calls.decisions import Decision, not_yours
+from turnkeeper.calls.hooks import InputScreen
+from turnkeeper.errors import InvalidDecision, InvalidInput
+from turnkeeper.nodes.shared.approvers import awaits_approver, decisions_on, turn_away, waiting_calls
+from turnkeeper.nodes.shared.options import check_options, missing_options
+from turnkeeper.nodes.shared.prompting import check_fits, check_vision
+from turnkeeper.nodes.shared.run import CACHE_KEY, Run, StepCache
+from turnkeeper.nodes.shared.state import Context
+from turnkeeper.setup import Setup
+from turnkeeper.storage.cards import Waiting
+from turnkeeper.storage.entries import Entry
+
+
+def new_step_cache() -> dict[str, StepCache]:
+    """For the config of one `invoke` under a lease."""
+    return {CACHE_KEY: StepCache()}
+
+
+class Admission:
+    """Reads the session once, so make a new one after the graph has run."""
+
+    def __init__(self, setup: Setup, configurable: Mapping[str, Any], context: Context) -> None:
+        self._run = Run(setup, {"messages": []}, configurable, Runtime(context=context))
+        self.journal = self._run.journal
+        self.screen = InputScreen(self._run.hooks)
+
+    def waiting(self) -> list[Waiting]:
+        return waiting_calls(self._run)
+
+    def awaits_approver(self) -> bool:
+        return awaits_approver(self._run)
+
+    def screened(self, said: Entry) -> Entry:
+        """The message as the hooks leave it. If one stops it, `screen.stop` has the reply."""
+        said = replace(said, text=self.screen.words(said.text), sent=tuple(map(self.screen.file, said.sent)))
+        return Entry("user", 0, said.text, key=said.key) if self.screen.stop else said
+
+    def keep_for_approver(self, said: Entry) -> None:
+        turn_away(self._run, "A new message", [] if self.screen.stop else [said])
+
+    def check_new(self, said: Entry) -> None:
+        if said.images:
+            check_vision(self._run)
+        last = self.journal.session.turns
+        check_fits(
+            self._run, said, () if said.text.isascii() else self.journal.turns(last - 1, last, messages_only=True)
+        )
+
+    def check_repeated(self, said: Entry, earlier: Entry) -> None:
+        """`earlier` was sent under the same request id."""
+        files = self.journal.files
+        came_with = (files.find(name, version) for name, version in earlier.data.get("files", ()))
+        kept = [files.read(each) for each in came_with if each and not each.source]
+        same_files = [(file.name, file.data) for file in kept] == [(file.name, file.data) for file in said.sent]
+        if (earlier.text, earlier.images) != (said.text, said.images) or not same_files:
+            raise InvalidInput("This request id was used for another message. Give each message an id of its own.")
+        is_last = earlier.turn == self.journal.session.turns
+        if not is_last and not any(entry.is_answer for entry in self.journal.turns(earlier.turn, earlier.turn)):
+            raise InvalidInput("A later message closed this request's turn unanswered. Send it with a new id.")
+
+    def lacks_options(self) -> bool:
+        return bool(missing_options(self._in_last_turn()))
+
+    def check_answer(self, waiting: Sequence[Waiting]) -> None:
+        if theirs := next((each.card for each in waiting if each.card.approver), None):
+            raise not_yours(theirs)
+        if not any(each.card.reason == "question" for each in waiting):
+            raise InvalidDecision("No tool is waiting for an answer. For an approval, pass decisions.")
+        check_options(self._in_last_turn())
+
+    def checked_decisions(self, given: object, waiting: Sequence[Waiting]) -> list[tuple[Waiting, Decision]]:
+        run = self._in_last_turn()
+        check_options(run)
+        return decisions_on(run, given, waiting)
+
+    def _in_last_turn(self) -> Run:
+        last = self.journal.session.turns
+        return self._run.after(self._run.update(self.journal.turns(last, last, messages_only=True)))

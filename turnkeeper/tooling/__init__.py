@@ -1,1 +1,0 @@
-"""Defining tools, finding them, and the one executor that runs them."""
