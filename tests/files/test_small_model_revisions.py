@@ -50,6 +50,12 @@ def change(old, new):
             "sprint |\n",
             "sprint |\n| Monday | 18:00 | Gym |\n",
         ),
+        (
+            "Reading time, no meeting.",
+            [{"sort_by": "Time", "way": "descending"}, change(WEDNESDAY, "Wednesday | 10:00 | Reading time")],
+            "Team meeting",
+            "Reading time",
+        ),
         ("Call it Job.", [change("Day | Time | Task", "Day | Time | Job")], "Task", "Job"),
         (
             "The meeting goes first.",
