@@ -16,6 +16,9 @@ def lines(data, suffix):
     return [line for line in read_text(f"a{suffix}", data).splitlines() if line and not line.startswith("| ---")]
 
 
+MISREAD = pytest.mark.xfail(reason="chardet takes so few non-English letters for those of another code page")
+
+
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
@@ -34,6 +37,10 @@ def lines(data, suffix):
         ("Plain text here", "utf-16-le"),
         ("\x1b[1mé\x1b[0m", "utf-8"),
         pytest.param("word " * 50_000 + "café", "utf-8", id="late"),
+        pytest.param("Todo: call 李娜 about the invoice", "gbk", marks=MISREAD),
+        pytest.param("These notes are mostly in English. " * 50 + "下周讨论预算", "gbk", id="mixed", marks=MISREAD),
+        pytest.param("Größe: 5 µm", "cp1252", marks=MISREAD),
+        pytest.param("½ cup", "cp1252", marks=MISREAD),
     ],
 )
 def test_text_is_read_in_the_encoding_that_it_was_saved_in(text, encoding):
