@@ -26,6 +26,7 @@ from turnkeeper.models.base import Model
 from turnkeeper.nodes.shared.options import checked_rounds
 from turnkeeper.nodes.shared.reconcile import record_update
 from turnkeeper.nodes.shared.sub_agents import sub_agent
+from turnkeeper.plain_reply import PlainMessage, plain_reply
 from turnkeeper.results import Event, Hit, Turn
 from turnkeeper.sessions import Sessions
 from turnkeeper.sessions.finding import Found, find_sessions
@@ -166,6 +167,12 @@ class Agent:
 
     def astream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> AsyncGenerator[Event | Turn, None]:
         return turns.astream(*self._resuming(session_id, options))
+
+    async def aask_model(
+        self, messages: Sequence[PlainMessage], *, user_id: str = DEFAULT_USER, deps: Any = None
+    ) -> Turn:
+        """One request to the model alone, with no session, prompt or tools. Hooks apply, and usage is counted."""
+        return await plain_reply(self.setup, messages, user_id, deps)
 
     def as_tool(self, *, name: str, description: str) -> Tool:
         """This agent as a tool of another. Each call takes a `message`, and is one turn in a session of its own."""

@@ -14,14 +14,17 @@ from turnkeeper.agent import Agent, TurnOptions
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import TextDelta, TextWithdrawn, Turn
-from turnkeeper.server import bodies, plain_model
+from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
 from turnkeeper.server.chat_sessions import ClientHistory, Place
 from turnkeeper.server.error_responses import Refusal
-from turnkeeper.server.live_turns import KEEP_ALIVE, RunningTurn, data_event, event_stream, held_back
+from turnkeeper.server.live_turns import KEEP_ALIVE, Events, RunningTurn, data_event, event_stream, held_back
+from turnkeeper.server.messages import ClientMessage
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
 
+_PLAIN_MODEL = "turnkeeper-plain"
+"""The model alone, for a chat client's own prompts, such as for a title."""
 _FINISHES = {"stop": "stop", "length": "length", "refusal": "content_filter"}
 _CHUNKS = {"schema": {"type": "string", "description": "`chat.completion.chunk` objects, then `[DONE]`."}}
 
@@ -44,7 +47,7 @@ class _Chat:
 
 @router.get("/models")
 async def list_models(visit: Visiting) -> ModelList:
-    plain = [ModelCard(id=plain_model.MODEL_ID)] if await visit.may("instruct") else []
+    plain = [ModelCard(id=_PLAIN_MODEL)] if await visit.may("instruct") else []
     return ModelList(data=[ModelCard(id="turnkeeper"), *plain])
 
 
@@ -98,7 +101,7 @@ async def complete_chat(
 
 async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named: str | None, key: str | None) -> _Chat:
     """Start what the request asks for: a turn, a decision on the `named` session, or a reply from the plain model."""
-    agent, streamed, plain = visit.agent, bool(body.stream), body.model == plain_model.MODEL_ID
+    agent, streamed, plain = visit.agent, bool(body.stream), body.model == _PLAIN_MODEL
     instructions = body.instructions()
     await visit.require("send" if plain or body.decisions is None else "resume")
     if named and body.decisions and not plain and (review := await review_of(visit, named, named_user, body.decisions)):
@@ -110,7 +113,7 @@ async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named:
     deps = await visit.deps(user_id)
     if plain:
         messages = await run_in_threadpool(body.conversation)
-        return _Chat(visit.start("", None, plain_model.plain_reply(agent, user_id, deps, instructions, messages)))
+        return _Chat(visit.start("", None, _plain_reply(agent, user_id, deps, instructions, messages)))
 
     async def options(session_id: str) -> TurnOptions:
         prompt = await run_in_threadpool(_system_prompt, agent, user_id, session_id, deps, instructions)
@@ -135,6 +138,20 @@ async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named:
         history.new, place.session_id, streamed, key is not None, request_id=place.request_id, **chosen
     )
     return _Chat(running, None if named else history, place)
+
+
+async def _plain_reply(
+    agent: Agent, user_id: str, deps: Any, instructions: list[str], messages: list[ClientMessage]
+) -> Events:
+    if any(each.role == "tool" for each in messages):
+        raise InvalidInput(f"{_PLAIN_MODEL} has no tools. Leave out the messages that hold a tool's result.")
+    if any(each.files for each in messages):
+        raise InvalidInput(f"{_PLAIN_MODEL} has no session to keep files in. Send them to the agent.")
+    prompt: list[Any] = [("system", "\n\n".join(instructions), ())] if any(instructions) else []
+    prompt += [(each.role, each.text, each.images) for each in messages]
+    turn = await agent.aask_model(prompt, user_id=user_id, deps=deps)
+    yield TextDelta(turn.reply)
+    yield turn
 
 
 def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instructions: list[str]) -> str | None:
