@@ -1,7 +1,7 @@
 """Pause until the user or an approver has decided on their calls. Every decision comes through this `interrupt`."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from langgraph.types import interrupt
 from pydantic import AfterValidator
@@ -16,7 +16,7 @@ from turnkeeper.nodes.shared.options import checked_rounds
 from turnkeeper.nodes.shared.run import Run, needs_approval
 from turnkeeper.nodes.shared.state import Update
 from turnkeeper.storage.cards import Card, Waiting
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Data, Entry, drop_empty, entry_data
 from turnkeeper.storage.ledger import Outcome, Progress
 
 
@@ -105,16 +105,17 @@ def _record(verdict: _Verdict) -> None:
         ledger.grant(call, verdict.card, owner.settings.lease_seconds)
 
 
-def _details(verdict: _Verdict, message: Entry) -> dict[str, Any]:
+def _details(verdict: _Verdict, message: Entry) -> Data:
     """For the trace: the call as the model wrote it, what was shown if that differs, and the decision."""
     pending = verdict.waiting.pending
     made = next(call for call in message.calls if call.id == verdict.call.id)
     call = vars(made) | {name: getattr(pending, name) for name in ("reason", "description", "attempts", "question")}
     decision = verdict.decision.model_dump(exclude_none=True, exclude={"call_id", "args"})
-    return {
+    data: Data = {
         "call": call | drop_empty({"approver": pending.approver}),
         "decision": decision | ({"type": "reject", "withdrawn": True} if decision["type"] == "withdraw" else {}),
-    } | drop_empty({"shown": pending.args != made.args and pending.args})
+    }
+    return data | entry_data({"shown": pending.args != made.args and pending.args})
 
 
 def _with_edits(run: Run) -> list[Entry]:

@@ -16,7 +16,7 @@ from turnkeeper.nodes.shared.replies import refusal_text
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import read_object
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Entry, entry_data
 
 _ASK = "Now give that answer as one JSON object that follows this schema, and nothing else:\n"
 
@@ -67,5 +67,5 @@ def _keep_if_valid(run: Run, reply: RawReply, spec: ToolSpec, wanted: type[BaseM
     except ValidationError as error:
         return f"The object is not valid ({problems(error)})."
     shown = [] if "on_reply" in run.hooks else [asdict(repair) for repair in repairs]  # They quote the raw reply.
-    run.journal.record(Entry("output", run.turn, text, drop_empty({"repairs": shown})))
+    run.journal.record(Entry("output", run.turn, text, entry_data({"repairs": shown})))
     return ""

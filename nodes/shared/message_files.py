@@ -9,7 +9,7 @@ from turnkeeper.files.prompt_notes import SENT_SHARE, Fit, with_cut, with_files_
 from turnkeeper.files.reading import READ_TOOL
 from turnkeeper.nodes.shared.prompting import prompt_room, room_beside
 from turnkeeper.nodes.shared.run import Run
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Entry, entry_data
 from turnkeeper.storage.files import Change, Origin
 
 _LONGEST_CHARS = MAX_FILE_BYTES // 4
@@ -69,7 +69,7 @@ def _for_user(run: Run, entry: Entry, earlier: Sequence[Entry], documents: Docum
         else:
             kept.append(reference)
             has_draft |= message is not None and may_hold_document(message)
-    entry = replace(entry, data=drop_empty(entry.data | {"recalled": kept, "recalls_draft": has_draft}))
+    entry = replace(entry, data=entry_data(entry.data | {"recalled": kept, "recalls_draft": has_draft}))
     return with_files_at_hand(entry, documents, earlier, files, fit)
 
 

@@ -35,7 +35,7 @@ from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import StreamFilter, read_reply, wrapped_text
 from turnkeeper.settings import Settings
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Entry, entry_data
 from turnkeeper.storage.usage import count_request
 
 T = TypeVar("T")
@@ -283,7 +283,7 @@ class _Recorder:
 
         def write() -> None:
             packed = pack_request(request, run.journal, run.turn, known)
-            entry = run.journal.append(Entry("model", run.turn, reply.text, drop_empty(data | {"request": packed})))
+            entry = run.journal.append(Entry("model", run.turn, reply.text, entry_data(data | {"request": packed})))
             count_request(run.journal.db, run.user_id, entry.at, reply.input_tokens, reply.output_tokens)
 
         run.journal.write(write)

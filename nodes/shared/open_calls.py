@@ -14,7 +14,7 @@ from turnkeeper.nodes.shared.run import Run, needs_approval
 from turnkeeper.results import Call, CallFinished
 from turnkeeper.storage.cards import kept_messages
 from turnkeeper.storage.children import delegation_key, left_open
-from turnkeeper.storage.entries import Entry, drop_empty, image_refs, result_key, unanswered
+from turnkeeper.storage.entries import Data, Entry, entry_data, image_refs, result_key, unanswered
 from turnkeeper.storage.ledger import MAY_HAVE_RUN, Outcome, Progress, digest_of
 
 NEW_MESSAGE = "the user sent a new message instead"
@@ -147,8 +147,8 @@ def _result(run: Run, call: ToolCall, outcome: Outcome, progress: Progress, turn
         "cap": cap < len(outcome.text) and cap,
         "notice": progress.asked and _edit_notice(run, call, turn),
     }
-    artifact = {} if outcome.artifact is None else {"artifact": outcome.artifact}
-    return Entry("tool", turn, outcome.text, drop_empty(data) | artifact, result_key(call.id))
+    artifact: Data = {} if outcome.artifact is None else {"artifact": outcome.artifact}
+    return Entry("tool", turn, outcome.text, entry_data(data) | artifact, result_key(call.id))
 
 
 def _edit_notice(run: Run, call: ToolCall, turn: int) -> str:
@@ -174,4 +174,4 @@ def _with_news(run: Run, result: Entry, was_paused: bool) -> Entry:
         *(f"[While this waited, the user wrote: {to_json(text)}]" for text in said),
     ]
     news = {"news": "\n".join(filter(None, notices)), "stamp": new_day and now}
-    return replace(result, data=result.data | drop_empty(news))
+    return replace(result, data=result.data | entry_data(news))

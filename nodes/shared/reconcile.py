@@ -36,7 +36,7 @@ from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import State, TurnProgress, Update
 from turnkeeper.setup import Setup
 from turnkeeper.storage.edits import Editor
-from turnkeeper.storage.entries import Entry, drop_empty, new_key, result_key, shown_text, unanswered
+from turnkeeper.storage.entries import Entry, entry_data, new_key, result_key, shown_text, unanswered
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.messages import is_intact, newest_place, to_message, to_new_entry
 
@@ -226,7 +226,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
             if entry.kind == "user":
                 turn = newest = newest + 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
-                entry = replace(entry, data=entry.data | drop_empty(data | options))
+                entry = replace(entry, data=entry.data | entry_data(data | options))
                 entry = replace(entry, sent=entry.sent or run.caller.files) if is_input else entry
             elif not turn:
                 continue

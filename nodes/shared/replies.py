@@ -20,7 +20,7 @@ from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import Reading, read_reply
 from turnkeeper.storage.edits import Editor
-from turnkeeper.storage.entries import Entry, by_turn, drop_empty, unanswered
+from turnkeeper.storage.entries import Entry, by_turn, entry_data, unanswered
 
 _HANDED_ON = ("text", "finish_reason", "reasoning", "parse_error", "refusal", "echo")
 _REFUSED = "The model declined to answer, or its provider withheld the reply."
@@ -59,7 +59,7 @@ def passed(run: Run, text: str, data: dict[str, Any]) -> tuple[str, dict[str, An
 
 def assistant_entry(run: Run, text: str, data: dict[str, Any]) -> Entry:
     tokens = any(run.draft.tokens) and run.draft.tokens
-    return Entry("assistant", run.turn, text, drop_empty(data | {"tokens": tokens}), run.draft.key_for(text))
+    return Entry("assistant", run.turn, text, entry_data(data | {"tokens": tokens}), run.draft.key_for(text))
 
 
 def answer(run: Run, text: str, finish_reason: str = "stop", **data: Any) -> Update:

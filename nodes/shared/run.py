@@ -33,7 +33,7 @@ from turnkeeper.memory.tokens import count_tokens, tool_tokens
 from turnkeeper.models.base import Model, Traits, is_guided, reply_room
 from turnkeeper.nodes.shared.state import Context, State, Update, progress_of
 from turnkeeper.setup import Setup
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Data, Entry, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_entry, to_message
@@ -277,7 +277,7 @@ class Run:
     def note(self, text: str, **details: Any) -> None:
         """Put a remark in the trace, under the latest turn if there is one."""
         if turn := (self.window and self.turn) or self.setup.store.catalog.open(self.session_id, self.user_id).turns:
-            self.journal.record(Entry("note", turn, text, {"node": self.node, **details}))
+            self.journal.record(Entry("note", turn, text, cast(Data, {"node": self.node, **details})))
 
     def update(self, messages: Sequence[Entry] = (), **progress: Any) -> Update:
         """The update that adds these recorded messages, and changes these fields of the turn's progress."""

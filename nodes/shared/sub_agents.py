@@ -31,7 +31,7 @@ from turnkeeper.nodes.shared.state import Context
 from turnkeeper.results import Status, Turn
 from turnkeeper.setup import Setup
 from turnkeeper.storage.children import cut_short, delegation_key, note_usage, open_child
-from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.entries import Data, Entry
 from turnkeeper.storage.ledger import Outcome
 
 MAX_DEPTH = 5
@@ -97,7 +97,7 @@ def runnable(run: Run, call: ToolCall) -> Tool:
 
 def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job:
     def write() -> str:
-        data = {"node": "tools", "delegated": call.id, "name": call.name}
+        data: Data = {"node": "tools", "delegated": call.id, "name": call.name}
         run.journal.append(Entry("note", run.turn, f"Delegated to {call.name}.", data, delegation_key(call.id)))
         return open_child(run.journal, call.id).session.id
 

@@ -12,7 +12,7 @@ from turnkeeper.common.text import one_line, to_json
 from turnkeeper.common.words import keywords
 from turnkeeper.files.documents import SMALL_FILE_BYTES, Documents, may_hold_document
 from turnkeeper.files.reading import how_to_read, preview
-from turnkeeper.storage.entries import Entry, drop_empty
+from turnkeeper.storage.entries import Entry, entry_data
 from turnkeeper.storage.files import Version
 
 Fit = Callable[[str, float], int]
@@ -28,7 +28,7 @@ def with_previews(entry: Entry, files: Sequence[File], fit: Fit) -> Entry:
     for file in files:
         chars = fit(file.text, SENT_SHARE / len(files))
         entry = _noted(entry, preview(file, chars), file.name, file.version, chars >= len(file.text))
-    return replace(entry, data=entry.data | drop_empty({"files": [[file.name, file.version] for file in files]}))
+    return replace(entry, data=entry.data | entry_data({"files": [[file.name, file.version] for file in files]}))
 
 
 def with_cut(entry: Entry, name: str, cap: int) -> Entry:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import PromptMessage, Quote, RawReply, Request, ToolCall
-from turnkeeper.storage.entries import Entry, call_data, drop_empty, image_refs, read_image_refs, shown_text
+from turnkeeper.storage.entries import Data, Entry, call_data, drop_empty, image_refs, read_image_refs, shown_text
 from turnkeeper.storage.journal import Journal
 
 if TYPE_CHECKING:  # It loads LangChain, which reading a session does not need.
@@ -61,7 +61,7 @@ class Renderer:
             )
         if entry.kind == "tool":
             shown = "\n".join(filter(None, (shown_text(entry), entry.data.get("preview"))))
-            shown = "\n".join([*(entry.data[name] for name in ("news", "notice") if name in entry.data), shown])
+            shown = "\n".join([*filter(None, (entry.data.get("news"), entry.data.get("notice"))), shown])
             name, images = entry.data["name"], entry.images
             return PromptMessage("tool", (shown,), call_id=entry.call_id, name=name, seq=entry.seq, images=images)
         # Some providers refuse their own messages without the reasoning, and all refuse another's.
@@ -125,7 +125,7 @@ def unpack_requests(entries: Sequence[Entry], journal: Journal, missing: str = D
             return quote(journal, *value) or missing
         return value if isinstance(value, str) else parts[value].text
 
-    def unpack(data: dict[str, Any]) -> dict[str, Any]:
+    def unpack(data: Data) -> dict[str, Any]:
         # Reasoning is shown only to the model that wrote it, so naming none leaves it out.
         sent_back = _WITHOUT_REASONING.isdisjoint(data.get("adjustments", ()))
         request: dict[str, Any] = data["request"]

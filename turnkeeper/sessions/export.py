@@ -4,7 +4,7 @@ import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from turnkeeper.common.images import ImageFile, from_base64, to_base64
 from turnkeeper.common.text import one_line
@@ -16,7 +16,7 @@ from turnkeeper.sessions.views import moment
 from turnkeeper.storage.cards import Card, Waiting
 from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.copies import SessionCopy, history, images_of
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, drop_empty, result_key, unanswered
+from turnkeeper.storage.entries import MESSAGE_KINDS, Data, Entry, drop_empty, result_key, unanswered
 from turnkeeper.storage.files import FileCopies, Version, content_id, read_copies
 from turnkeeper.storage.ledger import Outcome, Progress
 
@@ -145,7 +145,7 @@ def _read_entry(raw: object, place: Place) -> Entry:
     if entry.kind == "note" and "delegated" in entry.data and entry.key != delegation_key(entry.data["delegated"]):
         raise fault((*place, "key"), "this is not the key of the call that was delegated")
     data = {name: value for name, value in entry.data.items() if name != _REMARK}
-    return Entry(entry.kind, entry.turn, entry.text, data, entry.key, entry.seq, entry.at.timestamp())
+    return Entry(entry.kind, entry.turn, entry.text, cast(Data, data), entry.key, entry.seq, entry.at.timestamp())
 
 
 def _check_order(entries: Sequence[Entry]) -> None:

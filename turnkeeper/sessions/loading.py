@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 from pydantic import AliasChoices, Field
 
@@ -26,7 +26,16 @@ from turnkeeper.sessions.export import read_export
 from turnkeeper.sessions.shapes import Arguments, Moment, Place, Shape, check_limits, fault, shaped
 from turnkeeper.settings import Settings
 from turnkeeper.storage.copies import SessionCopy, history
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, Kind, call_data, drop_empty, result_key, unanswered
+from turnkeeper.storage.entries import (
+    MESSAGE_KINDS,
+    Data,
+    Entry,
+    Kind,
+    call_data,
+    entry_data,
+    result_key,
+    unanswered,
+)
 from turnkeeper.storage.files import Version, read_copies, rewritten
 from turnkeeper.storage.journal import TITLE_CHARS
 from turnkeeper.storage.ledger import Progress
@@ -98,15 +107,14 @@ def _screened_entry(entry: Entry, hooks: "HookRunner") -> Entry:
         return entry
     if "news" in entry.data:  # It may quote the user.
         entry = replace(entry, data=entry.data | {"news": hooks.past("user", entry.data["news"])})
-    shown = {name: hooks.past(entry.kind, entry.data[name]) for name in ("preview", "read_on") if name in entry.data}
-    entry = replace(entry, data=entry.data | shown)
+    shown = {name: hooks.past(entry.kind, str(entry.data.get(name, ""))) for name in ("preview", "read_on")}
+    entry = replace(entry, data=entry.data | entry_data(shown))
     tool, first = entry.data.get("name", ""), entry.as_first_written().text
     text = hooks.past(entry.kind, entry.text, tool)
     if text == entry.text and (first == text or hooks.past(entry.kind, first, tool) == first):
         return entry
-    return replace(
-        entry, text=text, data={name: v for name, v in entry.data.items() if name not in _COPIES_OF_THE_TEXT}
-    )
+    kept = {name: value for name, value in entry.data.items() if name not in _COPIES_OF_THE_TEXT}
+    return replace(entry, text=text, data=cast(Data, kept))
 
 
 def _screened_progress(progress: Progress, tool: str, hooks: "HookRunner") -> Progress:
@@ -299,7 +307,7 @@ class _HistoryBuilder:
     def _add(
         self, kind: Kind, text: str, data: dict[str, Any], key: str | None = None, at: float | None = None
     ) -> None:
-        kept = data if kind == "summary" else drop_empty(data)
+        kept = cast(Data, data) if kind == "summary" else entry_data(data)
         self.entries.append(
             Entry(kind, self.turn, text, kept, key, len(self.entries) + 1, self.at if at is None else at)
         )

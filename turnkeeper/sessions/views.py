@@ -114,7 +114,7 @@ def _before_edits(entries: Sequence[Entry]) -> Iterator[Entry]:
 
 
 def _step(entry: Entry, calls: dict[str, Call]) -> Step:
-    details = dict(entry.data)
+    details: dict[str, Any] = dict(entry.data)
     node, seconds = details.pop("node", None) or _NODES.get(entry.kind, ""), details.pop("seconds", 0)
     if entry.kind == "model":
         del details["request"]

@@ -1,13 +1,13 @@
 """Replacing, removing and inserting a session's messages. Each keeps its row, since past requests refer to it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.text import storable, to_json
 from turnkeeper.exchange import ToolCall
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, call_data, drop_empty
+from turnkeeper.storage.entries import MESSAGE_KINDS, Data, Entry, call_data, drop_empty
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.search import SearchIndex
 
@@ -80,8 +80,8 @@ class Editor:
         messages = (entry for entry in self._journal.turns(turn, turn) if entry.kind in MESSAGE_KINDS)
         return sorted(messages, key=lambda entry: entry.order)
 
-    def _rewrite(self, message: Entry, data: dict[str, Any]) -> Entry:
+    def _rewrite(self, message: Entry, data: Mapping[str, Any]) -> Entry:
         sql = "UPDATE journal SET text = ?, data = ? WHERE session = ? AND seq = ?"
         self._db.query(sql, [message.text, storable(to_json(data)), self._session.n, message.seq])
         forget_messages()
-        return replace(message, data=data)
+        return replace(message, data=cast(Data, data))

@@ -1,19 +1,123 @@
-"""A journal entry. What each kind keeps in `data` is listed in docs/internals.md."""
+"""A journal entry, and what each kind of entry keeps in its `data`."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import groupby
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, cast
 
 from turnkeeper.common.file import File
 from turnkeeper.common.images import ImageFile
 from turnkeeper.common.text import clip
 from turnkeeper.exchange import Image, ToolCall
-from turnkeeper.results import Usage
+from turnkeeper.results import FinishReason, Usage
 
 Kind = Literal["user", "assistant", "tool", "model", "approval", "summary", "output", "note", "text"]
 MESSAGE_KINDS = ("user", "assistant", "tool")
+
+
+class _Message(TypedDict, total=False):
+    """Of a `user`, `assistant` or `tool` entry."""
+
+    images: list[dict[str, Any]]
+    files: list[list[Any]]
+    """The name and version of each file that came with it."""
+    preview: str
+    """What the model is shown of files."""
+    listed: list[list[Any]]
+    """The name and version of each file in the preview, and whether it is shown whole."""
+    cap: int
+    """How many of its characters the model sees."""
+    read_on: str
+    """Tells the model how to get the rest."""
+    stamp: str
+    """The date and time, as the model is told them."""
+    edited: bool
+    original: dict[str, Any]
+    """Its `text`, `calls` and `cap` before the first edit, which past requests refer to."""
+    removed: bool
+    order: float
+    """Set if an edit inserted it: its rank among the turn's messages."""
+
+
+class _User(TypedDict, total=False):
+    recalled: list[list[Any]]
+    """For each piece of earlier text: its session's id or None, its key, a label and its length."""
+    recalls_draft: bool
+    max_rounds: int
+    deps: bool
+    options: dict[str, Any]
+    """The turn's own `model`, `system_prompt` (as the key of a `text` entry) and `output`."""
+
+
+class _Assistant(TypedDict, total=False):
+    calls: list[Any]
+    """Each as `call_data` gives it. In a `model` entry, a list of the id, the name and the unparsed arguments."""
+    status: Any
+    """A turn's `Status`, unless it is "answered". In a `tool` entry, a `CallStatus`."""
+    finish_reason: FinishReason
+    repairs: list[dict[str, Any]]
+    model: str
+    reasoning: str
+    echo: dict[str, Any]
+    """What the provider wants back with this message, such as signatures."""
+    tokens: list[int]
+    """In and out."""
+    byte_rate: float
+
+
+class _Result(TypedDict, total=False):
+    name: str
+    seconds: float
+    attempts: int
+    artifact: Any
+    stop: str
+    """The reply with which it ended the turn."""
+    notice: str
+    """Tells the model that someone edited the call."""
+    news: str
+    """Tells the model what changed while the call waited."""
+
+
+class _Request(TypedDict, total=False):
+    """Of a `model` entry, which also has `calls`, `model`, `reasoning`, `seconds` and `tokens`."""
+
+    request: dict[str, Any]
+    """As references to other entries."""
+    purpose: str
+    sampling: dict[str, Any]
+    parameters: dict[str, Any]
+    adjustments: list[str]
+    call_ids: dict[str, str]
+    finish: str
+    parse_error: str
+    extra: dict[str, Any]
+    error: str
+
+
+class _Other(TypedDict, total=False):
+    node: str
+    through: int
+    """Of a `summary`: the last turn that it covers."""
+    call: dict[str, Any]
+    shown: dict[str, Any]
+    decision: dict[str, Any]
+    """These three are an `approval`'s. The rest are a `note`'s."""
+    delegated: str
+    """The id of a call that went to a sub-agent."""
+    usage: Sequence[int]
+    edit: str
+    message: str
+    before: str
+    kept: bool
+    """Its text is a message of the user's, kept for an approver."""
+    waits: str
+    """A tool whose call guidance held back."""
+    unsure: bool
+
+
+class Data(_Message, _User, _Assistant, _Result, _Request, _Other, total=False):
+    """Stored as JSON, without empty values. A change to it is a change to the format of databases and exports."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +125,7 @@ class Entry:
     kind: Kind
     turn: int
     text: str = ""
-    data: dict[str, Any] = field(default_factory=dict)
+    data: Data = field(default_factory=lambda: Data())
     key: str | None = None
     """Unique in the session. Every message has one, and appending it again changes nothing."""
     seq: int = 0
@@ -62,14 +166,16 @@ class Entry:
         return replace(self, data=self.data | {"calls": call_data(calls)})
 
     def with_images(self, files: Sequence[ImageFile]) -> "Entry":
-        listed = drop_empty({"images": image_refs([file.image for file in files])})
+        listed = entry_data({"images": image_refs([file.image for file in files])})
         return replace(self, data=self.data | listed, files=tuple(files))
 
     def as_first_written(self) -> "Entry":
         if "original" not in self.data:
             return self
         original = self.data["original"]
-        return replace(self, text=original["text"], data=self.data | {"cap": len(original["text"])} | original)
+        return replace(
+            self, text=original["text"], data=self.data | {"cap": len(original["text"])} | cast(Data, original)
+        )
 
 
 def shown_text(entry: Entry) -> str:
@@ -111,14 +217,18 @@ def _packable(value: Any) -> Any:
     return str(value) if isinstance(value, int) and not -(2**63) <= value < 2**64 else value
 
 
-def drop_empty(data: dict[str, Any]) -> dict[str, Any]:
-    """Empty values are left out of the journal."""
+def drop_empty(data: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in data.items() if value}
+
+
+def entry_data(values: Mapping[str, Any]) -> Data:
+    """Empty values are left out of the journal, so False or None may stand for a value of any type."""
+    return cast(Data, drop_empty(values))
 
 
 def usage_of(entries: Sequence[Entry]) -> Usage:
     """That of sub-agents included."""
-    counts = [(*entry.data["tokens"], 1) for entry in entries if entry.kind == "model"]
+    counts: list[Sequence[int]] = [(*entry.data["tokens"], 1) for entry in entries if entry.kind == "model"]
     counts += [entry.data["usage"] for entry in entries if entry.kind == "note" and "usage" in entry.data]
     return Usage(*map(sum, zip(*counts, strict=True)))
 

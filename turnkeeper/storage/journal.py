@@ -10,7 +10,7 @@ from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.exchange import ToolCall
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.database import Database, T, marks
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript
+from turnkeeper.storage.entries import MESSAGE_KINDS, Data, Entry, transcript
 from turnkeeper.storage.files import FileStore, files_of
 from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.leases import fence, lost_race
@@ -108,9 +108,11 @@ class Journal:
         self.db.query(sql, [storable(to_json(amended.data)), self.session.n, message.seq])
         return amended
 
-    def note_edit(self, edit: str, message: Entry, **details: str) -> None:
+    def note_edit(self, edit: str, message: Entry, before: str | None = None) -> None:
         """Say in the trace that a message was added, replaced or removed through the graph's state."""
-        data = {"node": "state", "edit": edit, "message": message.key} | details
+        data = Data(node="state", edit=edit, message=message.key or "")
+        if before is not None:
+            data["before"] = before
         self.append(Entry("note", message.turn, f"An edit of the state {edit} {_WHOSE[message.kind]}.", data))
 
     def find(self, key: str) -> Entry | None:

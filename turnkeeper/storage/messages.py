@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, AnyMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.messages.ai import UsageMetadata
 
-from turnkeeper.storage.entries import Entry, Kind, drop_empty, result_key, shown_text
+from turnkeeper.storage.entries import Data, Entry, Kind, entry_data, result_key, shown_text
 
 _MARK = "turnkeeper"
 """In `response_metadata`: the entry's place, turn and data, and a checksum that tells an edited copy."""
@@ -49,10 +49,10 @@ def to_entry(message: BaseMessage) -> Entry:
 
 def to_new_entry(message: BaseMessage) -> Entry:
     if isinstance(message, ToolMessage):
-        data = {"name": message.name or "tool", "status": "ok" if message.status == "success" else "error"}
+        data: Data = {"name": message.name or "tool", "status": "ok" if message.status == "success" else "error"}
         return Entry("tool", 0, _text(message), data, result_key(message.tool_call_id))
     kind = _KINDS.get(message.type, "user")
-    return Entry(kind, 0, _text(message), drop_empty({"calls": _calls(message)}), message.id)
+    return Entry(kind, 0, _text(message), entry_data({"calls": _calls(message)}), message.id)
 
 
 def is_intact(message: BaseMessage, session_id: str) -> bool:
