@@ -9,11 +9,12 @@ from turnkeeper.calls.hooks import STOPPED
 from turnkeeper.common.environment import redact
 from turnkeeper.exchange import RawCall, RawReply
 from turnkeeper.files.documents import Documents
-from turnkeeper.files.showing import edit_results, with_edits_shown
+from turnkeeper.files.showing import edit_results, with_edits_shown, with_true_tables
 from turnkeeper.memory.prompt import system_message
 from turnkeeper.memory.summary import turns_due
 from turnkeeper.memory.tokens import known_rate, message_tokens
 from turnkeeper.nodes.shared.message_files import append_message
+from turnkeeper.nodes.shared.model_request import needs_help_to_edit
 from turnkeeper.nodes.shared.open_calls import close_open_calls
 from turnkeeper.nodes.shared.prompting import prompt_room, renderer
 from turnkeeper.nodes.shared.run import Run
@@ -69,6 +70,8 @@ def answer(run: Run, text: str, finish_reason: str = "stop", **data: Any) -> Upd
     if edit_results(run.open_turn):  # After the hooks, which have seen the files and should not see them twice.
         text, files = with_edits_shown(text, run.open_turn, Documents(run.journal.files))
         data |= {"files": [[file.name, file.version] for file in files], "echo": None}
+    elif "|" in text and data.get("node") != "tools" and needs_help_to_edit(run):
+        text = with_true_tables(text, run.open_turn[0], Documents(run.journal.files))
     reply = assistant_entry(run, text, data)
     entry = run.journal.write(lambda: append_message(run, reply, run.window))
     run.draft.finish(entry)

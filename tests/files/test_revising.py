@@ -167,3 +167,12 @@ def test_an_edit_beside_a_call_that_waits_is_made_once_and_shown_after_the_appro
     turn = make_agent("Both done.", tools=[publish]).resume("s", decisions=[{"type": "approve"}])
     assert turn.reply == f"Both done.\n\n{plan.replace('Team meeting', 'Reading')}"
     assert [file.version for file in turn.files] == [2]
+
+
+def test_quoting_a_file_that_a_tool_made_does_not_change_it(make_agent, draft):
+    def write() -> File:
+        """Write the letter."""
+        return File("letter.md", draft)
+
+    agent = make_agent(call("write"), f"Done:\n\n{draft}", tools=[write])
+    assert agent.send("Write to her.").files == [File("letter.md", draft, version=1)]

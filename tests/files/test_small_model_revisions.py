@@ -146,3 +146,10 @@ def test_of_a_long_sheet_the_model_sees_the_rows_that_the_message_may_mean(guide
     turn = agent.send("R900 is paid.", files=[File("bills.csv", sheet)])
     assert turn.files[0].text == sheet.replace("R900;open", "R900;paid")
     assert len(agent.script.requests[-1].messages[-1].content) < 400
+
+
+def test_a_table_that_the_model_miscopies_when_showing_it_is_shown_and_kept_as_it_is(revising, plan):
+    miscopied = {"reply": f"Here:\n\n{plan.replace('10:00', '16:00')}\n\nEnjoy."}
+    agent = revising(plan, QUESTION, {"answer": "No"}, plan_of_calls(), miscopied)
+    turn = agent.send("What is my week like?", session_id="s")
+    assert (turn.reply, turn.files) == (f"Here:\n\n{plan}\n\nEnjoy.", [])

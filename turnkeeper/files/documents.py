@@ -25,6 +25,7 @@ _RECENT_MESSAGES = 4
 _DRAFT_LINES = 3
 _DRAFT_BYTES = 200
 _SAME_WORK = 0.7
+_OWN_NAME = re.compile(r"(table|draft)-[\d-]+\.(md|tsv)")
 _INTRODUCED = re.compile(r"[^:：]{1,200}(: |：)")
 _ORIGINS: dict[str, Origin] = {"user": "message", "assistant": "reply", "tool": "tool"}
 
@@ -127,7 +128,7 @@ class Documents:
                 continue
             if current := self.file_of(text, entry.turn):
                 name, same = current.name, _cells(self.read(current).text) == _cells(text)
-                if same or current.origin == "sent":
+                if same or not _OWN_NAME.fullmatch(name):  # Only an edit changes what was sent or a tool wrote.
                     continue
             elif table:
                 name = self._unstored(entry, text, table, ()).name

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from turnkeeper.common.file import File
 from turnkeeper.files.documents import EDIT_TOOL, Documents, similarity
+from turnkeeper.files.mentions import Mentions
 from turnkeeper.files.tables import Delimited, Table, parse, tables_of
 from turnkeeper.files.tool_files import difference
 from turnkeeper.storage.entries import Entry
@@ -33,6 +34,19 @@ def with_edits_shown(reply: str, turn: Sequence[Entry], documents: Documents) ->
         reply = _without_copies(reply, file.text[: _SHOWN_WHOLE * 4])
         shown.append(_whole(file) if len(file.text) <= _SHOWN_WHOLE else _changed_lines(file, number, documents))
     return "\n\n".join(filter(None, [reply.strip(), *shown])), files
+
+
+def with_true_tables(reply: str, message: Entry, documents: Documents) -> str:
+    """A small model miscopies a table that it means to show. Changes that the message has no word for are undone."""
+    blocks, mentions = parse(reply), Mentions(message.text)
+    for place, block in enumerate(blocks):
+        if isinstance(block, Table) and (version := documents.file_of(str(block), message.turn)):
+            stored = tables_of(parse(documents.read(version).text))
+            copied, true = ({cell for row in table.lines for cell in row.cells} for table in (block, stored[0]))
+            differing = [cell for cell in copied ^ true if cell.strip(":-")]
+            if len(stored) == 1 and differing and not mentions.within(" ".join(differing)):
+                blocks[place] = str(stored[0]).rstrip("\r\n") + "\n" * str(block).endswith("\n")
+    return "".join(map(str, blocks))
 
 
 def _without_copies(reply: str, text: str) -> str:
