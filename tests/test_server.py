@@ -69,7 +69,7 @@ def test_a_turn_opens_a_session_that_the_next_continues(make_agent):
     fields = {"sessionId", "number", "status", "reply", "calls", "pending", "usage", "finishReason", "files"}
     assert second.keys() == fields
     assert (second["number"], second["status"], second["reply"]) == (2, "answered", "Ada.")
-    assert second["usage"].keys() == {"inputTokens", "outputTokens", "requests"}
+    assert second["usage"].keys() == {"inputTokens", "outputTokens", "requests", "cachedTokens", "cost", "estimated"}
     assert agent.sessions.get(first["sessionId"], user_id="u1").turns == 2
 
 

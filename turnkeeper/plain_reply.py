@@ -12,6 +12,7 @@ from turnkeeper.common.threads import spawn
 from turnkeeper.errors import Stop
 from turnkeeper.exchange import PromptMessage, RawReply, Request, Role
 from turnkeeper.memory.prompt import with_newest_images
+from turnkeeper.memory.tokens import metered
 from turnkeeper.models.base import Model
 from turnkeeper.nodes.shared.model_request import retrying, with_own_fallbacks
 from turnkeeper.repair import read_reply
@@ -38,8 +39,8 @@ def _take(setup: Setup, messages: Sequence[PlainMessage], hooks: HookRunner, cal
     usage = Usage()
     try:
         reply = _ask(setup, _request(messages, hooks), hooks, caller)
-        usage, store = Usage(reply.input_tokens, reply.output_tokens, 1), setup.store
-        count_request(store.db, hooks.context.user_id, store.now(), usage.input_tokens, usage.output_tokens)
+        usage, store = Usage.of_request(reply.input_tokens, reply.output_tokens, reply.extra), setup.store
+        count_request(store.db, hooks.context.user_id, store.now(), usage)
         text = hooks.reply(storable(reply.refusal or read_reply(reply, ()).text))
     except Stop as stop:
         return Turn("", 0, Status.STOPPED, stop.reply, [], [], usage)
@@ -62,7 +63,8 @@ def _ask(setup: Setup, request: Request, hooks: HookRunner, caller: Caller) -> R
     def ask(model: Model) -> RawReply:
         blind = request.images and not model.traits(settings).takes_images
         sent = Request(with_newest_images(request.messages, 0)) if blind else request
-        return retrying(lambda: model.complete(sent, settings, lambda _: caller.check(), False), settings, caller)
+        reply = retrying(lambda: model.complete(sent, settings, lambda _: caller.check(), False), settings, caller)
+        return metered(model, sent, reply)
 
     hooks.request(Usage())
     return with_own_fallbacks(setup.model(setup.models[0]), ask)

@@ -1,6 +1,7 @@
 """The values that callers get back, and the events that `Agent.stream` yields before the `Turn`."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 from enum import StrEnum
@@ -73,6 +74,34 @@ class Usage:
     input_tokens: int = 0
     output_tokens: int = 0
     requests: int = 0
+    cached_tokens: int = 0
+    """The part of `input_tokens` that the provider read from its cache."""
+    cost: float | None = None
+    """In US dollars, for the requests whose price is known. None if that is none of them."""
+    estimated: bool = False
+    """Some of the tokens are an estimate, because a server counted none or a stream was closed early."""
+
+    @classmethod
+    def of_request(cls, input_tokens: int, output_tokens: int, extra: Mapping[str, Any]) -> "Usage":
+        """`extra` is the reply's. In a loaded session it may hold anything."""
+        cached, cost = extra.get("cached_tokens", 0), extra.get("cost", -1)
+        cached, cost = int(cached) if is_amount(cached) else 0, cost if is_amount(cost) else None
+        return cls(input_tokens, output_tokens, 1, cached, cost, extra.get("estimated") is True)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            self.requests + other.requests,
+            self.cached_tokens + other.cached_tokens,
+            other.cost if self.cost is None else self.cost + (other.cost or 0),
+            self.estimated or other.estimated,
+        )
+
+
+def is_amount(value: object) -> bool:
+    """Whether it can be a count of tokens or a sum of money."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**53
 
 
 @dataclass(frozen=True)

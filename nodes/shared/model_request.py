@@ -24,7 +24,7 @@ from turnkeeper.files.documents import EDIT_TOOL
 from turnkeeper.files.showing import edit_results
 from turnkeeper.guidance.inputs import Round
 from turnkeeper.memory.rendering import pack_request
-from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, tool_tokens
+from turnkeeper.memory.tokens import known_rate, learn_rate, message_tokens, metered, tool_tokens
 from turnkeeper.models.base import Attempt, Model, Traits, is_guided
 from turnkeeper.models.failures import UseFallback, only_reasoned, timed_out
 from turnkeeper.models.messages import to_langchain
@@ -34,6 +34,7 @@ from turnkeeper.nodes.shared.prompting import asks_about_an_image, build_prompt,
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import StreamFilter, read_reply, wrapped_text
+from turnkeeper.results import Usage
 from turnkeeper.settings import Settings
 from turnkeeper.storage.entries import Entry, entry_data
 from turnkeeper.storage.usage import count_request
@@ -181,14 +182,14 @@ class _Recorder:
         try:
             with (
                 span("chat", attributes["request.model"], attributes, run.settings) as current,
-                run.caller.if_cancelled(lambda: self._record(attempt, self._so_far("stopped"))),
+                run.caller.if_cancelled(lambda: self._record(attempt, self._so_far(request, "stopped"))),
             ):
                 reply = _storable(self._send_unobserved(attempt) if run.hooks.screen_replies else attempt.send())
                 describe_exchange(current, self._disclosed_request(request), self._disclosed(reply))
         except ModelError as error:
-            self._record(attempt, self._so_far("stop"), redact(str(error), run.settings.environment))
+            self._record(attempt, self._so_far(request, "stop"), redact(str(error), run.settings.environment))
             raise
-        self._record(attempt, reply)
+        self._record(attempt, metered(model, request, reply))
         run.draft.count(reply)
         learn_rate(model, request, reply)
         return reply
@@ -230,8 +231,10 @@ class _Recorder:
         *earlier, last = request.messages
         return replace(request, messages=(*earlier, replace(last, pieces=(*last.pieces[:-1], _WITHHELD), seq=0)))
 
-    def _so_far(self, finish_reason: str) -> RawReply:
-        return RawReply("".join(self._received), (), finish_reason)
+    def _so_far(self, request: Request, finish_reason: str) -> RawReply:
+        """A request that failed before any text came is taken to have cost nothing."""
+        reply = RawReply("".join(self._received), (), finish_reason)
+        return metered(self._model, request, reply, cut_off=True) if reply.text or finish_reason == "stopped" else reply
 
     def _on_text(self, text: str) -> None:
         timeout = self._run.settings.request_timeout
@@ -284,7 +287,8 @@ class _Recorder:
         def write() -> None:
             packed = pack_request(request, run.journal, run.turn, known)
             entry = run.journal.append(Entry("model", run.turn, reply.text, entry_data(data | {"request": packed})))
-            count_request(run.journal.db, run.user_id, entry.at, reply.input_tokens, reply.output_tokens)
+            usage = Usage.of_request(reply.input_tokens, reply.output_tokens, reply.extra)
+            count_request(run.journal.db, run.user_id, entry.at, usage)
 
         run.journal.write(write)
 

@@ -3,8 +3,6 @@
 Its user message keeps the options that can be stored. The others have to be passed again.
 """
 
-from dataclasses import astuple
-from operator import add
 from typing import Any
 
 from turnkeeper.caller import Caller
@@ -66,7 +64,7 @@ def admit_request(run: Run, purpose: str) -> None:
     if limit is None and "on_request" not in run.setup.hooks:
         return
     usage = usage_so_far(run)
-    run.hooks.request(_sum(run.caller.spent, usage))
+    run.hooks.request(run.caller.spent + usage)
     if limit is not None and usage.input_tokens + usage.output_tokens >= limit:
         raise Stop(_OVER_BUDGET.format(limit))
 
@@ -76,15 +74,11 @@ def sub_agent_caller(run: Run, call_id: str) -> Caller:
     used = usage_of([e for e in run.journal.turns(run.turn, run.turn) if e.key != delegation_key(call_id)])
     limit = _limit(run)
     left = None if limit is None else max(limit - used.input_tokens - used.output_tokens, 0)
-    return Caller(loop=run.caller.loop, spent=_sum(run.caller.spent, used), tokens_left=left)
+    return Caller(loop=run.caller.loop, spent=run.caller.spent + used, tokens_left=left)
 
 
 def _limit(run: Run) -> int | None:
     return min((n for n in (run.settings.max_turn_tokens, run.caller.tokens_left) if n is not None), default=None)
-
-
-def _sum(one: Usage, other: Usage) -> Usage:
-    return Usage(*map(add, astuple(one), astuple(other)))
 
 
 def checked_rounds(rounds: object) -> int:

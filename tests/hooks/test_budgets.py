@@ -6,7 +6,7 @@ import pytest
 
 from support.guards import hook
 from turnkeeper import InvalidInput, Usage, tool
-from turnkeeper.storage.usage import add_usage
+from turnkeeper.storage.usage import add_usage, add_usage_cost
 from turnkeeper.testing import RawCall, RawReply, call
 
 LOOKING = RawReply(calls=(RawCall("look", "{}"),), input_tokens=90, output_tokens=10)
@@ -104,4 +104,5 @@ def test_an_upgrade_counts_each_earlier_request_once(make_agent):
     agent.send("More.", session_id="fork")
     agent.setup.store.db.query("DROP TABLE usage")
     add_usage(agent.setup.store.db)
+    add_usage_cost(agent.setup.store.db)
     assert agent.sessions.usage() == Usage(180, 20, 2)

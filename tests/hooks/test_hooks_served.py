@@ -90,6 +90,9 @@ def test_a_user_may_lower_the_rounds_but_not_raise_them(make_agent):
         "inputTokens": 0,
         "outputTokens": 3,
         "requests": 2,
+        "cachedTokens": 0,
+        "cost": None,
+        "estimated": False,
     }
     assert client.get("/v1/usage?until=2020-01-01T00:00Z").json()["requests"] == 0
 

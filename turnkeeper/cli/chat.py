@@ -11,7 +11,7 @@ from turnkeeper.agent import Agent, ResumeOptions
 from turnkeeper.cli.chat_commands import COMMANDS, LATEST_SESSIONS, Chat
 from turnkeeper.cli.keyboard import Keyboard, Piped, decide
 from turnkeeper.cli.options import add_options, add_session_choice, chosen_session, command_line, open_agent
-from turnkeeper.cli.printing import Exit, caveat, complain, counted, exit_for, explain, file_text, line
+from turnkeeper.cli.printing import Exit, caveat, complain, counted, exit_for, explain, file_text, line, tokens_and_cost
 from turnkeeper.cli.screen import Screen
 from turnkeeper.errors import InvalidDecision, InvalidInput, ModelError, TurnkeeperError
 from turnkeeper.results import Event, Pending, Turn, Usage
@@ -167,9 +167,8 @@ class Conversation:
 
 
 def _usage_line(usage: Usage, seconds: float) -> str:
-    tokens = [f"{counted(usage.input_tokens, 'token')} in, {usage.output_tokens:,} out"]
-    reported = usage.input_tokens or usage.output_tokens
-    return " · ".join([*(tokens if reported else ()), counted(usage.requests, "request"), f"{seconds:.1f}s"])
+    tokens = [tokens_and_cost(usage)] if usage.input_tokens or usage.output_tokens else []
+    return " · ".join([*tokens, counted(usage.requests, "request"), f"{seconds:.1f}s"])
 
 
 def _earlier_messages(chat: Chat) -> list[str]:

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import Any
 
 from turnkeeper.errors import ConfigError, TurnkeeperError
-from turnkeeper.results import Status
+from turnkeeper.results import Status, Usage
 
 # Controls other than tab and newline, line separators, bidi embeddings, overrides and isolates, and lone surrogates.
 _ACTIVE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -98,6 +98,13 @@ def image_text(image: Mapping[str, Any]) -> str:
 
 def file_text(name: str, version: int) -> str:
     return f"[{line(name)}, version {version}]"
+
+
+def tokens_and_cost(usage: Usage) -> str:
+    about = "about " if usage.estimated else ""
+    cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    tokens = f"{about}{counted(usage.input_tokens, 'token')} in{cached}, {usage.output_tokens:,} out"
+    return tokens if usage.cost is None else f"{tokens} · {about}${usage.cost:,.{4 if usage.cost >= 0.001 else 6}f}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,10 +5,19 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from turnkeeper.cli.options import add_options, add_session_argument, add_turn_choice, named_or_latest, open_sessions
-from turnkeeper.cli.printing import UsageError, as_json, call_text, counted, image_text, line, local_time
+from turnkeeper.cli.printing import (
+    UsageError,
+    as_json,
+    call_text,
+    counted,
+    image_text,
+    line,
+    local_time,
+    tokens_and_cost,
+)
 from turnkeeper.cli.screen import Screen
 from turnkeeper.cli.streams import write_text
-from turnkeeper.results import Step, TurnTrace
+from turnkeeper.results import Step, TurnTrace, Usage
 
 _Part = tuple[str, str]
 """A label, and the text under it."""
@@ -48,7 +57,7 @@ def show_trace(screen: Screen, turns: Sequence[TurnTrace], *, brief: bool) -> No
         usage, seconds = turn.usage, sum(step.seconds for step in turn.steps)
         screen.show(
             f"Turn {turn.number} · {local_time(turn.steps[0].at)} · {counted(usage.requests, 'request')} · "
-            f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out · {seconds:.2f}s",
+            f"{tokens_and_cost(usage)} · {seconds:.2f}s",
             "bold",
         )
         _show_steps(screen, turn.steps, brief, "  ")
@@ -80,7 +89,8 @@ def _show_steps(screen: Screen, steps: Iterable[Step], brief: bool, indent: str)
 def _facts(step: Step) -> str:
     details, facts = step.details, []
     if step.kind == "model":
-        tokens = f"{details['input_tokens']:,} in, {details['output_tokens']:,} out"
+        usage = Usage.of_request(details["input_tokens"], details["output_tokens"], details.get("extra", {}))
+        tokens = tokens_and_cost(usage)
         finish = details["finish_reason"] not in ("stop", "tool_calls") and f"finish: {details['finish_reason']}"
         facts = [details["model"], details.get("purpose"), tokens, finish, "error" in details and "failed"]
     elif step.kind == "tool":

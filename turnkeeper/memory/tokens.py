@@ -7,6 +7,7 @@ other text, the rate, are learnt from the server's counts and kept with the sess
 import math
 import string
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import Image, PromptMessage, RawReply, Request, ToolSpec
@@ -47,6 +48,24 @@ def tool_tokens(tools: Iterable[ToolSpec]) -> int:
     """With room for the instructions that a server's template puts around them."""
     listed = _listed(tools)
     return _TOOL_INSTRUCTIONS + count_tokens(listed) if listed else 0
+
+
+def metered(model: Model, request: Request, reply: RawReply, *, cut_off: bool = False) -> RawReply:
+    """The reply with its cost, and with estimated tokens if the server counted none.
+
+    A reply that was `cut_off` never gets as far as the count, but its tokens were spent all the same.
+    """
+    if not (reply.input_tokens or reply.output_tokens) and (cut_off or model.reports_tokens):
+        rate = model.byte_rate or LOW_RATE
+        written = "".join((reply.reasoning, reply.text, *(call.name + call.arguments for call in reply.calls)))
+        reply = replace(
+            reply,
+            input_tokens=message_tokens(request.messages, rate) + tool_tokens(request.tools),
+            output_tokens=count_tokens(written, rate) if written else 0,
+            extra=reply.extra | {"estimated": True},
+        )
+    cost = None if "cost" in reply.extra else model.price(reply)
+    return reply if cost is None else replace(reply, extra=reply.extra | {"cost": cost})
 
 
 def learn_rate(model: Model, request: Request, reply: RawReply) -> None:

@@ -16,11 +16,12 @@ from langchain_core.runnables.config import ensure_config, merge_configs
 
 from turnkeeper.common.caches import BoundedCache
 from turnkeeper.common.environment import redact, secrets_in
-from turnkeeper.common.threads import within
+from turnkeeper.common.threads import lazy, within
 from turnkeeper.errors import ModelError, TurnkeeperError
 from turnkeeper.exchange import RawReply, Request, ToolSpec
 from turnkeeper.models.failures import Failure, UseFallback, read_failure
 from turnkeeper.models.messages import call_ids, to_langchain, wire_tool, with_array_items
+from turnkeeper.models.prices import list_price
 from turnkeeper.models.replies import from_langchain
 from turnkeeper.settings import Settings
 
@@ -114,6 +115,10 @@ class Model:
     """The tokens that a byte of non-ASCII text took in a recent prompt, by the server's count."""
     falls_back_on: tuple[type[BaseException], ...] = ()
     """The exceptions for which `.with_fallbacks()` named another model."""
+    has_list_price = True
+    """False for a model on one's own hardware, which spares loading the table of prices."""
+    reports_tokens = True
+    """False if a reply without token counts means that there were none, so that none are estimated."""
 
     _needs_timeout = True
     """Many clients have no timeout, and are then waited for on a thread."""
@@ -157,6 +162,18 @@ class Model:
         takes_tools = binds and self.profile.get("tool_calling") is not False
         room, takes_images = reply_room(settings, context), self.profile.get("image_inputs") is not False
         return Traits(context, room, takes_tools, "never" if takes_tools else "always", takes_images)
+
+    def price(self, reply: RawReply) -> float | None:
+        """What the reply and its prompt cost at list prices, in US dollars. None if that is not known."""
+        return list_price(*self._listed_as, reply) if self.has_list_price and self._listed_as else None
+
+    @lazy
+    def _listed_as(self) -> tuple[str, str, str] | None:
+        """The provider, model and address. LangChain's models name the first two for its tracing."""
+        names = self.chat._get_ls_params() if isinstance(self.chat, BaseChatModel) else {}
+        provider, model = names.get("ls_provider"), names.get("ls_model_name")
+        url = getattr(getattr(self.chat, "root_client", None), "base_url", "")
+        return (provider, model, str(url)) if provider and model else None
 
     def complete(
         self,

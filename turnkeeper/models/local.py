@@ -114,6 +114,7 @@ class ChatLocal(BaseChatModel):
 
 
 class LocalModel(Model):
+    has_list_price = False
     timed_from_first_token = True
     _needs_timeout = False
     _takes_schema = True

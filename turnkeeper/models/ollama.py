@@ -42,6 +42,7 @@ _USUAL_THINK_VALUES = (False, "low", "medium", "high")
 
 
 class OllamaModel(Model):
+    has_list_price = False
     _takes_schema = True
     _REFUSALS: ClassVar[dict[str, str]] = {"no_think_levels": r"think value"}  # Older servers take few.
 

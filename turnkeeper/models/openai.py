@@ -273,7 +273,7 @@ class RawChatOpenAI(ChatOpenAI):
         chunk["choices"] = [choice]
         generation = super()._convert_chunk_to_generation_chunk(chunk, default_chunk_class, base_generation_info)
         if generation and (usage := getattr(generation.message, "usage_metadata", None)):
-            part["usage"] = usage
+            part |= {"usage": usage, "cost": (chunk.get("usage") or {}).get("cost")}
         if generation and part:
             generation.message.response_metadata[RAW] = [part]
         return generation
@@ -293,7 +293,7 @@ class RawChatOpenAI(ChatOpenAI):
             call["index"] = index
             if (args := parsed_arguments(call["args"])) is not None:
                 message.tool_calls.append({"type": "tool_call", "id": call["id"], "name": call["name"], "args": args})
-        message.response_metadata[RAW] = [part]
+        message.response_metadata[RAW] = [part | {"cost": (data.get("usage") or {}).get("cost")}]
         return result
 
 

@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage
 from turnkeeper.common.text import storable, to_json
 from turnkeeper.exchange import RawCall, RawReply, Token
 from turnkeeper.models.messages import GEMINI_SIGNATURES
+from turnkeeper.results import is_amount
 
 Call = dict[str, Any]
 """`id`, `name`, `args` as text, `index`, and perhaps `extra_content`."""
@@ -114,6 +115,9 @@ def _refusal(message: AIMessage, parts: Sequence[dict[str, Any]], finish: str) -
 def _usage(message: AIMessage, parts: Sequence[dict[str, Any]], blocks: list[Any]) -> dict[str, Any]:
     # Some servers repeat a running total, which LangChain adds up.
     count: Any = next((part["usage"] for part in reversed(parts) if "usage" in part), message.usage_metadata or {})
+    # OpenRouter and some gateways say what they charged.
+    charged = (*(part.get("cost") for part in reversed(parts)), message.response_metadata.get("cost"))
+    cost: Any = next((each for each in charged if each is not None), None)
     notes = (note for block in blocks for note in block.get("annotations", ()) if note["type"] == "citation")
     return {
         "input_tokens": count.get("input_tokens", 0),
@@ -121,8 +125,10 @@ def _usage(message: AIMessage, parts: Sequence[dict[str, Any]], blocks: list[Any
         "extra": _filled(
             sources={note["url"]: note.get("title") or note["url"] for note in notes if "url" in note},
             cached_tokens=count.get("input_token_details", {}).get("cache_read"),
+            cache_write_tokens=count.get("input_token_details", {}).get("cache_creation"),
             prompt_seconds=round((message.response_metadata.get("prompt_eval_duration") or 0) / 1e9, 3),
-        ),
+        )
+        | ({"cost": float(cost)} if is_amount(cost) else {}),
     }
 
 

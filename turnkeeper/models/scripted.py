@@ -84,6 +84,8 @@ class ScriptedModel(BaseChatModel):
 class ScriptedAdapter(Model):
     """A script sees each request once and whole, and its replies and exceptions pass unchanged."""
 
+    has_list_price = False
+    reports_tokens = False
     _needs_timeout = False
 
     def _sendable(self, request: Request, settings: Settings, adjustments: Adjustments) -> Request:

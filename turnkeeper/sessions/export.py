@@ -37,9 +37,10 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
     images = {file.image.id: to_base64(file.data) for file in copy.images}
     files = [dict(vars(version)) for version in copy.files.versions]
     contents = {name: to_base64(packed) for name, packed in copy.files.contents.items()}
+    with_cost = any(len(entry.data.get("usage", ())) > 3 for entry in copy.entries)
     return {
         "format": FORMAT,
-        "version": VERSION if copy.files.versions else 2 if edited or images or children else 1,
+        "version": VERSION if with_cost or copy.files.versions else 2 if edited or images or children else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),

@@ -142,6 +142,8 @@ ResultStatus = Literal["ok", "error", "invalid", "rejected", "unknown"]
 _AS_LIST = Strict(False)
 FileName = Annotated[Text, AfterValidator(checked_name)]
 QuoteShape = Annotated[tuple[Key | None, Key, Count], _AS_LIST]
+_Dollars = Annotated[float, Field(ge=0, lt=2**53)]
+_UsageWithCost = Annotated[tuple[Count, Count, Count, Count, _Dollars | None, bool], _AS_LIST]
 ToolShape = Annotated[tuple[Text, Text, dict[str, Any]], _AS_LIST]
 
 
@@ -335,7 +337,7 @@ class NoteData(Data):
     message: str = ""
     delegated: Key = ""
     name: str = ""
-    usage: Annotated[tuple[Count, Count, Count], _AS_LIST] = (0, 0, 0)
+    usage: Annotated[tuple[Count, Count, Count], _AS_LIST] | _UsageWithCost = (0, 0, 0)
 
 
 class SummaryData(Data):

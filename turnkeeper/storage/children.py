@@ -6,7 +6,7 @@ from typing import cast
 
 from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.exchange import ToolCall
-from turnkeeper.results import CallStatus
+from turnkeeper.results import CallStatus, Usage
 from turnkeeper.storage.catalog import Catalog
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.entries import usage_of
@@ -46,7 +46,9 @@ def note_usage(parent: Journal, call_id: str) -> None:
     """Keep the child's total in the parent's note. Not fenced: a cancelled turn has still used its tokens."""
     note, child = parent.find(delegation_key(call_id)), child_of(parent, call_id)
     if note and child:
-        data = note.data | {"usage": astuple(usage_of(child.turns(0, child.session.turns)))}
+        usage = astuple(usage_of(child.turns(0, child.session.turns)))
+        # Version 2 of the export has room for the first three values only.
+        data = note.data | {"usage": usage[:3] if usage[3:] == astuple(Usage())[3:] else usage}
         sql = "UPDATE journal SET data = ? WHERE session = ? AND seq = ?"
         parent.db.query(sql, [storable(to_json(data)), parent.session.n, note.seq])
 

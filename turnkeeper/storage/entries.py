@@ -105,7 +105,8 @@ class _Other(TypedDict, total=False):
     """These three are an `approval`'s. The rest are a `note`'s."""
     delegated: str
     """The id of a call that went to a sub-agent."""
-    usage: Sequence[int]
+    usage: Sequence[Any]
+    """The sub-agent's, as the first three or all of the values of a `Usage`."""
     edit: str
     message: str
     before: str
@@ -228,9 +229,10 @@ def entry_data(values: Mapping[str, Any]) -> Data:
 
 def usage_of(entries: Sequence[Entry]) -> Usage:
     """That of sub-agents included."""
-    counts: list[Sequence[int]] = [(*entry.data["tokens"], 1) for entry in entries if entry.kind == "model"]
-    counts += [entry.data["usage"] for entry in entries if entry.kind == "note" and "usage" in entry.data]
-    return Usage(*map(sum, zip(*counts, strict=True)))
+    requests = (entry.data for entry in entries if entry.kind == "model")
+    own = [Usage.of_request(data["tokens"][0], data["tokens"][1], data.get("extra", {})) for data in requests]
+    delegated = [Usage(*entry.data["usage"]) for entry in entries if entry.kind == "note" and "usage" in entry.data]
+    return sum(own + delegated, Usage())
 
 
 def by_turn(entries: Sequence[Entry]) -> list[list[Entry]]:

@@ -12,7 +12,7 @@ from turnkeeper.storage.images import create_image_tables
 from turnkeeper.storage.keys import add_key_roles
 from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.search import create_search_tables
-from turnkeeper.storage.usage import add_usage
+from turnkeeper.storage.usage import add_usage, add_usage_cost
 
 
 def create_tables(db: Database) -> None:
@@ -88,6 +88,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     add_histories,
     add_cards,
     create_file_tables,
+    add_usage_cost,
 ]
 
 

@@ -2,14 +2,19 @@
 
 import hashlib
 import json
+from dataclasses import astuple
 
 from turnkeeper.results import Usage
 from turnkeeper.storage.database import Database
 
 _BATCH = 1000
-_INSERT = (
-    "INSERT INTO usage (user_digest, at, input_tokens, output_tokens) VALUES (?, ?, ?, ?) "
-    "ON CONFLICT (user_digest, at) DO"
+_COUNTS = ("input_tokens", "output_tokens", "requests", "cached_tokens", "estimated")
+# Two requests of one user may have the same time.
+_COUNT = (
+    f"INSERT INTO usage (user_digest, at, {', '.join(_COUNTS)}, cost) VALUES (?, ?, ?, ?, ?, ?, ?, ?) "
+    "ON CONFLICT (user_digest, at) DO UPDATE SET "
+    "cost = coalesce(usage.cost + excluded.cost, usage.cost, excluded.cost), "
+    + ", ".join(f"{column} = usage.{column} + excluded.{column}" for column in _COUNTS)
 )
 
 
@@ -30,22 +35,31 @@ def add_usage(db: Database) -> None:
     while rows := db.query(earlier, [last, _BATCH]):
         requests = [(_digest(user), at, *json.loads(data)["tokens"]) for _, user, at, data in rows]
         # A fork's copy of a request has the same time, and so counts once.
-        db.query_many(f"{_INSERT} NOTHING", requests)
+        sql = "INSERT INTO usage (user_digest, at, input_tokens, output_tokens) VALUES (?, ?, ?, ?)"
+        db.query_many(f"{sql} ON CONFLICT (user_digest, at) DO NOTHING", requests)
         last = rows[-1][0]
 
 
-def count_request(db: Database, user_id: str, at: float, input_tokens: int, output_tokens: int) -> None:
-    db.query(
-        f"{_INSERT} UPDATE SET input_tokens = usage.input_tokens + excluded.input_tokens, "
-        "output_tokens = usage.output_tokens + excluded.output_tokens, requests = usage.requests + 1",
-        [_digest(user_id), at, input_tokens, output_tokens],
-    )
+def add_usage_cost(db: Database) -> None:
+    for column in (
+        "cached_tokens BIGINT NOT NULL DEFAULT 0",
+        "cost DOUBLE PRECISION",
+        "estimated INTEGER NOT NULL DEFAULT 0",
+    ):
+        db.query(f"ALTER TABLE usage ADD COLUMN {column}")
+
+
+def count_request(db: Database, user_id: str, at: float, usage: Usage) -> None:
+    *counts, cost, estimated = astuple(usage)
+    db.query(_COUNT, [_digest(user_id), at, *counts, int(estimated), cost])
 
 
 def usage_between(db: Database, user_id: str, since: float, until: float) -> Usage:
-    sums = "sum(input_tokens), sum(output_tokens), sum(requests)"
+    sums = ", ".join(f"sum({column})" for column in (*_COUNTS, "cost"))
     sql = f"SELECT {sums} FROM usage WHERE user_digest = ? AND at >= ? AND at < ?"
-    return Usage(*(int(total or 0) for total in db.query(sql, [_digest(user_id), since, until])[0]))
+    ((*counts, cost),) = db.query(sql, [_digest(user_id), since, until])
+    sent, received, requests, cached, estimated = (int(count or 0) for count in counts)
+    return Usage(sent, received, requests, cached, cost, estimated > 0)
 
 
 def forget_usage(db: Database, user_id: str) -> None:

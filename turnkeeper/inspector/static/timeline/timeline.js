@@ -49,13 +49,24 @@ function Steps({ steps, earlier = [], total }) {
   </ol>`;
 }
 
+const isEstimated = (step) => step.details.extra?.estimated === true;
+
+/** In a loaded session, `extra` may hold anything. */
+const amount = (step, name) => (Number.isFinite(step.details.extra?.[name]) ? step.details.extra[name] : null);
+
+const dollars = (cost) => `$${cost.toFixed(cost >= 0.001 ? 4 : 6)}`;
+
 function Totals({ steps, seconds }) {
   const requests = withNested(steps).filter(isRequest);
+  const about = requests.some(isEstimated) ? "~" : "";
+  const total = (name) => sum(requests, (step) => amount(step, name) ?? 0);
   const totals = {
     Time: duration(seconds),
     Requests: requests.length,
-    "Tokens in": count(sum(requests, (step) => step.details.input_tokens)),
-    "Tokens out": count(sum(requests, (step) => step.details.output_tokens)),
+    "Tokens in": about + count(sum(requests, (step) => step.details.input_tokens)),
+    ...(total("cached_tokens") > 0 && { Cached: count(total("cached_tokens")) }),
+    "Tokens out": about + count(sum(requests, (step) => step.details.output_tokens)),
+    ...(requests.some((step) => amount(step, "cost") !== null) && { Cost: about + dollars(total("cost")) }),
   };
   return html`<dl class="totals">
     ${Object.entries(totals).map(([name, value]) => html`<div><dt>${name}</dt><dd>${value}</dd></div>`)}
@@ -74,12 +85,13 @@ function Step({ step, before, total }) {
   const { title, icon, line, badges, notable, body, steps } = describe(step, requestsBefore(step, before));
   const inside = steps ? html`<${Steps} steps=${steps} total=${sum(steps, (own) => own.seconds)} />` : body;
   const { input_tokens: input, output_tokens: output } = step.details;
+  const about = isEstimated(step) ? "~" : "";
   const timed = isRequest(step) || step.seconds > 0;
   const summary = html`
     <span class="mark"><${Icon} name=${icon} /></span>
     <span class="what"><b>${title}</b> <span class="node">${step.node}</span> ${badges}</span>
     <span class="cost">
-      ${input > 0 && html`<span title="Tokens in and out">${count(input)} → ${count(output)}</span>`}
+      ${input > 0 && html`<span title="Tokens in and out">${about}${count(input)} → ${about}${count(output)}</span>`}
       ${timed && html`<b>${duration(step.seconds)}</b>`}
     </span>
     <span class="line">${preview(line)}</span>
