@@ -276,6 +276,13 @@ def test_a_turn_ends_on_the_model_and_prompt_that_it_began_with(make_agent, mode
     assert sent == [("openai/private", "Tenant.")] * 2 + [("openai/cloud", "Global.")]
 
 
+@pytest.mark.parametrize(("resumed", "status"), [({}, "max_rounds"), ({"max_rounds": 3}, "answered")])
+def test_a_turn_keeps_its_round_limit_unless_the_resume_gives_another(make_agent, refund, resumed, status):
+    agent = make_agent(REFUND, "Done.", tools=[refund(approval=True)])
+    agent.send("Refund.", session_id="s", max_rounds=1)
+    assert agent.resume("s", decisions=[APPROVE], **resumed).status == status
+
+
 class Receipt(BaseModel):
     amount: int
 

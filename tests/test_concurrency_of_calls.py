@@ -10,7 +10,6 @@ import pytest
 from support.history import assert_valid, text_of
 from support.waiting import until
 from turnkeeper import CallStarted, OutcomeUnknown, ToolContext, tool
-from turnkeeper.storage.ledger import Ledger
 from turnkeeper.testing import call
 
 PATIENCE = 30
@@ -34,8 +33,7 @@ class Bank:
 
     def finish(self, agent):
         self.released.set()
-        ledger = Ledger(agent.setup.store.journal("s", "default"))
-        until(lambda: any(progress.outcome for progress in ledger.read().values()))
+        until(lambda: agent.sessions.get("s").messages[1].calls[0].status == "ok")
 
 
 def test_independent_calls_run_side_by_side_with_results_in_call_order(db, make_agent):

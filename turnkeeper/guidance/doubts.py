@@ -29,7 +29,7 @@ def ended_early(plan: Plan) -> bool:
     return plan.goes_on >= _MEANT_MORE
 
 
-def is_stutter(round_: Round, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
+def is_repeated_call(round_: Round, call: ToolCall, planned: Sequence[ToolCall]) -> bool:
     """A small model repeats itself. In one turn, a call is made again only after a first error or if it is meant."""
     earlier = _outcomes(round_, call, round_.open_turn)
     if earlier and earlier != ["error"]:
@@ -43,7 +43,7 @@ def is_guess(tool: Tool, name: str, value: object, odds: float) -> bool:
     return odds < (_CERTAIN if switches else _LIKELY_VALUE)
 
 
-def is_idle(round_: Round, proposal: Proposal, plan: Plan, lacks_values: bool) -> bool:
+def is_unrequested(round_: Round, proposal: Proposal, plan: Plan, lacks_values: bool) -> bool:
     """A call that is not worth a question: it was declined, it is done already, or there is nothing to go on."""
     call = proposal.call
     if lacks_values:

@@ -19,7 +19,7 @@ _SAMPLE_CHARS = 400
 
 
 @dataclass(frozen=True)
-class Held:
+class UnconfirmedCall:
     """A call that waits for the user."""
 
     call: ToolCall
@@ -42,10 +42,10 @@ def write_answer(round_: Round, told: str = "") -> RawReply:
     return reply if is_prose(round_, reply) else RawReply()
 
 
-def write_question(round_: Round, held: Held | None) -> RawReply:
+def write_question(round_: Round, unconfirmed: UnconfirmedCall | None) -> RawReply:
     """Only a question passes, so that the reply does not report a thing as done. Failing that, the call is shown."""
     message = round_.open_turn[0].text
-    ending = prompts.ask_for(held.call, held.lacking) if held else prompts.ASK_TO_GO_AHEAD
+    ending = prompts.ask_for(unconfirmed.call, unconfirmed.lacking) if unconfirmed else prompts.ASK_TO_GO_AHEAD
     schema = schemas.text_schema("question", pattern=f"^{_first_letter(message)}{_QUESTION}$")
     reply = _write(
         round_, "question", ending + prompts.as_json_like(message), schema=schema, max_tokens=_QUESTION_TOKENS
@@ -53,10 +53,12 @@ def write_question(round_: Round, held: Held | None) -> RawReply:
     if re.fullmatch(_QUESTION, reply.text) and reply.text != message.strip() and is_prose(round_, reply):
         return reply
     round_.note("The model asked no question of its own.")
-    if not held:
+    if not unconfirmed:
         return RawReply()
-    name = held.call.name
-    shown = RawReply(f"{name}: {', '.join(held.lacking)}?" if held.lacking else f"{prompts.shown(held.call)}?")
+    name = unconfirmed.call.name
+    shown = RawReply(
+        f"{name}: {', '.join(unconfirmed.lacking)}?" if unconfirmed.lacking else f"{prompts.shown(unconfirmed.call)}?"
+    )
     # Repair reads this reply next, and must not find a call in it.
     return shown if is_prose(round_, shown) else RawReply(f"{name}?")
 

@@ -46,14 +46,14 @@ def _round(round_: Round, told: str = "") -> RawReply:
         plan = Plan([Proposal(ToolCall("", call.name, call.args)) for call in written])
     if confirmed and plan.kind in ("detail", "question"):
         plan = replace(plan, kind="yes")
-    calls, held = judge(round_, plan)
+    calls, unconfirmed = judge(round_, plan)
     if calls:
         return as_reply(calls)
     if plan.wants_time and not told and (stamp := stamp_of(round_)):
         return _round(round_, prompts.time_is(stamp.time))
     if has_results:
-        return write_answer(round_, told + prompts.not_done([each.call.name for each in held]))
-    return write_question(round_, held[0]) if held else _answer_without_tools(round_, plan, told)
+        return write_answer(round_, told + prompts.not_done([each.call.name for each in unconfirmed]))
+    return write_question(round_, unconfirmed[0]) if unconfirmed else _answer_without_tools(round_, plan, told)
 
 
 def _ask_for_plan(round_: Round, ending: str, knows_time: bool) -> tuple[RawReply, Plan | None]:

@@ -11,7 +11,7 @@ from turnkeeper.guidance.inputs import Round
 _COMPOSED_WORDS = 12
 
 
-def unsaid(round_: Round, call: ToolCall) -> list[str]:
+def values_not_in_conversation(round_: Round, call: ToolCall) -> list[str]:
     """The parameters whose values stand neither in the conversation nor as their defaults."""
     records = (piece if isinstance(piece, str) else piece.text for piece in round_.recalled())
     arguments = (to_json(made.args) for entry in round_.window for made in entry.calls)
