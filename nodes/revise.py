@@ -86,8 +86,13 @@ def _kind_of_message(run: Run, revision: Revision) -> str:
 
 def _ask_for_edits(run: Run, revision: Revision) -> list[Edit]:
     limit = min(2 * count_tokens(revision.shown + revision.request) + _SPARE_TOKENS, run.traits.reply_tokens)
-    reply = ask(run, Request(revision.prompt(), schema=revision.schema, max_tokens=limit, copies=True), "edit")
-    return revision.edits(reply.text)
+    prompt = revision.prompt("\n\nIf this only asks a question, write []." * revision.is_question)
+
+    def attempt() -> list[Edit]:
+        reply = ask(run, Request(prompt, schema=revision.schema, max_tokens=limit, copies=True), "edit")
+        return revision.edits(reply.text)
+
+    return attempt() or (attempt() if revision.try_again else [])
 
 
 def _may_undo(documents: Documents, document: Document, request: str) -> bool:

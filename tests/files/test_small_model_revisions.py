@@ -77,6 +77,12 @@ def test_a_numeral_that_names_the_row_is_no_ground_for_a_new_number_in_it(revisi
     assert agent.send("周三的会议换成读书时间", session_id="s").reply == table.replace("会议", "读书时间")
 
 
+def test_a_new_row_that_is_written_over_the_header_or_another_row_is_added(revising, plan):
+    over_the_header, over_a_row = change("Day | Time | Task", "Day | 8 | Swim"), change(MONDAY, "Saturday | 8 | Swim")
+    turn = revising(plan, EDIT, [over_the_header], [over_a_row]).send("Swim on Saturday at 8.", session_id="s")
+    assert turn.reply == f"{plan}\n| Saturday | 8 | Swim |"
+
+
 def test_a_header_with_a_column_less_or_more_changes_every_row(revising, plan):
     agent = revising(plan, EDIT, [change("Day | Time | Task", "Day | Task | Who")])
     lines = agent.send("No time, but who.", session_id="s").reply.splitlines()
@@ -125,7 +131,16 @@ def test_undo_is_not_believed_of_a_message_that_names_an_untouched_row(revising,
     assert "Monday" not in replies[1] and replies[2:] == [replies[0], plan]
 
 
-@pytest.mark.parametrize("first", [[QUESTION], [EDIT, [change(MONDAY, MONDAY)]], [EDIT, "no JSON"]])
+@pytest.mark.parametrize(
+    "first",
+    [
+        [QUESTION],
+        [EDIT, []],
+        [EDIT, [change(MONDAY, "Monday | Time | Plan the sprint")]],
+        [EDIT, [change(MONDAY, MONDAY)]],
+        [EDIT, "no JSON"],
+    ],
+)
 def test_without_an_edit_the_turn_goes_on_as_usual(revising, plan, first):
     agent = revising(plan, *first, {"answer": "No"}, plan_of_calls(), {"reply": "At nine."})
     turn = agent.send("When is the sprint?", session_id="s")

@@ -9,6 +9,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
+from operator import ne
 from typing import Any
 
 from turnkeeper.exchange import PromptMessage
@@ -44,6 +45,10 @@ class Revision(ABC):
     def __init__(self, request: str, parts: Sequence[str], narrow: bool) -> None:
         self.request, self._mentions = request, Mentions(request)
         self._offered = list(dict.fromkeys((narrow and self._mentions.best(parts)) or parts))
+        self.is_question = request.rstrip().endswith(("?", "？", "؟"))
+        """It may be a polite request, but the model can decline it, and only its own words may go into a table."""
+        self.try_again = False
+        """Set by `edits` when the model took a wrong way, which the schema no longer offers."""
 
     @property
     @abstractmethod
@@ -58,7 +63,8 @@ class Revision(ABC):
 
     @property
     def schema(self) -> Schema:
-        return {"type": "array", "items": {"anyOf": self._shapes()}, "minItems": 1, "maxItems": len(self._offered) + 4}
+        limits = {"minItems": 0 if self.is_question else 1, "maxItems": len(self._offered) + 4}
+        return {"type": "array", "items": {"anyOf": self._shapes()}, **limits}
 
     def prompt(self, ending: str = "") -> tuple[PromptMessage, ...]:
         messages = [PromptMessage("system", (self._instructions,))]
@@ -131,7 +137,7 @@ class TableRevision(Revision):
         named = [column for column in header.cells if self._mentions.within(column)]
         sort = [fields(sort_by={"enum": named}, way={"enum": ["ascending", "descending"]})] if named else []
         return [
-            fields(old={"enum": [*self._offered, label(header)]}, updated=_TEXT),
+            fields(old={"enum": self._offered + [label(header)] * (not self.try_again)}, updated=_TEXT),
             fields(add=fields(**dict.fromkeys(_names(header.cells), _TEXT))),
             *sort,
             *move * bool(self._mentions.best(self._labels)),
@@ -141,10 +147,14 @@ class TableRevision(Revision):
         columns, header = self._table.header.cells, label(self._table.header)
         added = [_cells(change["add"]) for change in changes if "add" in change]
         for change in sorted(changes, key=lambda change: change.get("old") != header):
-            if change.get("old") == header:
+            if change.get("old") == header and self._is_a_row(_cells(change["updated"])):
+                self.try_again = True
+            elif change.get("old") == header:
                 if edits := list(self._column_edits(columns, _cells(change["updated"]))):
                     columns = _cells(change["updated"])
                 yield from edits
+            elif "old" in change and self._is_another_row(change["old"], _cells(change["updated"])):
+                added.append(_cells(change["updated"]))
             elif "old" in change:
                 row = self._rows[change["old"]]
                 # Deleted and added again under the same first cell, a row is changed where it stands.
@@ -161,6 +171,18 @@ class TableRevision(Revision):
                 alike = [row for row in self._table.rows[:_WHOLE_UP_TO] if row.cells[0] == cells[0]]
                 after = self._name((alike or self._table.rows)[-1])
                 yield Edit(op="add_row", cells=cells + [""] * (len(columns) - len(cells)), after=after)
+
+    def _is_a_row(self, cells: Sequence[str]) -> bool:
+        """A small model writes a new row over the header. That replaces several names that the request never used."""
+        columns = self._table.header.cells
+        lost = [name for name in columns if name not in cells and not self._mentions.within(name)]
+        return len(cells) == len(columns) and len(lost) > 1 and bool(self._mentions.within(" ".join(cells)))
+
+    def _is_another_row(self, old: str, cells: Sequence[str]) -> bool:
+        """It also writes one over a row that the request is not about, which leaves nothing of that row."""
+        was, within = self._rows[old].cells, self._mentions.within
+        is_about_it = any(len(term) > 1 and not term.isdigit() for term in within(old))
+        return len(cells) == len(was) > 1 and not is_about_it and all(map(ne, was, cells)) and bool(within(cells[0]))
 
     def _row_edits(self, row: Row, columns: Sequence[str], cells: Sequence[str]) -> Iterator[Edit]:
         if not any(cells):
@@ -185,7 +207,9 @@ class TableRevision(Revision):
                 return bool(_numbers(self.request) - _numbers(accounted))
             return bool(spare & within(columns[place]))
 
-        return [place for place in changed if place in said or has_ground(place)] if said else changed
+        return (
+            [place for place in changed if place in said or has_ground(place)] if said or self.is_question else changed
+        )
 
     def _column_edits(self, old: Sequence[str], new: Sequence[str]) -> Iterator[Edit]:
         row = self._any_row
