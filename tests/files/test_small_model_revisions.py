@@ -77,9 +77,15 @@ def test_a_numeral_that_names_the_row_is_no_ground_for_a_new_number_in_it(revisi
     assert agent.send("周三的会议换成读书时间", session_id="s").reply == table.replace("会议", "读书时间")
 
 
-def test_a_new_row_that_is_written_over_the_header_or_another_row_is_added(revising, plan):
-    over_the_header, over_a_row = change("Day | Time | Task", "Day | 8 | Swim"), change(MONDAY, "Saturday | 8 | Swim")
-    turn = revising(plan, EDIT, [over_the_header], [over_a_row]).send("Swim on Saturday at 8.", session_id="s")
+@pytest.mark.parametrize(
+    "replies",
+    [
+        [[change("Day | Time | Task", "Day | 8 | Swim")], [{"add": {"Day": "Saturday", "Time": "8", "Task": "Swim"}}]],
+        [[change(MONDAY, "Saturday | 8 | Swim")]],
+    ],
+)
+def test_a_new_row_that_is_written_over_the_header_or_another_row_is_added(revising, plan, replies):
+    turn = revising(plan, EDIT, *replies).send("Swim on Saturday at 8.", session_id="s")
     assert turn.reply == f"{plan}\n| Saturday | 8 | Swim |"
 
 
@@ -94,6 +100,13 @@ def test_the_schema_offers_only_the_rows_that_the_message_mentions(revising, pla
     agent.send("No meeting on Wednesday.", session_id="s")
     offered = agent.script.requests[-1].schema["items"]["anyOf"][0]["properties"]["old"]["enum"]
     assert offered == [WEDNESDAY, "Day | Time | Task"]
+    assert "Monday" not in agent.script.requests[-1].messages[-1].content
+
+
+def test_the_words_of_a_neighbouring_row_are_not_taken_for_the_change(revising, plan):
+    slip = [change(WEDNESDAY, "Wednesday | 10:00 | Call the supplier")]
+    agent = revising(plan, EDIT, slip, {"answer": "No"}, plan_of_calls(), {"reply": "What instead?"})
+    assert agent.send("Something else in place of the meeting.", session_id="s").files == []
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ class Revision(ABC):
         self.is_question = request.rstrip().endswith(("?", "？", "؟"))
         """It may be a polite request, but the model can decline it, and only its own words may go into a table."""
         self.try_again = False
-        """Set by `edits` when the model took a wrong way, which the schema no longer offers."""
+        """Set by `edits` when the model wrote a new row in the wrong form. The schema then offers only the right one."""
 
     @property
     @abstractmethod
@@ -129,16 +129,20 @@ class TableRevision(Revision):
 
     @property
     def shown(self) -> str:
-        return "\n".join([label(self._table.header), *self._labels])
+        # Shown the next row too, a small model often copies that in place of writing the change.
+        return "\n".join([label(self._table.header), *self._offered])
 
     def _shapes(self) -> list[Schema]:
         header = self._table.header
+        add = fields(add=fields(**dict.fromkeys(_names(header.cells), _TEXT)))
+        if self.try_again:
+            return [add]
         move = [fields(move={"enum": self._offered}, under={"enum": [*self._rows, TOP]})] if self._rows else []
         named = [column for column in header.cells if self._mentions.within(column)]
         sort = [fields(sort_by={"enum": named}, way={"enum": ["ascending", "descending"]})] if named else []
         return [
-            fields(old={"enum": self._offered + [label(header)] * (not self.try_again)}, updated=_TEXT),
-            fields(add=fields(**dict.fromkeys(_names(header.cells), _TEXT))),
+            fields(old={"enum": [*self._offered, label(header)]}, updated=_TEXT),
+            add,
             *sort,
             *move * bool(self._mentions.best(self._labels)),
         ]
@@ -207,9 +211,12 @@ class TableRevision(Revision):
                 return bool(_numbers(self.request) - _numbers(accounted))
             return bool(spare & within(columns[place]))
 
-        return (
-            [place for place in changed if place in said or has_ground(place)] if said or self.is_question else changed
-        )
+        # The words of a row that the request does not mention are a slip of the copying, and no change.
+        others = [self._rows[each].cells for each in self._rows if not within(each)]
+        copied = [place for place in changed if [cells[place]] in (other[place : place + 1] for other in others)]
+        if said or self.is_question:
+            return [place for place in changed if place in said or has_ground(place)]
+        return [place for place in changed if place not in copied or has_ground(place) or len(self._offered) > 1]
 
     def _column_edits(self, old: Sequence[str], new: Sequence[str]) -> Iterator[Edit]:
         row = self._any_row
