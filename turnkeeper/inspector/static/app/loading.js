@@ -122,7 +122,8 @@ export async function watchOpenTurns() {
     if (document.hidden || state.offline || state.error) continue;
     const { running, status, pending } = state.open?.session ?? {};
     const withApprover = pending?.some((call) => call.approver);
-    if (currentRun() || running || status === "unfinished" || withApprover) await loadOpen();
+    const mayStillFinish = pending?.some((call) => call.reason === "unknown_outcome");
+    if (currentRun() || running || status === "unfinished" || withApprover || mayStillFinish) await loadOpen();
     if (withApprover && !state.open?.session.pending.length) await loadSessions();
     if (state.route.queue) await loadQueue();
     const onFirstPage = state.sessions?.length <= SESSIONS_PAGE;

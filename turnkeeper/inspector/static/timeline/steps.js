@@ -33,6 +33,7 @@ const KINDS = {
   model: (step, { previous }) => {
     const { model, purpose, error, finish_reason, reasoning, parse_error, extra } = step.details;
     const returned = rawReply(step) || " ";
+    const { estimated, ...provided } = extra ?? {}; // An estimate is ours, and is marked beside the tokens.
     return {
       title: purpose ? `Request: ${purpose}` : "Request",
       line: error || rawReply(step),
@@ -44,7 +45,7 @@ const KINDS = {
         error ? part(`Returned by ${model}`, step.text) : part(`Returned by ${model} (${finish_reason})`, returned),
         part(`${model} failed`, error),
         part("The provider could not parse the call", parse_error),
-        part("From the provider", extra && toJson(extra)),
+        part("From the provider", Object.keys(provided).length ? toJson(provided) : ""),
       ],
     };
   },
