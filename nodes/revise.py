@@ -7,7 +7,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request
 from turnkeeper.files.documents import EDIT_TOOL, Document, Documents
 from turnkeeper.files.edits import Edit
-from turnkeeper.files.revision import Revision
+from turnkeeper.files.revision import Prompt, Revision, Schema
 from turnkeeper.files.revision_request import (
     KINDS,
     PastedDraft,
@@ -29,6 +29,7 @@ from turnkeeper.storage.entries import Entry
 
 _WORD_TOKENS = 16
 _SPARE_TOKENS = 100
+_END_OF_TABLE = ("|\n\n",)
 
 
 def revise(run: Run) -> Update:
@@ -88,11 +89,11 @@ def _ask_for_edits(run: Run, revision: Revision) -> list[Edit]:
     limit = min(2 * count_tokens(revision.shown + revision.request) + _SPARE_TOKENS, run.traits.reply_tokens)
     prompt = revision.prompt("\n\nIf this only asks a question, write []." * revision.is_question)
 
-    def attempt() -> list[Edit]:
-        reply = ask(run, Request(prompt, schema=revision.schema, max_tokens=limit, copies=True), "edit")
-        return revision.edits(reply.text)
+    def attempt(prompt: Prompt, schema: Schema | None) -> list[Edit]:
+        request = Request(prompt, schema=schema, max_tokens=limit, stop=() if schema else _END_OF_TABLE, copies=True)
+        return revision.edits(ask(run, request, "edit").text)
 
-    return attempt() or (attempt() if revision.try_again else [])
+    return attempt(prompt, revision.schema) or (attempt(*revision.second_try) if revision.second_try else [])
 
 
 def _may_undo(documents: Documents, document: Document, request: str) -> bool:

@@ -100,13 +100,14 @@ def test_the_schema_offers_only_the_rows_that_the_message_mentions(revising, pla
     agent.send("No meeting on Wednesday.", session_id="s")
     offered = agent.script.requests[-1].schema["items"]["anyOf"][0]["properties"]["old"]["enum"]
     assert offered == [WEDNESDAY, "Day | Time | Task"]
-    assert "Monday" not in agent.script.requests[-1].messages[-1].content
 
 
-def test_the_words_of_a_neighbouring_row_are_not_taken_for_the_change(revising, plan):
-    slip = [change(WEDNESDAY, "Wednesday | 10:00 | Call the supplier")]
-    agent = revising(plan, EDIT, slip, {"answer": "No"}, plan_of_calls(), {"reply": "What instead?"})
-    assert agent.send("Something else in place of the meeting.", session_id="s").files == []
+@pytest.mark.parametrize("slip", ["Wednesday | 10:00 | Call the supplier", "Day | Time | Task", MONDAY])
+def test_a_row_that_is_copied_in_place_of_the_change_is_asked_about_again(revising, plan, slip):
+    retyped = f"| Day | Time | Task |\n|---|---|---|\n| {WEDNESDAY} |\n| Wednesday | 14:00 | Reading |\n\nEnjoy."
+    agent = revising(plan, EDIT, [change(WEDNESDAY, slip)], retyped)
+    turn = agent.send("Reading in place of the meeting.", session_id="s")
+    assert turn.reply == plan.replace("Team meeting", "Reading")
 
 
 @pytest.mark.parametrize(

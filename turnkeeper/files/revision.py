@@ -19,6 +19,7 @@ from turnkeeper.files.mentions import Mentions
 from turnkeeper.files.tables import Row, Table, parse, tables_of
 
 Schema = dict[str, Any]
+Prompt = tuple[PromptMessage, ...]
 Written = Mapping[str, str]
 """One change as the model wrote it."""
 
@@ -26,6 +27,10 @@ _TEXT: Schema = {"type": "string"}
 _WHOLE_UP_TO = 40
 _PARTS_OF_A_LONG_ONE = 8
 _STILL_THE_SENTENCE = 0.2
+_RETYPE = (
+    "You edit tables. Make the change that the user's message calls for, leave all else as it is, "
+    "and reply with the updated table only."
+)
 _SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s+[^a-z\d\s])|[。！？]|(?=\s*$))", re.M)
 
 
@@ -47,8 +52,8 @@ class Revision(ABC):
         self._offered = list(dict.fromkeys((narrow and self._mentions.best(parts)) or parts))
         self.is_question = request.rstrip().endswith(("?", "？", "؟"))
         """It may be a polite request, but the model can decline it, and only its own words may go into a table."""
-        self.try_again = False
-        """Set by `edits` when the model wrote a new row in the wrong form. The schema then offers only the right one."""
+        self.second_try: tuple[Prompt, Schema | None] | None = None
+        """Set by `edits` when the model's answer was a known slip: a narrower question."""
 
     @property
     @abstractmethod
@@ -66,7 +71,7 @@ class Revision(ABC):
         limits = {"minItems": 0 if self.is_question else 1, "maxItems": len(self._offered) + 4}
         return {"type": "array", "items": {"anyOf": self._shapes()}, **limits}
 
-    def prompt(self, ending: str = "") -> tuple[PromptMessage, ...]:
+    def prompt(self, ending: str = "") -> Prompt:
         messages = [PromptMessage("system", (self._instructions,))]
         for shown, request, changes in self._examples:
             messages.append(PromptMessage("user", (f"{shown}\n\nMessage: {request}".lstrip(),)))
@@ -125,24 +130,25 @@ class TableRevision(Revision):
     def __init__(self, table: Table, rows: Sequence[Row], request: str, narrow: bool) -> None:
         self._table, self._rows = table, {label(row): row for row in reversed(rows)}
         self._labels = [label(row) for row in rows]
+        self._to_retype: Row | None = None
         super().__init__(request, self._labels, narrow)
 
     @property
     def shown(self) -> str:
-        # Shown the next row too, a small model often copies that in place of writing the change.
-        return "\n".join([label(self._table.header), *self._offered])
+        return "\n".join([label(self._table.header), *self._labels])
+
+    @property
+    def _new_row(self) -> Schema:
+        return fields(add=fields(**dict.fromkeys(_names(self._table.header.cells), _TEXT)))
 
     def _shapes(self) -> list[Schema]:
         header = self._table.header
-        add = fields(add=fields(**dict.fromkeys(_names(header.cells), _TEXT)))
-        if self.try_again:
-            return [add]
         move = [fields(move={"enum": self._offered}, under={"enum": [*self._rows, TOP]})] if self._rows else []
         named = [column for column in header.cells if self._mentions.within(column)]
         sort = [fields(sort_by={"enum": named}, way={"enum": ["ascending", "descending"]})] if named else []
         return [
             fields(old={"enum": [*self._offered, label(header)]}, updated=_TEXT),
-            add,
+            self._new_row,
             *sort,
             *move * bool(self._mentions.best(self._labels)),
         ]
@@ -152,7 +158,7 @@ class TableRevision(Revision):
         added = [_cells(change["add"]) for change in changes if "add" in change]
         for change in sorted(changes, key=lambda change: change.get("old") != header):
             if change.get("old") == header and self._is_a_row(_cells(change["updated"])):
-                self.try_again = True
+                self.second_try = self.prompt(), {"type": "array", "items": self._new_row, "minItems": 1, "maxItems": 1}
             elif change.get("old") == header:
                 if edits := list(self._column_edits(columns, _cells(change["updated"]))):
                     columns = _cells(change["updated"])
@@ -185,7 +191,7 @@ class TableRevision(Revision):
     def _is_another_row(self, old: str, cells: Sequence[str]) -> bool:
         """It also writes one over a row that the request is not about, which leaves nothing of that row."""
         was, within = self._rows[old].cells, self._mentions.within
-        is_about_it = any(len(term) > 1 and not term.isdigit() for term in within(old))
+        is_about_it = self._is_about(old)
         return len(cells) == len(was) > 1 and not is_about_it and all(map(ne, was, cells)) and bool(within(cells[0]))
 
     def _row_edits(self, row: Row, columns: Sequence[str], cells: Sequence[str]) -> Iterator[Edit]:
@@ -194,8 +200,30 @@ class TableRevision(Revision):
         elif len(cells) == len(columns):
             old = dict(zip(self._table.header.cells, row.cells, strict=False))
             was = row.cells if len(row.cells) == len(cells) else [old.get(column, "") for column in columns]
-            for place in self._asked_for(columns, was, cells):
+            places = [] if " | ".join(cells) in self._rows else self._asked_for(columns, was, cells)
+            if not places and cells != was:
+                self._ask_to_retype(row)
+            for place in places:
                 yield Edit(op="set_cell", row=self._name(row), column=_names(columns)[place], value=cells[place])
+
+    def _ask_to_retype(self, row: Row) -> None:
+        """A small model is better at retyping a table than at JSON, and in a table of one row it can copy no other."""
+        if self._is_about(label(row)) and not self.is_question:
+            lines = (label(self._table.header), " | ".join("---" for _ in row.cells), label(row))
+            table = "\n".join(f"| {line} |" for line in lines)
+            prompt = PromptMessage("system", (_RETYPE,)), PromptMessage("user", (table, "\n\n", self.request))
+            self._to_retype, self.second_try = row, (prompt, None)
+
+    def edits(self, reply: str) -> list[Edit]:
+        if (row := self._to_retype) is None:
+            return super().edits(reply)
+        within, was = self._mentions.within, label(row)
+        retyped = (each for table in tables_of(parse(reply)) for each in table.rows)
+        changed = next((each.cells for each in retyped if within(label(each)) - within(was)), None)
+        return list(self._row_edits(row, self._table.header.cells, changed)) if changed else []
+
+    def _is_about(self, row: str) -> bool:
+        return any(len(term) > 1 and not term.isdigit() for term in self._mentions.within(row))
 
     def _asked_for(self, columns: Sequence[str], was: Sequence[str], cells: Sequence[str]) -> list[int]:
         """The changed cells, less those that the model miscopied beside one that the request accounts for."""
@@ -212,7 +240,7 @@ class TableRevision(Revision):
             return bool(spare & within(columns[place]))
 
         # The words of a row that the request does not mention are a slip of the copying, and no change.
-        others = [self._rows[each].cells for each in self._rows if not within(each)]
+        others = [columns, *(self._rows[each].cells for each in self._rows if not within(each))]
         copied = [place for place in changed if [cells[place]] in (other[place : place + 1] for other in others)]
         if said or self.is_question:
             return [place for place in changed if place in said or has_ground(place)]
