@@ -39,7 +39,7 @@ def test_the_tour_draws_the_graph_and_forms_a_summary(model_server):
     model_server.script.append("<summary>A weekly plan.</summary>")
     shown = run("tour")
     for expected in (
-        "approve --> tools",
+        "approve -. &nbsp;decided&nbsp; .-> tools",
         "text/html",
         "Reading",
         "3. Summary: (none",
