@@ -120,6 +120,7 @@ def test_a_row_that_is_copied_in_place_of_the_change_is_asked_about_again(revisi
             "Fri",
         ),
         ("No cupboard.", [change("Please clear the cupboard.", "")], " Please clear the cupboard.", ""),
+        ("Sign it Samira.", [change("Dear Ms Okafor,", "Hello,"), change("Sam", "Samira")], "Sam", "Samira"),
         ("Unsigned.", [change("Sam", "")], "\n\nSam", ""),
         (
             "Say parking is free.",

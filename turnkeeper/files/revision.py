@@ -93,8 +93,9 @@ class Revision(ABC):
         """A small model goes on after doing what was asked. So a further change needs its own words in the request."""
         kept: list[Written] = []
         covered: frozenset[str] = frozenset()
-        for change in sorted(changes, key=lambda change: "sort_by" in change):  # A column's name says the least.
-            terms = self._mentions.within(" ".join(change.values()))
+        shared = [(change, self._mentions.within(" ".join(change.values()))) for change in changes]
+        # Those with the least ground come last: a column's name says little.
+        for change, terms in sorted(shared, key=lambda pair: (not pair[1], "sort_by" in pair[0])):
             repeats = change in kept or ("old" in change and any(change["old"] == each.get("old") for each in kept))
             if not (repeats or terms < covered or change.get("old", 0) == change.get("updated")):
                 kept.append(change)
