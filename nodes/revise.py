@@ -12,6 +12,7 @@ from turnkeeper.files.revision_request import (
     KINDS,
     PastedDraft,
     asks_for_more,
+    draft_question,
     likeliest,
     may_mean_undo,
     question,
@@ -44,7 +45,7 @@ def revise(run: Run) -> Update:
     kind = _kind_of_message(run, revision)
     if kind == "undo" and _may_undo(documents, document, revision.request):
         edits = [Edit(op="undo")]
-    elif kind in ("edit", "undo"):
+    elif kind in ("edit", "undo") and not _is_only_an_answer(run, document):
         first: list[Edit] = []
         if pasted:
             reply = ask(run, Request(pasted.prompt, schema=pasted.schema, max_tokens=_WORD_TOKENS), "edit")
@@ -83,6 +84,12 @@ def _kind_of_message(run: Run, revision: Revision) -> str:
 
         reply = ask(run, request, "check")
     return next((word for word in re.findall(r"[a-z]+", reply.text.lower()) if word in KINDS), "")
+
+
+def _is_only_an_answer(run: Run, document: Document) -> bool:
+    if (asking := draft_question(document, run.window)) is None:
+        return False
+    return "inform" in ask(run, Request(asking[0], schema=asking[1], max_tokens=_WORD_TOKENS), "check").text
 
 
 def _ask_for_edits(run: Run, revision: Revision) -> list[Edit]:

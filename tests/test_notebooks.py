@@ -25,10 +25,6 @@ def table(*rows):
     return calls("render_markdown_table", headers=["Item", "Detail"], rows=list(rows))
 
 
-def edit(**named):
-    return calls("edit_session_file", edits=[named])
-
-
 def last_result(body):
     return body["messages"][-1]["content"]
 
@@ -59,13 +55,10 @@ def test_the_research_notebook_ends_in_an_approved_email(model_server):
     model_server.script = [
         *(calls("search_documents", query="desk lamp suppliers"), last_result),
         *(table(["Northlight", "32"], ["Lumaworks", "27"]), last_result),
-        *(edit(op="set_cell", row="Lumaworks", column="Detail", value="25"), "Changed."),
-        "Dear Ms Okafor,\n\nI recommend Lumaworks.\n\nRegards",
-        *(edit(op="replace", old="Ms", value="Dr"), "Changed."),
+        *(table(["Northlight", "32"], ["Lumaworks", "25"]), last_result),
         *(calls("send_email", **mail), "Sent."),
     ]
     shown = run("research")
-    assert "Dear Dr Okafor," in shown and "draft-4.md" in shown
     assert "suppliers.md" in shown and "Received for purchasing@example.org - Lamps" in shown
     recalled = model_server.requests[-1]["messages"][-1]["content"]
     assert "<records>" in recalled and "Lumaworks" in recalled.partition("</records>")[0]

@@ -131,7 +131,16 @@ def test_a_row_that_is_copied_in_place_of_the_change_is_asked_about_again(revisi
     ],
 )
 def test_a_draft_keeps_all_its_other_sentences(revising, draft, message, changes, old, new):
-    assert revising(draft, EDIT, changes).send(message, session_id="s").reply == draft.replace(old, new)
+    assert revising(draft, EDIT, {"kind": "write"}, changes).send(message, session_id="s").reply == draft.replace(
+        old, new
+    )
+
+
+def test_an_answer_is_not_edited_as_if_it_were_a_draft(revising):
+    answer = "There are two kinds:\n\nLED lamps last ten years.\nHalogen lamps last two."
+    agent = revising(answer, EDIT, {"kind": "inform"}, {"answer": "No"}, plan_of_calls(), {"reply": "Here it is."})
+    turn = agent.send("Put the lamps in a table.", session_id="s")
+    assert (turn.reply, turn.calls) == ("Here it is.", [])
 
 
 def test_a_pasted_draft_is_told_from_the_request_beside_it(guided, draft):

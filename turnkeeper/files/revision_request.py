@@ -10,7 +10,7 @@ from turnkeeper.exchange import PromptMessage
 from turnkeeper.files.documents import SMALL_FILE_BYTES, Document
 from turnkeeper.files.edits import Edit
 from turnkeeper.files.mentions import Mentions
-from turnkeeper.files.revision import Revision, Schema, TextRevision, fields, revision_of
+from turnkeeper.files.revision import Prompt, Revision, Schema, TextRevision, fields, revision_of
 from turnkeeper.files.tables import parse, tables_of
 from turnkeeper.storage.entries import Entry
 
@@ -73,6 +73,18 @@ def question(kind: str, actions: Sequence[str]) -> tuple[str, Schema]:
         "ask something (question), or none of these (other)? Answer as JSON."
     )
     return ending, fields(kind={"enum": [each for each in KINDS if actions or each != "action"]})
+
+
+def draft_question(document: Document, messages: Sequence[Entry]) -> tuple[Prompt, Schema] | None:
+    """For a reply that may be only an answer. A small model would take "put that in a table" for a change to it."""
+    asked = next((entry.text for entry in messages if entry.kind == "user" and entry.turn == document.turn), "")
+    if document.version or document.origin == "message" or not document.name.startswith("draft-") or not asked:
+        return None
+    question = (
+        "Does this request ask for a draft, plan or list to be written (write), or for information (inform)? "
+        "Answer as JSON.\n\nRequest: "
+    )
+    return (PromptMessage("user", (question, clip(asked, _REQUEST_CHARS))),), fields(kind={"enum": ["write", "inform"]})
 
 
 def may_mean_undo(request: str, previous: str, current: str) -> bool:
