@@ -52,9 +52,8 @@ def check_count(count: int) -> None:
 
 def from_base64(text: str, name: str = "The image") -> ImageFile:
     """Bare, or as a `data:` URL, whose own claim about the type is ignored."""
-    encoded = text.partition(",")[2] if text[:5].lower() == "data:" else text
     try:
-        data = base64.b64decode("".join(encoded.split()), validate=True)
+        data = decode_base64(text)
     except ValueError:
         raise InvalidInput(
             f"{name} is not base64. Addresses and paths are never opened: send the image's bytes, as a data: URL."
@@ -87,6 +86,12 @@ def from_bytes(data: bytes, name: str = "The image") -> ImageFile:
     except (OSError, ValueError, SyntaxError, EOFError):
         raise InvalidInput(f"{name} is damaged or cut short. Save it again.") from None
     return ImageFile(Image(hashlib.sha256(data).hexdigest()[:32], media_type, width, height), data)
+
+
+def decode_base64(text: str) -> bytes:
+    """Bare, or as a `data:` URL. Raises ValueError for anything else."""
+    encoded = text.partition(",")[2] if text[:5].lower() == "data:" else text
+    return base64.b64decode("".join(encoded.split()), validate=True)
 
 
 def to_base64(data: bytes) -> str:

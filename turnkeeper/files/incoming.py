@@ -1,12 +1,12 @@
 """A file on its way into a session: read from a path or a message's block, its text taken out, and screened."""
 
-import base64
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Any
 
 from turnkeeper.common.file import MAX_FILE_BYTES, File, own_text
+from turnkeeper.common.images import decode_base64, to_base64
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.files.formats import Unreadable, read_text
@@ -70,17 +70,14 @@ def from_block(block: Mapping[str, Any]) -> File:
     if not isinstance(name, str) or not isinstance(data, str):
         raise InvalidInput("A file lacks its filename or its data. Addresses and ids are never opened: send base64.")
     try:
-        encoded = data.partition(",")[2] if data[:5].lower() == "data:" else data
-        return File(name, base64.b64decode("".join(encoded.split()), validate=True))
-    except InvalidInput:
-        raise
+        content = decode_base64(data)
     except ValueError:
         raise InvalidInput("A file's data is not base64. Send its bytes as base64, or as a data: URL.") from None
+    return File(name, content)
 
 
 def to_block(file: File) -> dict[str, Any]:
-    data = base64.b64encode(file.data).decode()
-    return {"type": "file", "base64": data, "mime_type": file.media_type, "filename": file.name}
+    return {"type": "file", "base64": to_base64(file.data), "mime_type": file.media_type, "filename": file.name}
 
 
 def _with_text(file: File) -> File:
