@@ -1,5 +1,6 @@
 """`eval` and `doctor` on the user's own agent."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -70,19 +71,16 @@ def test_an_exported_scenario_passes_with_and_without_the_agent(model_server, mo
     assert not Path("ran").exists()
 
 
-def test_doctor_tries_the_agents_prompt_beside_its_tools(model_server, capsys):
-    weather = [calls("get_weather", city="Nairobi"), "23.", calls("get_weather", city="Quito"), "14."]
-    model_server.script = ["Hi!", *weather]
-    assert main(["doctor", *OWN]) == 0
-    assert "3 of 3 trial turns right" in capsys.readouterr().out
+def test_doctor_plays_both_ways_under_the_agents_prompt_and_runs_none_of_its_tools(model_server, capsys):
+    def reply(body):
+        is_order = "run refund" in str(body["messages"][-1]["content"]) and body.get("tools")
+        return calls("refund", order="A1042") if is_order else "Fine."
+
+    model_server.default = reply
+    assert main(["doctor", *OWN]) == 1
+    out = capsys.readouterr().out
+    assert re.search(r'right +guidance off 9/9 .*Please run refund now, with order "A1042"', out)
+    assert re.findall(r"playing guidance (\w+)", out) == ["off", "on"]
     assert model_server.requests[0]["messages"][0]["content"] == "You run Ada's shop."
-    assert offered(model_server.requests[0]).keys() == {"refund", "get_weather"}
-
-
-@pytest.mark.parametrize("own", [[], OWN], ids=["default", "own"])
-def test_doctor_gives_advice_after_a_wrong_trial_on_a_remote_model(model_server, capsys, own):
-    model_server.script = [calls("refund", order="A1")]
-    assert main(["doctor", *own]) == 1
-    out, err = capsys.readouterr()
-    assert (err, out.splitlines()[-1].split()[0]) == ("", "advice")
+    assert offered(model_server.requests[0]).keys() == {"refund", "get_weather", "book_table"}
     assert not Path("ran").exists()

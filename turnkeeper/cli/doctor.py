@@ -1,4 +1,4 @@
-"""`turnkeeper doctor`: check the set-up, try a few calls, and recommend settings."""
+"""`turnkeeper doctor`: check the set-up, play a short trial with guidance on and off, and recommend settings."""
 
 import argparse
 from collections.abc import Iterable
@@ -30,6 +30,6 @@ def _report(findings: Iterable["Finding"]) -> Exit:
     for finding in findings:
         levels.add(finding.level)
         print(f"{finding.level:<7} {finding.subject:<12} {line(finding.text)}", flush=True)
-    if levels == {"ok"}:
+    if not levels & {"advice", "failed"}:
         print("No setting needs to change.")
     return Exit.ERROR if "failed" in levels else Exit.OK

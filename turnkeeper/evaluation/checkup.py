@@ -1,37 +1,68 @@
-"""Checking a set-up, from the settings to a few real calls."""
+"""Checking a set-up, from the settings to a short conversation with guidance on and off."""
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from turnkeeper.agent import Agent
 from turnkeeper.calls.tool import Toolset
 from turnkeeper.common.environment import redact
 from turnkeeper.common.identity import DEFAULT_USER
-from turnkeeper.errors import TurnkeeperError
+from turnkeeper.errors import ModelError, TurnkeeperError
 from turnkeeper.evaluation.player import turnkeeper_player
 from turnkeeper.evaluation.runner import Outcome, play
-from turnkeeper.evaluation.scenario import CannedTool, load_scenarios
-from turnkeeper.models.base import Model, Traits
+from turnkeeper.evaluation.scenario import ScenarioFile
+from turnkeeper.evaluation.trial import trial_file
+from turnkeeper.models.base import Model, Traits, is_guided
 from turnkeeper.models.providers import load_model
 from turnkeeper.settings import Settings, load_settings
 from turnkeeper.storage.store import Store
 from turnkeeper.toolbox import Toolbox
 
-_TRIAL = Path(__file__).with_name("checkup.yaml")
 _ROOM_FOR_TURNS = 2000
 _SLOW_SECONDS = 30
+_TRIAL_ROUNDS = 3
+_SHARE_TO_PASS = 0.75
 _AUTO = {"always": "on", "after_fault": "on after a fault", "never": "off"}
 
 
 @dataclass(frozen=True)
 class Finding:
-    level: Literal["ok", "advice", "failed"]
+    level: Literal["ok", "advice", "failed", "playing", "right", "wrong"]
+    """The last three tell how the trial is going, and ask for no change."""
     subject: str
     text: str
+
+
+@dataclass(frozen=True)
+class _Score:
+    """How the trial went under one value of the guidance setting."""
+
+    guidance: str
+    outcomes: list[Outcome]
+
+    @property
+    def right(self) -> int:
+        return sum(not outcome.faults for outcome in self.outcomes)
+
+    @property
+    def unasked(self) -> int:
+        return sum(outcome.unasked for outcome in self.outcomes)
+
+    @property
+    def points(self) -> int:
+        """A side effect that nobody asked for is worse than any other wrong turn."""
+        return self.right - self.unasked
+
+    @property
+    def passes(self) -> bool:
+        return self.right >= _SHARE_TO_PASS * len(self.outcomes)
+
+    def __str__(self) -> str:
+        seconds = sum(outcome.seconds for outcome in self.outcomes)
+        effects = f"{self.unasked} unasked side effect{'s' * (self.unasked != 1)}"
+        return f"{self.right} of {len(self.outcomes)} trial turns right, {effects}, {seconds:.0f} s"
 
 
 def check_up(model: str | None, db: str | None, trial: bool) -> Iterator[Finding]:
@@ -42,13 +73,13 @@ def check_up(model: str | None, db: str | None, trial: bool) -> Iterator[Finding
         yield Finding("failed", "settings", str(error))
         return
     yield _database(settings)
-    tool_tokens = yield from _tools(settings)
+    tools = yield from _tools(settings)
     try:
         with closing(load_model(settings.model, settings)) as loaded:
             traits = loaded.traits(settings)
-            yield from _model(settings.model, settings, traits, tool_tokens)
+            yield from _model(settings.model, settings, traits, tools.tokens)
             if trial:
-                yield from _calls(settings, traits, partial(_try, loaded, None, DEFAULT_USER))
+                yield from _trial(trial_file(tools.tools.values(), DEFAULT_USER), loaded, settings, None)
     except TurnkeeperError as error:
         yield Finding("failed", "model", redact(str(error), settings.environment))
 
@@ -63,7 +94,7 @@ def check_agent(agent: Agent, model: str | None, user_id: str, trial: bool) -> I
         traits = loaded.traits(settings)
         yield from _model(model or loaded.name, settings, traits, Toolset.of(agent.tools.values()).tokens)
         if trial:
-            yield from _calls(settings, traits, partial(_try, loaded, agent, user_id))
+            yield from _trial(trial_file(agent.tools.values(), user_id), loaded, settings, agent)
     except TurnkeeperError as error:
         yield Finding("failed", "model", redact(str(error), settings.environment))
 
@@ -76,14 +107,14 @@ def _database(settings: Settings) -> Finding:
     return Finding("ok", "database", redact(settings.db, settings.environment))
 
 
-def _tools(settings: Settings) -> Generator[Finding, None, int]:
+def _tools(settings: Settings) -> Generator[Finding, None, Toolset]:
     try:
         with closing(Toolbox(None, {}, settings)) as toolbox:
             yield Finding("ok", "tools", ", ".join(toolbox.tools))
-            return toolbox.tokens
+            return toolbox.current()
     except TurnkeeperError as error:
         yield Finding("failed", "tools", redact(str(error), settings.environment))
-        return 0
+        return Toolset.of(())
 
 
 def _model(name: str, settings: Settings, traits: Traits, tool_tokens: int) -> Iterator[Finding]:
@@ -100,42 +131,62 @@ def _model(name: str, settings: Settings, traits: Traits, tool_tokens: int) -> I
     else:
         yield Finding("ok", "context", sizes)
     if settings.guidance == "off" and not traits.takes_tools:
-        yield Finding("failed", "guidance", "off, so this model can call no tool. Set AGENT_GUIDANCE=auto.")
+        yield Finding("failed", "guidance", "off, so this model can call no tool. Set AGENT_GUIDANCE=on.")
     else:
         meaning = f", which for this model means {_AUTO[traits.guidance]}" if settings.guidance == "auto" else ""
         yield Finding("ok", "guidance", settings.guidance + meaning)
 
 
-def _calls(settings: Settings, traits: Traits, trial: Callable[[str], list[Outcome]]) -> Iterator[Finding]:
-    if settings.guidance == "off" and not traits.takes_tools:
-        return
-    outcomes = trial(settings.guidance)
-    right, slowest = _right(outcomes), max(outcome.seconds for outcome in outcomes[1:])
-    summary = f"{right} of {len(outcomes)} trial turns right, in {sum(o.seconds for o in outcomes):.0f} s"
-    if wrong := next((outcome for outcome in outcomes if outcome.faults), None):
-        yield Finding("failed", "calls", f'{summary}. For "{wrong.user}": {"; ".join(wrong.faults)}.')
-        guided = settings.guidance == "on" or (settings.guidance == "auto" and traits.guidance == "always")
-        other = "off" if guided else "on"
-        if traits.takes_tools and (better := _right(trial(other))) > right:
-            yield Finding("advice", "guidance", f"Set AGENT_GUIDANCE={other}: it got {better} right.")
-        else:
-            yield Finding("advice", "model", 'Try a larger one, and compare the two with "turnkeeper eval".')
-    else:
-        yield Finding("ok", "calls", summary)
-    if slowest > _SLOW_SECONDS:
+def _trial(file: ScenarioFile, model: Model, settings: Settings, like: Agent | None) -> Iterator[Finding]:
+    """All turns one way, and only then the other, so that the server's cached prompt lasts. The way in use is first."""
+    traits = model.traits(settings)
+    ways = ["on", "off"] if is_guided(settings, traits) else ["off", "on"]
+    in_use, scores = ways[0], []
+    for guidance in ways if traits.takes_tools else ["on"]:
+        subject = f"guidance {guidance}"
+        try:
+            score = yield from _play(file, model, like, guidance)
+        except ModelError as error:  # A server may refuse what only one way sends, such as tools or a schema.
+            yield Finding(
+                "failed" if guidance == in_use else "wrong", subject, redact(str(error), settings.environment)
+            )
+            continue
+        scores.append(score)
+        yield Finding("ok" if score.passes else "failed" if guidance == in_use else "wrong", subject, str(score))
+    if scores:
+        best = max(scores, key=lambda score: score.points)  # A tie goes to the first, which needs no change.
+        yield _verdict(best, scores, settings, in_use)
+        yield from _other_advice(best, settings, traits)
+
+
+def _play(file: ScenarioFile, model: Model, like: Agent | None, guidance: str) -> Generator[Finding, None, _Score]:
+    scenario, subject, score = file.scenarios[0], f"guidance {guidance}", _Score(guidance, [])
+    total = len(scenario.turns)
+    yield Finding("playing", subject, f"{total} turns. The first is the slowest, as the model reads the tools.")
+    player = turnkeeper_player(file, scenario, model, like=like, guidance=guidance, max_rounds=_TRIAL_ROUNDS)
+    for outcome in play(file, scenario, player):
+        score.outcomes.append(outcome)
+        faults = f": {'; '.join(outcome.faults)}" if outcome.faults else ""
+        text = f'{outcome.turn}/{total} in {outcome.seconds:.0f} s, "{outcome.user}"{faults}'
+        yield Finding("wrong" if faults else "right", subject, text)
+    return score
+
+
+def _verdict(best: _Score, scores: list[_Score], settings: Settings, in_use: str) -> Finding:
+    counts = "; ".join(
+        f"{score.guidance}: {score.right} of {len(score.outcomes)} right, {score.unasked} unasked" for score in scores
+    )
+    if best.guidance == in_use:
+        return Finding("ok", "guidance", f"Keep AGENT_GUIDANCE={settings.guidance} ({counts}).")
+    return Finding("advice", "guidance", f"Set AGENT_GUIDANCE={best.guidance} ({counts}).")
+
+
+def _other_advice(best: _Score, settings: Settings, traits: Traits) -> Iterator[Finding]:
+    if not best.passes:
+        yield Finding("advice", "model", 'Try a larger one, and compare the two with "turnkeeper eval".')
+    if best.unasked:
+        yield Finding("advice", "approval", "This model acts unasked. Give approval=True to each tool that matters.")
+    if (slowest := max(outcome.seconds for outcome in best.outcomes[1:])) > _SLOW_SECONDS:
         yield Finding("advice", "speed", f"A turn took {slowest:.0f} s. Close busy programs, or use a smaller model.")
     if traits.guidance == "always" and settings.temperature:
         yield Finding("advice", "temperature", "Set AGENT_TEMPERATURE=0, so that calls do not vary.")
-
-
-def _try(model: Model, agent: Agent | None, user_id: str, guidance: str) -> list[Outcome]:
-    file = load_scenarios(_TRIAL)
-    scenario = file.scenarios[0].model_copy(update={"user_id": user_id})
-    if agent:
-        own = {name: CannedTool.describing(each) for name, each in agent.tools.items()}
-        file.tools[:] = (own | {each.name: each for each in file.tools}).values()
-    return list(play(file, scenario, turnkeeper_player(file, scenario, model, like=agent, guidance=guidance)))
-
-
-def _right(outcomes: list[Outcome]) -> int:
-    return sum(not outcome.faults for outcome in outcomes)
