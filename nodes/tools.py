@@ -1,5 +1,6 @@
 """Run the next batch of calls: several that are independent, or one with side effects."""
 
+import time
 import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -29,6 +30,7 @@ from turnkeeper.results import Call, CallStarted
 from turnkeeper.storage.cards import Card
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.ledger import Progress
+from turnkeeper.storage.questions import as_words, note_question
 
 
 def tools(run: Run) -> Update:
@@ -39,7 +41,7 @@ def tools(run: Run) -> Update:
     if due := unscreened(run, calls, progress):
         return _screen(run, due)  # The graph comes back here, with the calls as the hooks left them.
     if batch := next_step(run, calls, progress)[0].batch:
-        attempts = _start(run, batch, progress)
+        attempts, started = _start(run, batch, progress), time.perf_counter()
         try:
             Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state), run.hooks).run(
                 attempts
@@ -47,7 +49,7 @@ def tools(run: Run) -> Update:
         except SubAgentWaits:
             pass  # `collect` finds its cards.
         except GraphInterrupt as pause:
-            _wait_for_answer(run, batch, pause)
+            _wait_for_answer(run, batch, pause, time.perf_counter() - started)
             raise
     results, asking = collect(run, calls)
     update = run.update(results, asking=asking, answer=None, edit_ends_turn=False)
@@ -121,10 +123,16 @@ def _key(run: Run, call: ToolCall) -> str:
     return str(uuid.uuid5(uuid.NAMESPACE_OID, to_json([run.session_id, message.key, call.id, call.name, call.args])))
 
 
-def _wait_for_answer(run: Run, batch: Sequence[ToolCall], pause: GraphInterrupt) -> None:
+def _wait_for_answer(run: Run, batch: Sequence[ToolCall], pause: GraphInterrupt, seconds: float) -> None:
     progress = run.ledger.read()
     call = next((call for call in batch if progress.get(call.id, Progress()).paused), batch[0])
     question = to_jsonable_python(pause.args[0][0].value, fallback=str)
     number = progress.get(call.id, Progress()).cards + 1
     card = Card(call.name, call.args, "question", question=question, number=number)
-    run.journal.write(lambda: run.ledger.ask(call, card))
+    text = run.hooks.past("tool", as_words(question), call.name)
+
+    def write() -> None:
+        run.ledger.ask(call, card)
+        note_question(run.journal, run.turn, call, text, seconds)
+
+    run.journal.write(write)

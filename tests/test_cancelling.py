@@ -28,3 +28,10 @@ def test_a_turn_that_is_cancelled_from_elsewhere_starts_no_call_and_can_be_resum
     assert agent.resume("s") == other.turn("s") == other.turn("s", turn=1)
     with pytest.raises(InvalidInput, match="no turn 2"):
         other.turn("s", turn=2)
+
+
+def test_a_turn_whose_session_is_deleted_says_that_its_record_is_gone(make_agent, db):
+    agent = make_agent(lambda request: agent.sessions.delete("s") or "Too late.")
+    with pytest.raises(SessionBusy, match=r"was deleted.*record is gone"):
+        agent.send("Hello", session_id="s")
+    assert agent.sessions.owner("s") is None

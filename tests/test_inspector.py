@@ -97,3 +97,9 @@ def test_no_module_of_ours_turns_a_string_into_markup():
 def test_importing_the_inspector_loads_no_graph_or_server():
     code = "import sys, turnkeeper.inspector; print({'langgraph', 'langchain_core', 'fastapi'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
+
+
+def test_a_turn_that_nobody_measured_has_no_figures(make_agent):
+    agent = make_agent()
+    agent.sessions.load({"history": [{"role": "user", "content": "x"}]}, session_id="s")
+    assert turn_stats(agent.sessions, "s", "default") == [{"turn": 1, "tokens": None, "seconds": None}]

@@ -295,6 +295,7 @@ def test_answers_match_the_openapi_document(make_agent):
         ("get", f"{one}/events", None),
         ("get", f"{one}/files", None),
         ("get", f"{one}/files/{{name}}", None),
+        ("get", f"{one}/files/{{name}}/versions", None),
         ("post", "/v1/ag-ui", {}),
         ("post", "/v1/ai-sdk", {}),
         ("get", "/v1/ai-sdk/{session_id}/stream", None),

@@ -155,3 +155,26 @@ def test_a_chat_clients_history_is_recognised_by_its_files_content(make_agent):
     assert failure(chat(client, third, reply, {"role": "user", "content": "And?"})) == (403, "forbidden")
     assert chat(local(agent), third, reply, {"role": "user", "content": "And?"}).is_success
     assert "Three" in text_of(agent.script.requests[-1])
+
+
+def test_each_version_is_listed_with_its_turn_and_a_workbook_can_be_read_as_text(make_agent):
+    book, saved = openpyxl.Workbook(), io.BytesIO()
+    book.active.append(["客户", "金额"])
+    book.save(saved)
+    agent = making(make_agent, File("bills.xlsx", b"Not a workbook."))
+    agent.send("Make it", files=[File("bills.xlsx", saved.getvalue())], session_id="s")
+    client = local(agent)
+    versions = client.get(f"{FILES}/bills.xlsx/versions").json()["versions"]
+    assert [(each["version"], each["turn"], each["origin"]) for each in versions] == [(1, 1, "sent"), (2, 1, "tool")]
+    assert client.get("/v1/sessions/s").json()["versions"] == versions
+    assert "客户 | 金额" in client.get(f"{FILES}/bills.xlsx?version=1&text=true").text
+    assert client.get(f"{FILES}/bills.xlsx/versions?userId=bo").status_code == 404
+
+
+def test_a_sessions_model_is_hidden_from_a_user_and_never_taken_from_a_file(make_agent, model_server):
+    agent = make_agent()
+    agent.send("Hello", session_id="s", user_id="ann", model="openai/mock")
+    assert local(agent).get("/v1/sessions/s?userId=ann").json()["model"] == "openai/mock"
+    assert signed_in(agent).get("/v1/sessions/s").json()["model"] is None
+    agent.sessions.load(agent.sessions.export("s", user_id="ann"), session_id="copy")
+    assert agent.sessions.get("copy").model is None

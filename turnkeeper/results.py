@@ -62,6 +62,8 @@ class Pending:
     """The session is a fork or was loaded, so its original may already have made the same call."""
     messages: list[str] = field(default_factory=list)
     """What the user has written while the call waited for its approver."""
+    last_attempt: Literal["running", "finished"] | None = None
+    """For an `unknown_outcome`: that attempt is still running in this process, or its result has since arrived."""
 
     @property
     def tool_call_id(self) -> str:
@@ -157,6 +159,29 @@ class TurnTrace:
 
 
 @dataclass(frozen=True)
+class Question:
+    """What a tool asked with `interrupt()`. A value that is not text is given as JSON."""
+
+    call_id: str
+    text: str
+    answer: str | None = None
+
+
+@dataclass(frozen=True)
+class VersionInfo:
+    """One version of a session's file. `sessions.file` gives its content."""
+
+    name: str
+    version: int
+    turn: int
+    origin: Literal["sent", "message", "reply", "tool", "state", "edit"]
+    """The user `sent` it or pasted it in a `message`; the model wrote it in a `reply` or made an `edit`; a `tool` made
+    it, or keeps its `state` in it."""
+    size: int
+    """In bytes."""
+
+
+@dataclass(frozen=True)
 class Message:
     role: Literal["user", "assistant", "tool"]
     content: str
@@ -172,6 +197,12 @@ class Message:
     """This is the reply of a `Stop`, not the model's."""
     files: list[tuple[str, int]] = field(default_factory=list)
     """The name and version of each file that came with it. `sessions.file` gives the content."""
+    request_id: str | None = None
+    """The one that a user's message was sent with."""
+    sub_agent_calls: list[Call] = field(default_factory=list)
+    """What sub-agents called on behalf of `calls`, without the results. Ids are as in `Pending.tool_call_id`."""
+    questions: list[Question] = field(default_factory=list)
+    """What any of these calls asked the user."""
 
 
 @dataclass(frozen=True)
@@ -190,6 +221,10 @@ class SessionInfo:
 class Session(SessionInfo):
     summary: str
     messages: list[Message]
+    versions: list[VersionInfo] = field(default_factory=list)
+    """The versions of files that were made in the turns of `messages`, oldest first."""
+    model: str | None = None
+    """The model that the last turn was sent with, if its sender named one."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ Point = dict[str, Any]
 def turn_stats(sessions: "Sessions", session_id: str, user_id: str) -> list[Point]:
     """Each point has `turn`, `tokens` (its largest prompt) and `seconds` (in models and tools, summed).
 
+    Either is None where nothing was measured, as in a loaded history.
     A long session is thinned to MAX_POINTS, which keep the slowest and the largest turn of each stretch.
     """
     # `Sessions.trace` would rebuild every prompt, which the chart does not need.
@@ -33,13 +34,16 @@ def turn_stats(sessions: "Sessions", session_id: str, user_id: str) -> list[Poin
 def _peaks(points: list[Point]) -> Iterator[Point]:
     stretches = MAX_POINTS // 2 - 1
     for start, end in pairwise(len(points) * place // stretches for place in range(stretches + 1)):
-        slowest, *others = sorted(points[start:end], key=itemgetter("seconds"), reverse=True)
-        yield from sorted((slowest, max(others, key=itemgetter("tokens"))), key=itemgetter("turn"))
+        slowest, *others = sorted(points[start:end], key=lambda point: point["seconds"] or 0, reverse=True)
+        largest = max(others, key=lambda point: point["tokens"] or 0)
+        yield from sorted((slowest, largest), key=itemgetter("turn"))
 
 
 def _point(number: int, entries: list[Entry]) -> Point:
+    prompts = [entry.data["tokens"][0] for entry in entries if entry.kind == "model"]
+    seconds = round(sum(entry.data.get("seconds", 0) for entry in entries), 3)
     return {
         "turn": number,
-        "tokens": max((entry.data["tokens"][0] for entry in entries if entry.kind == "model"), default=0),
-        "seconds": round(sum(entry.data.get("seconds", 0) for entry in entries), 3),
+        "tokens": max(prompts, default=0) or None,
+        "seconds": seconds if prompts or seconds else None,
     }

@@ -54,6 +54,7 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "get_usage": "read",
     "get_image": "read",
     "list_files": "read",
+    "list_versions": "read",
     "download_file": "read",
     "fork_session": "fork",
     "delete_session": "delete",

@@ -92,6 +92,10 @@ class FileList(Answer):
     files: list[File]
 
 
+class VersionList(Answer):
+    versions: list[results.VersionInfo]
+
+
 class Turn(Answer, results.Turn):
     files: list[File]
     # A class variable is no field, so these two are left out.
@@ -151,6 +155,8 @@ class Message(Answer, results.Message):
 class Session(ShownSession):
     summary: str
     messages: list[Message]
+    versions: list[results.VersionInfo] = Field(description="Of files, made in the turns of `messages`.")
+    model: str | None = Field(description="That the last turn was sent with. Null unless the caller may inspect.")
 
 
 class Trace(Answer):

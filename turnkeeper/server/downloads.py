@@ -38,6 +38,7 @@ def download_file(
     name: str,
     visit: Visiting,
     version: Annotated[int | None, Query(ge=1, lt=2**31, description="Left out: the newest.")] = None,
+    text: Annotated[bool, Query(description="Its text as the model reads it, in UTF-8, not its bytes.")] = False,
 ) -> Response:
     user_id = visit.user(session_id)
     try:
@@ -51,7 +52,15 @@ def download_file(
         "Content-Disposition": f"attachment; filename=\"{plain_name}\"; filename*=UTF-8''{quote(file.name, safe='')}",
         "Content-Security-Policy": "sandbox; default-src 'none'",
     }
+    if text:
+        return Response(file.text, headers=headers | {"Content-Type": "text/plain; charset=utf-8"})
     return Response(file.data, headers=headers)
+
+
+@router.get(f"{_SESSION}/files/{{name}}/versions")
+def list_versions(session_id: str, name: str, visit: Visiting) -> bodies.VersionList:
+    """Oldest first."""
+    return bodies.VersionList(versions=visit.agent.sessions.versions(session_id, name, user_id=visit.user(session_id)))
 
 
 @router.get(f"{_SESSION}/files")

@@ -129,7 +129,8 @@ def get_session(session_id: str, visit: Visiting, turn: TurnNumber = None, last:
     # Read first, so that a turn that ends meanwhile is not taken for one that failed.
     standing = _standing(visit.agent, [checked_id(session_id, "session_id")])[session_id]
     session = visit.agent.sessions.get(session_id, user_id=user_id, turn=turn, last=last)
-    return bodies.Session.model_validate(vars(session) | standing)
+    model = session.model if session.model and from_thread.run(visit.may, "inspect") else None
+    return bodies.Session.model_validate(vars(session) | standing | {"model": model})
 
 
 @router.delete(_ONE, status_code=204)

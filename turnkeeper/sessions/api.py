@@ -12,15 +12,14 @@ from turnkeeper.common.file import File, checked_name
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.text import checked_id
 from turnkeeper.errors import InvalidInput
-from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage
+from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage, VersionInfo
 from turnkeeper.sessions.queue import checked_edit, waiting_for, with_current_policy
 from turnkeeper.sessions.traces import traces_of
-from turnkeeper.sessions.views import messages_of, session_info, turn_of
+from turnkeeper.sessions.views import messages_of, named_model, session_info, turn_of, versions_of
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
 from turnkeeper.storage.histories import Histories
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.keys import Keys
-from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.origins import Origin, mark_loaded, origins
 from turnkeeper.storage.store import Store
 from turnkeeper.storage.usage import forget_usage, usage_between
@@ -89,11 +88,14 @@ class Sessions:
     ) -> Session:
         """Every message, summarized or not. `turn` picks one turn, `last` the latest few; both, a few up to it."""
         journal = self._store.journal(session_id, user_id)
-        ledger = Ledger(journal).read()  # First, because a result moves from the ledger to the journal.
-        entries = journal.turns(*_span(journal.session.turns, turn, last), messages_only=True)
-        summary = journal.summary()
-        info = vars(session_info(with_current_policy(journal.session, self._tools())))
-        return Session(**info, summary=summary.text if summary else "", messages=messages_of(entries, ledger))
+        span, summary = _span(journal.session.turns, turn, last), journal.summary()
+        return Session(
+            **vars(session_info(with_current_policy(journal.session, self._tools()))),
+            summary=summary.text if summary else "",
+            messages=messages_of(journal, *span),
+            versions=versions_of(journal.files.of_turns(*span)),
+            model=named_model(journal),
+        )
 
     def turn(self, session_id: str, *, user_id: str = DEFAULT_USER, turn: int | None = None) -> Turn:
         """A turn as it stands now, by default the last. One that is running or was cut off has no reply yet."""
@@ -158,6 +160,10 @@ class Sessions:
             raise InvalidInput(f"{name} has no version {version}. Its newest is {newest.version}.")
         names = ", ".join(each.name for each in files.newest(_NAMES_LISTED)) or "none"
         raise InvalidInput(f"The session has no file {name}. Its files are: {names}.")
+
+    def versions(self, session_id: str, name: str, *, user_id: str = DEFAULT_USER) -> builtins.list[VersionInfo]:
+        """Each version of a file that can be read, oldest first. The numbers may have gaps."""
+        return versions_of(self._store.journal(session_id, user_id).files.named(checked_name(name)))
 
     def usage(
         self,

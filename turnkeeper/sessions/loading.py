@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from turnkeeper.calls.hooks import HookRunner
     from turnkeeper.calls.tool import Tool
 
+_NOTES_KEPT = {"delegated", "kept", "asks", "answers"}
 _SCREENED_KINDS = (*MESSAGE_KINDS, "summary", "approval")
 _COPIES_OF_THE_TEXT = ("original", "artifact", "cap", "reasoning", "echo", "repairs")
 _NEVER_RAN = ("invalid", "rejected")
@@ -84,7 +85,7 @@ def screened_copy(copy: SessionCopy, hooks: "HookRunner") -> SessionCopy:
         (version, _screened_file(version, file, hooks)) for version, file in read_copies(copy.files, copy.entries)
     )
     copy = replace(copy, files=rewritten(copy.files, contents))
-    kept = [entry for entry in entries if entry.kind in _SCREENED_KINDS or entry.data.keys() & {"delegated", "kept"}]
+    kept = [entry for entry in entries if entry.kind in _SCREENED_KINDS or entry.data.keys() & _NOTES_KEPT]
     title = next((one_line(entry.text, TITLE_CHARS) for entry in history(entries) if entry.kind == "user"), "")
     return replace(copy, title=title, entries=kept, ledger=ledger)
 
@@ -101,8 +102,10 @@ def _screened_entry(entry: Entry, hooks: "HookRunner") -> Entry:
             return entry
         said = {"message": hooks.past("user", decision["message"])}
         return replace(entry, data=entry.data | {"decision": decision | said})
-    if entry.kind == "note" and "kept" in entry.data:
+    if entry.kind == "note" and entry.data.keys() & {"kept", "answers"}:
         return replace(entry, text=hooks.past("user", entry.text))
+    if entry.kind == "note" and "asks" in entry.data:
+        return replace(entry, text=hooks.past("tool", entry.text, entry.data.get("name", "")))
     if entry.kind not in _SCREENED_KINDS:
         return entry
     if "news" in entry.data:  # It may quote the user.

@@ -336,6 +336,8 @@ class NoteData(Data):
     before: str = ""
     message: str = ""
     delegated: Key = ""
+    asks: Key = ""
+    answers: Key = ""
     name: str = ""
     usage: Annotated[tuple[Count, Count, Count], _AS_LIST] | _UsageWithCost = (0, 0, 0)
 

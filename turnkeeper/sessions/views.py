@@ -1,16 +1,22 @@
 """Journal entries as the values that callers get."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any, cast
 
 from turnkeeper.common.file import File
-from turnkeeper.results import Call, Message, SessionInfo, Status, Step, Turn
+from turnkeeper.results import Call, Message, Question, SessionInfo, Status, Step, Turn, VersionInfo
 from turnkeeper.storage.catalog import SessionRow
+from turnkeeper.storage.children import child_of
 from turnkeeper.storage.copies import history
-from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, usage_of
-from turnkeeper.storage.ledger import Progress
+from turnkeeper.storage.entries import Entry, usage_of
+from turnkeeper.storage.files import Version
+from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.ledger import Ledger, Progress
+from turnkeeper.storage.origins import loaded_through
+from turnkeeper.storage.questions import questions_of
 
 _NODES = {
     "user": "begin",
@@ -42,8 +48,17 @@ def calls_of(entries: Sequence[Entry]) -> dict[str, Call]:
     return calls
 
 
-def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> list[Message]:
+def messages_of(journal: Journal, first: int, last: int) -> list[Message]:
+    """Of these turns."""
+    ledger = Ledger(journal).read()  # First, because a result moves from the ledger to the journal.
+    entries, notes = journal.turns(first, last, messages_only=True), journal.notes(first, last)
     calls = {call.id: _with_progress(call, ledger.get(call.id)) for call in calls_of(entries).values()}
+    below: dict[str, list[Call]] = defaultdict(list)
+    asked: dict[str, list[Question]] = defaultdict(list)
+    for question in questions_of(notes):
+        asked[question.call_id].append(question)
+    for call_id in (note.data["delegated"] for note in notes if note.data.get("delegated") in calls):
+        below[call_id], asked[call_id] = _sub_agents_work(journal, calls[call_id])
     return [
         Message(
             cast(Any, entry.kind),
@@ -57,10 +72,27 @@ def messages_of(entries: Sequence[Entry], ledger: Mapping[str, Progress]) -> lis
             images=list(entry.images),
             stopped=entry.data.get("status") == "stopped",
             files=[(name, version) for name, version in entry.data.get("files", ())],
+            request_id=entry.request_id,
+            sub_agent_calls=[each for call in entry.calls for each in below[call.id]],
+            questions=[each for call in entry.calls for each in asked[call.id]],
         )
         for entry in entries
-        if entry.kind in MESSAGE_KINDS
     ]
+
+
+def versions_of(versions: Iterable[Version]) -> list[VersionInfo]:
+    """Without those that deleted a file."""
+    return [
+        VersionInfo(each.name, each.version, each.turn, each.origin, each.size) for each in versions if each.content
+    ]
+
+
+def named_model(journal: Journal) -> str | None:
+    """The model that the last turn was sent with. A loaded file chooses none."""
+    last = journal.session.turns
+    opening = next(iter(journal.turns(last, last, messages_only=True)), Entry("user", last))
+    model = opening.data.get("options", {}).get("model")
+    return model if isinstance(model, str) and opening.seq > loaded_through(journal.db, journal.session.n) else None
 
 
 def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
@@ -87,6 +119,21 @@ def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], files: list[
         finish_reason=reply.data.get("finish_reason", "stop"),
         files=files,
     )
+
+
+def _sub_agents_work(parent: Journal, call: Call) -> tuple[list[Call], list[Question]]:
+    """The calls and questions of the sub-agent that this call went to, and of those below it."""
+    child = child_of(parent, call.id)
+    messages = messages_of(child, 0, child.session.turns) if child else []
+    calls = [
+        replace(each, id=f"{call.id}.{each.id}", result="")
+        for message in messages
+        for each in (*message.calls, *message.sub_agent_calls)
+    ]
+    if call.result:  # It has ended, so what it left open will never run.
+        calls = [replace(each, status="rejected") if each.status == "pending" else each for each in calls]
+    questions = (each for message in messages for each in message.questions)
+    return calls, [replace(each, call_id=f"{call.id}.{each.call_id}") for each in questions]
 
 
 def _with_progress(call: Call, progress: Progress | None) -> Call:

@@ -24,7 +24,7 @@ from turnkeeper.errors import InvalidInput
 from turnkeeper.storage.copies import fork_session
 from turnkeeper.storage.database import T, marks
 from turnkeeper.storage.images import keep_images
-from turnkeeper.storage.leases import fence, lost_race
+from turnkeeper.storage.leases import fence, lost_race, was_deleted
 from turnkeeper.storage.messages import newest_place
 from turnkeeper.storage.store import Store
 
@@ -83,7 +83,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
         def write() -> RunnableConfig:
             if self._builds_on_nothing(config):
-                raise lost_race(thread_id)
+                raise was_deleted(thread_id)
             if self._admit(config) and not namespace:
                 self._refuse_stale(config, checkpoint)
                 self._keep_images(thread_id, files)

@@ -112,6 +112,10 @@ class _Other(TypedDict, total=False):
     before: str
     kept: bool
     """Its text is a message of the user's, kept for an approver."""
+    asks: str
+    """The id of the call whose tool asked the user its text."""
+    answers: str
+    """The id of the call whose question its text answers."""
     waits: str
     """A tool whose call guidance held back."""
     unsure: bool
@@ -149,6 +153,11 @@ class Entry:
     def call_id(self) -> str:
         """The call that a `tool` entry answers."""
         return (self.key or "").removeprefix(result_key(""))
+
+    @property
+    def request_id(self) -> str | None:
+        key, prefix = self.key or "", request_key("")
+        return key.removeprefix(prefix) if key.startswith(prefix) else None
 
     @property
     def is_answer(self) -> bool:

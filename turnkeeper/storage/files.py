@@ -116,7 +116,13 @@ class FileStore:
         return [self.read(each) for each in last.values() if each.content and each.origin not in ("sent", "message")]
 
     def of_turn(self, turn: int) -> list[Version]:
-        return self._select("turn = ? AND withdrawn = 0 ORDER BY id", turn)
+        return self.of_turns(turn, turn)
+
+    def of_turns(self, first: int, last: int) -> list[Version]:
+        return self._select("turn BETWEEN ? AND ? AND withdrawn = 0 ORDER BY turn, id", first, last)
+
+    def named(self, name: str) -> list[Version]:
+        return self._select("name = ? AND withdrawn = 0 ORDER BY version", name)
 
     def read(self, version: Version) -> File:
         text = self._unpacked(version.text, b"").decode() if version.text else None

@@ -130,6 +130,10 @@ class Journal:
         entries = self._select(f"turn BETWEEN ? AND ?{kinds} ORDER BY turn, seq", [first, last])
         return transcript(entries) if messages_only else entries
 
+    def notes(self, first: int, last: int) -> list[Entry]:
+        """Of these turns."""
+        return self._select("turn BETWEEN ? AND ? AND kind = 'note' ORDER BY turn, seq", [first, last])
+
     def summary(self) -> Entry | None:
         return self.at_places([self.session.summary_seq]).get(self.session.summary_seq)
 

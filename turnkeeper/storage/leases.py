@@ -19,17 +19,25 @@ def fence(db: Database, session_id: str, token: str | None) -> None:
     """Call first in a transaction that writes to a session. Without a token, nobody may hold it."""
     sql = f"SELECT holder, held_until > {db.now} FROM sessions WHERE id = ?{db.for_update}"
     rows = db.query(sql, [session_id])
-    holder, live = rows[0] if rows else (None, False)
-    if rows and holder == token:
+    if not rows:
+        raise was_deleted(session_id)
+    ((holder, live),) = rows
+    if holder == token:
         return
-    if not rows or token is not None or live:
+    if token is not None or live:
         raise lost_race(session_id)
     db.query("UPDATE sessions SET holder = NULL WHERE id = ?", [session_id])
 
 
+def was_deleted(session_id: str) -> SessionBusy:
+    return SessionBusy(
+        f"Session {session_id!r} was deleted, so this run stopped. Its record is gone, but what its tools did stands."
+    )
+
+
 def lost_race(session_id: str) -> SessionBusy:
     return SessionBusy(
-        f"Another writer has taken or deleted session {session_id!r}, so this run stopped. "
+        f"Another writer has taken session {session_id!r}, so this run stopped. "
         "What it had recorded is kept. Read the session, then send again or resume."
     )
 
