@@ -123,7 +123,7 @@ def settle(agent: Agent, log: Log, turn: Turn, rerun: Callable[[], bool]) -> Tur
             approved = call.reason == "approval" or rerun()
             if approved:
                 log.add(f"allow-{call.name}", f"{call.args['name']} {call.attempts + 1}")
-            decisions.append({"type": "approve" if approved else "reject"})
+            decisions.append({"type": "approve" if approved else "reject", "call_id": call.id})
         turn = agent.resume(turn.session_id, decisions=decisions)
     log.add("answered", turn.reply.removeprefix("done "))
     return turn

@@ -11,7 +11,7 @@ import pytest
 from fastapi.testclient import TestClient
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.types import Command, interrupt
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 from soak_moves import Desk
 
 from support.history import assert_valid, text_of
@@ -79,6 +79,62 @@ def test_a_decision_sent_again_does_not_approve_the_repeat(make_agent, refund, r
         agent.resume("s", decisions=[decision | {"call_id": first.id}])
     assert (second.reason, ran) == ("unknown_outcome", [5])
     assert (agent.resume("s", decisions=[decision | {"call_id": second.id}]).reply, ran) == ("Done.", [5, 5])
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("decision", [APPROVE, edit("refund", amount=5)])
+@pytest.mark.parametrize("repeat", ["outcome unknown", "called again", "another call's outcome unknown"])
+def test_a_decision_with_no_id_sent_again_approves_no_repeat(make_agent, refund, ran, decision, nested, repeat):
+    script, tools = {
+        "outcome unknown": ([REFUND], [refund(OutcomeUnknown(), approval=True)]),
+        "called again": ([REFUND, REFUND], [refund(approval=True)]),
+        "another call's outcome unknown": (
+            [REFUND, call("credit", amount=1)],
+            [refund(approval=True), refund(OutcomeUnknown(), name="credit")],
+        ),
+    }[repeat]
+    agent = make_agent(*script, "Done.", tools=tools)
+    agent = make_agent(DELEGATE, "Done.", tools=[as_clerk(agent)]) if nested else agent
+    agent.send("Refund.", session_id="s")
+    (second,) = agent.resume("s", decisions=[decision]).pending
+    before = list(ran)
+    with pytest.raises(InvalidDecision, match="call_id"):
+        agent.resume("s", decisions=[decision])
+    with pytest.raises(ValidationError, match="call_id"):
+        agent.graph.invoke(Command(resume={"decisions": [decision]}), CONFIG)
+    assert ran == before
+    assert agent.resume("s", decisions=[APPROVE | {"call_id": second.id}]).reply == "Done."
+    assert len(ran) == len(before) + 1
+
+
+def test_a_second_delegation_of_an_approved_call_is_a_repeat(make_agent, refund, ran):
+    clerk = make_agent(REFUND, "Done.", REFUND, tools=[refund(approval=True)])
+    agent = make_agent(DELEGATE, DELEGATE, tools=[as_clerk(clerk)])
+    agent.send("Refund.", session_id="s")
+    agent.resume("s", decisions=[APPROVE])
+    with pytest.raises(InvalidDecision, match="call_id"):
+        agent.resume("s", decisions=[APPROVE])
+    assert ran == [5]
+
+
+def test_an_approvers_request_with_no_id_sent_again_approves_no_repeat(make_agent, refund, ran):
+    agent = make_agent(REFUND, REFUND, tools=[refund(approver="boss")])
+    agent.send("Refund.", session_id="s")
+    client = TestClient(create_app(agent, user=lambda request: "maria", roles=lambda request, user: ["boss"]))
+    answers = [client.post("/v1/sessions/s/resume", json={"decisions": [APPROVE]}) for _ in range(2)]
+    assert ([each.is_success for each in answers], ran) == ([True, False], [5])
+
+
+def test_a_decision_needs_no_id_where_it_cannot_be_an_earlier_one_approving_a_repeat(make_agent, refund, ran):
+    tools = [refund(approval=True), refund(OutcomeUnknown(), name="credit")]
+    agent = make_agent(
+        call("credit", amount=1), REFUND, call("refund", amount=6), "Done.", REFUND, "Done.", tools=tools
+    )
+    for message in ("Pay them all.", "Once more."):
+        turn = agent.send(message, session_id="s")
+        while turn.pending:
+            turn = agent.resume("s", decisions=[APPROVE])
+    assert ran == [1, 1, 5, 6, 5]
 
 
 def test_an_edit_to_another_tool_sent_again_does_not_approve_that_tool(make_agent, refund, ran):
@@ -448,6 +504,41 @@ def test_the_user_can_withdraw_a_call_that_waits_for_an_approver(make_agent, ref
     turn = client.post("/v1/sessions/s/resume", json={"decisions": [{"type": "withdraw"}]}).json()
     assert (turn["reply"], agent.sessions.waiting(), ran) == ("Withdrawn.", [], [])
     agent.sessions.load(agent.sessions.export("s"), session_id="copy")
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("together", [False, True])
+def test_the_user_can_withdraw_an_approved_call_that_waits_for_its_round(make_agent, refund, ran, nested, together):
+    tools = [refund(approver="boss"), refund(name="credit", approval=True)]
+    agent = make_agent([REFUND, call("credit", amount=1)], "Done.", tools=tools)
+    agent = make_agent(DELEGATE, "Done.", tools=[as_clerk(agent)]) if nested else agent
+    theirs, own = agent.send("Refund.", session_id="s").pending
+    agent.resume("s", decisions=[MARIA | {"call_id": theirs.id}])
+    withdrawal = {"type": "withdraw", "call_id": theirs.id}
+    with pytest.raises(InvalidDecision, match="Only the session's user"):
+        agent.resume("s", decisions=[withdrawal | {"by": "maria"}])
+    if not together:
+        assert agent.resume("s", decisions=[withdrawal]).pending == [own]
+    assert (agent.resume("s", decisions=[withdrawal] * together + [APPROVE]).reply, ran) == ("Done.", [1])
+
+
+def test_the_user_can_withdraw_an_approved_call_while_another_tool_asks_a_question(make_agent, refund, ran):
+    ask = tool(lambda: ran.append(interrupt("A coupon?")), name="ask", description="Ask.")
+    agent = make_agent([call("ask"), REFUND], "Done.", tools=[ask, refund(approver="boss")])
+    (theirs,) = agent.send("Refund.", session_id="s").pending
+    agent.resume("s", decisions=[MARIA])
+    assert agent.resume("s", decisions=[{"type": "withdraw", "call_id": theirs.id}]).pending[0].reason == "question"
+    assert (agent.resume("s", answer="No.").reply, ran) == ("Done.", ["No."])
+
+
+def test_the_user_can_withdraw_an_approved_call_whose_run_died_before_it(make_agent, refund, ran):
+    tools = [refund(Killed(), name="credit"), refund(approver="boss")]
+    agent = make_agent([call("credit", amount=1), REFUND], "Done.", tools=tools)
+    agent.send("Refund.", session_id="s")
+    with pytest.raises(Killed):
+        agent.resume("s", decisions=[MARIA])
+    agent.resume("s", decisions=[{"type": "withdraw"}])
+    assert (agent.resume("s", decisions=[{"type": "reject"}]).reply, ran) == ("Done.", [1])
 
 
 def test_a_call_that_may_have_run_cannot_be_withdrawn(make_agent, refund):

@@ -60,8 +60,9 @@ def test_a_childs_call_is_decided_by_the_parents_caller_after_a_restart(make_age
 def test_one_approval_is_not_spent_on_the_childs_next_call(make_agent):
     desk = make_desk(make_agent, REFUND, REFUND, "Done.")
     desk.send("Refund me", session_id="s")
-    assert desk.resume("s", decisions=APPROVE).pending and len(desk.paid) == 1
-    assert desk.resume("s", decisions=APPROVE).reply == "Done." and len(desk.paid) == 2
+    (second,) = desk.resume("s", decisions=APPROVE).pending
+    assert len(desk.paid) == 1
+    assert desk.resume("s", decisions=[APPROVE[0] | {"call_id": second.id}]).reply == "Done." and len(desk.paid) == 2
 
 
 def test_two_calls_to_a_sub_agent_wait_one_after_the_other(make_agent):

@@ -136,6 +136,8 @@ class Job:
     def _resume(self, decisions: object, answer: Sequence[object], seen: Sequence[str]) -> int:
         admission = self._admission()
         session, waiting = admission.journal.session, admission.waiting()
+        if decisions is not None and (decisions := admission.after_withdrawals(decisions)) is None:
+            return session.turns
         questioned = any(each.card.reason == "question" for each in waiting)
         if len(answer) == 1 and answer[0] is None and (decisions is not None or not questioned):
             answer = []  # Here None stands for "not given".

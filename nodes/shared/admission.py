@@ -9,7 +9,7 @@ from typing import Any
 
 from langgraph.runtime import Runtime
 
-from turnkeeper.calls.decisions import Decision, not_yours
+from turnkeeper.calls.decisions import Decision, not_yours, read_decisions
 from turnkeeper.calls.hooks import InputScreen
 from turnkeeper.errors import InvalidDecision, InvalidInput
 from turnkeeper.nodes.shared.approvers import awaits_approver, decisions_on, turn_away, waiting_calls
@@ -17,6 +17,7 @@ from turnkeeper.nodes.shared.options import check_options, missing_options
 from turnkeeper.nodes.shared.prompting import check_fits, check_vision
 from turnkeeper.nodes.shared.run import CACHE_KEY, Run, StepCache
 from turnkeeper.nodes.shared.state import Context
+from turnkeeper.nodes.shared.verdicts import withdraw_approved
 from turnkeeper.setup import Setup
 from turnkeeper.storage.cards import Waiting
 from turnkeeper.storage.entries import Entry
@@ -83,6 +84,15 @@ class Admission:
         run = self._in_last_turn()
         check_options(run)
         return decisions_on(run, given, waiting)
+
+    def after_withdrawals(self, given: object) -> object:
+        """Take back the approved calls that these decisions withdraw. Returns the rest, or None if that was all."""
+        try:
+            decisions = read_decisions(given, self._run.user_id)
+        except InvalidDecision:  # It is refused later, unless it answers a tool's question.
+            return given
+        rest = withdraw_approved(self._run, decisions)
+        return given if len(rest) == len(decisions) else rest or None
 
     def _in_last_turn(self) -> Run:
         last = self.journal.session.turns

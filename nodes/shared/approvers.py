@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from turnkeeper.calls.decisions import Decision, match_decisions, tool_at, under_policy
+from turnkeeper.calls.decisions import Decision, check_not_sent_again, match_decisions, tool_at, under_policy
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.results import Pending
 from turnkeeper.storage.cards import KEPT_MESSAGE, Waiting
+from turnkeeper.storage.children import decisions_in_turn
 from turnkeeper.storage.entries import Entry, new_key
 from turnkeeper.storage.files import Change
 
@@ -26,7 +27,10 @@ def decisions_on(run: Run, given: object, waiting: Sequence[Waiting]) -> list[tu
     """Raises InvalidDecision. Only the application may say who decided, so a signed-in user decides as themself."""
     if run.signed_in and isinstance(given, list):
         given = [each.model_copy(update={"by": None}) for each in given]
-    return match_decisions(given, waiting, lambda each: owner_of(run, each).toolset, run.user_id)
+    matched = match_decisions(given, waiting, lambda each: owner_of(run, each).toolset, run.user_id)
+    for each, decision in matched:
+        check_not_sent_again(decision, each, lambda: decisions_in_turn(run.journal))
+    return matched
 
 
 def awaits_approver(run: Run) -> bool:

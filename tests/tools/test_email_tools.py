@@ -172,10 +172,10 @@ def test_a_password_never_leaves_the_machine_in_clear(mail_server, approved, mon
 def test_a_connection_lost_after_the_message_asks_before_sending_again(mail_server, approved):
     inbox = mail_server()
     inbox.after_data = None
-    assert [each.reason for each in approved(inbox.url).pending] == ["unknown_outcome"]
-    assert len(inbox.mail) == 1
+    (repeat,) = approved(inbox.url).pending
+    assert (repeat.reason, len(inbox.mail)) == ("unknown_outcome", 1)
     inbox.after_data = "250 OK"
-    assert approved.agent.resume("s", decisions=APPROVE).calls[0].status == "ok"
+    assert approved.agent.resume("s", decisions=[APPROVE[0] | {"call_id": repeat.id}]).calls[0].status == "ok"
     first, second = (parsed(envelope.content)["Message-ID"] for envelope in inbox.mail)
     assert first == second
 

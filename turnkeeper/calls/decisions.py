@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, StringConstraints, TypeAdapter, ValidationError
+from pydantic.json_schema import SkipJsonSchema
 
 from turnkeeper.calls.planning import missing_tool, with_policy
 from turnkeeper.calls.tool import Tool, Toolset, problems
@@ -12,6 +13,8 @@ from turnkeeper.errors import InvalidDecision, NotYoursToDecide
 from turnkeeper.exchange import ToolCall
 from turnkeeper.repair import mend_arguments
 from turnkeeper.storage.cards import Card, Waiting
+from turnkeeper.storage.entries import Data
+from turnkeeper.storage.ledger import digest_of
 
 _FORMS = (
     'Each is {"type": "approve"}, {"type": "reject", "message"?: ...} '
@@ -38,6 +41,8 @@ class Decision(BaseModel):
     """The arguments that were shown to whoever decides. If the call now has others, the decision is refused."""
     by: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=256)] | None = None
     """Who decided. Left out: the session's user."""
+    by_position: SkipJsonSchema[bool] = Field(False, exclude=True)
+    """A front end filled in `call_id`, so that does not show that whoever decided has seen this asking."""
 
 
 class Decisions(BaseModel):
@@ -77,6 +82,14 @@ def approval_request(waiting: Sequence[Waiting], tools: Mapping[str, Tool]) -> d
     }
 
 
+def read_decisions(given: object, user_id: str) -> list[Decision]:
+    try:
+        decisions = _DECISIONS.validate_python(given)
+    except ValidationError as error:
+        raise InvalidDecision(f"The decisions are malformed ({problems(error)}). Give a list. {_FORMS}") from None
+    return [decision.model_copy(update={"by": decision.by or user_id}) for decision in decisions]
+
+
 def match_decisions(
     given: object, waiting: Sequence[Waiting], toolset_of: Callable[[Waiting], Toolset], user_id: str
 ) -> list[tuple[Waiting, Decision]]:
@@ -84,13 +97,9 @@ def match_decisions(
 
     Unnamed ones go by position. `user_id` is the session's user.
     """
-    try:
-        decisions = _DECISIONS.validate_python(given)
-    except ValidationError as error:
-        raise InvalidDecision(f"The decisions are malformed ({problems(error)}). Give a list. {_FORMS}") from None
+    decisions = read_decisions(given, user_id)
     if not waiting:
         raise InvalidDecision("No call is waiting for a decision. To continue a turn, resume without decisions.")
-    decisions = [decision.model_copy(update={"by": decision.by or user_id}) for decision in decisions]
     waiting = _addressed(decisions, waiting, user_id)
     listed = ", ".join(f"{each.card.name} ({each.id})" for each in waiting)
     if len(decisions) != len(waiting):
@@ -105,6 +114,31 @@ def match_decisions(
             f"so read it before you decide. Waiting: {listed}."
         )
     return [(each, _checked(matched[each.id], each, toolset_of(each), user_id)) for each in waiting]
+
+
+def check_not_sent_again(decision: Decision, waiting: Waiting, earlier: Callable[[], Sequence[Data]]) -> None:
+    """A decision that names no asking must not approve a repeat if it could be an earlier decision, sent again.
+
+    `earlier` gives the turn's recorded decisions.
+    """
+    if decision.type not in ("approve", "edit") or (decision.call_id is not None and not decision.by_position):
+        return
+    card = waiting.card
+    alike = [each for each in earlier() if each["decision"]["type"] == decision.type]
+    # No turn has returned a card that was cut off, so whatever the decision is, it was made for an earlier one.
+    if (waiting.cut_off and card.attempts) or any(_is_repeat(card, each) for each in alike):
+        raise InvalidDecision(
+            f"{waiting.pending.description} This turn has already had a decision, and this may be the same one, "
+            f"sent again. To decide on the repeat, give {waiting.id!r} as the call_id."
+        )
+
+
+def _is_repeat(card: Card, decided: Data) -> bool:
+    """Whether the card's call has been started or asked about before, or is the decided call, made once more."""
+    call = ToolCall("", decided["call"]["name"], decided["call"]["args"])
+    ran = decided["decision"].get("edited_action", {"name": call.name, "args": decided.get("shown", call.args)})
+    is_same = card.digest == digest_of(call) or ran == {"name": card.name, "args": card.args}
+    return bool(card.attempts) or card.number > 1 or is_same
 
 
 def not_yours(card: Card) -> NotYoursToDecide:
@@ -141,9 +175,6 @@ def _checked(decision: Decision, waiting: Waiting, toolset: Toolset, user_id: st
         raise InvalidDecision(f'{card.name} does not allow "{decision.type}". Use one of: {", ".join(card.allowed)}.')
     if decision.args not in (None, card.args):
         raise InvalidDecision(f"{card.name} now has other arguments than those decided on. Read it, then decide again.")
-    # No turn has returned this card, so a decision that does not name it may be the first one, sent again.
-    if waiting.cut_off and card.attempts and decision.call_id is None and decision.type != "reject":
-        raise InvalidDecision(f"{waiting.pending.description} To do so, give {waiting.id!r} as the call_id.")
     if decision.type == "approve" and card.name not in toolset.decidable:
         raise InvalidDecision(missing_tool(card.name))
     action = decision.edited_action

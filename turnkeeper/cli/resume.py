@@ -76,5 +76,4 @@ def _decisions(args: argparse.Namespace, pending: list[Pending]) -> list[dict[st
         decision = {"type": "withdraw"}
     else:
         decision = {"type": "approve"} if args.approve else {"type": "reject", "message": args.reject or None}
-    # Run again after a kill, the command must not name, and so approve, a repeat that nobody has been shown.
-    return [decision if call.attempts else decision | {"call_id": call.id} for call in pending]
+    return [decision | {"call_id": call.id, "by_position": True} for call in pending]

@@ -179,14 +179,16 @@ class _CannedCalls:
         """Expected calls are approved or edited. None if another waits too: a user would not let it through."""
         decisions: list[dict[str, Any]] = []
         made = {call.id: call for call in turn.calls}  # As the model wrote them, which is what a scenario expects.
-        for call in (made[pending.tool_call_id] for pending in turn.pending):
+        for pending in turn.pending:
+            call = made[pending.tool_call_id]
             known = call.id in self._approved or self._tools[call.name].refusal_of(call.args)
             expected = None if known else _take(self._undecided, call.name, call.args)
             if not known and expected is None:
                 self.unexpected.append(call)
             self._approved.setdefault(call.id, MadeCall(call.name, call.args))
             edit = expected and expected.edited
-            decisions.append({"type": "edit", "edited_action": edit.model_dump()} if edit else {"type": "approve"})
+            decision = {"type": "edit", "edited_action": edit.model_dump()} if edit else {"type": "approve"}
+            decisions.append(decision | {"call_id": pending.id})
         return None if self.unexpected else decisions
 
     def as_written(self, call: Call) -> MadeCall:

@@ -55,12 +55,9 @@ class Review:
         if not self.covers(decisions):
             waiting = ", ".join(f"{call.name} ({call.id})" for call in self.calls)
             raise InvalidDecision(f"Give one decision for each call that waits for your role, in order: {waiting}.")
-        for each, call in zip(decisions, self.calls, strict=False):
-            if each.call_id is None and call.attempts and each.type != "reject":  # It may be the first, sent again.
-                raise InvalidDecision(f"{call.description} To do so, give {call.id!r} as the call_id.")
         given = [
             each
-            | {"call_id": call_id, "by": self.visit.client.signature}
+            | {"call_id": call_id, "by_position": each["call_id"] is None, "by": self.visit.client.signature}
             | ({"args": calls[call_id].args} if each["args"] is None else {})
             for each, call_id in zip(await allowed_decisions(self.visit, decisions), ids, strict=True)
         ]

@@ -118,10 +118,20 @@ def is_waiting(db: Database, *, holding_lease: bool = False) -> str:
 
 def read_waiting(db: Database, root: int, *, holding_lease: bool = False) -> list[Waiting]:
     """The calls that wait in a session and in its sub-agents' sessions, in the order of their round."""
+    return _read_cards(db, root, is_waiting(db, holding_lease=holding_lease))
+
+
+def read_approved(db: Database, root: int) -> list[Waiting]:
+    """For the session's writer: the calls that are approved, and cannot start until another is decided."""
+    waits = is_waiting(db, holding_lease=True)
+    return _read_cards(db, root, f"card IS NOT NULL AND attempts = 0 AND NOT ({waits})")
+
+
+def _read_cards(db: Database, root: int, condition: str) -> list[Waiting]:
     rows = db.query(
         "SELECT card, (SELECT id FROM sessions own WHERE own.n = ledger.session), call_id, address, tool, "
         "hidden_until IS NOT NULL, forked_from IS NOT NULL OR loaded_seq > 0, turns "
-        f"FROM ledger JOIN sessions ON n = root WHERE root = ? AND {is_waiting(db, holding_lease=holding_lease)}",
+        f"FROM ledger JOIN sessions ON n = root WHERE root = ? AND {condition}",
         [root],
     )
     cards = [Card.from_json(row[0]) for row in rows]

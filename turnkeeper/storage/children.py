@@ -9,7 +9,7 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.results import CallStatus, Usage
 from turnkeeper.storage.catalog import Catalog
 from turnkeeper.storage.database import Database
-from turnkeeper.storage.entries import usage_of
+from turnkeeper.storage.entries import Data, usage_of
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import MAY_HAVE_RUN, Ledger, Outcome, Progress
 
@@ -40,6 +40,17 @@ def child_of(parent: Journal, call_id: str) -> Journal | None:
 def delegation_key(call_id: str) -> str:
     """Of the parent's note that a call went to a sub-agent."""
     return f"d:{call_id}"
+
+
+def decisions_in_turn(journal: Journal) -> list[Data]:
+    """What was decided in the session's last turn, and in the sub-agents that it called."""
+    decided = []
+    for entry in journal.turns(journal.session.turns, journal.session.turns):
+        if entry.kind == "approval":
+            decided.append(entry.data)
+        elif "delegated" in entry.data and (child := child_of(journal, entry.data["delegated"])):
+            decided += decisions_in_turn(child)
+    return decided
 
 
 def note_usage(parent: Journal, call_id: str) -> None:
