@@ -11,7 +11,7 @@ from turnkeeper.nodes.shared.model_request import needs_guidance
 from turnkeeper.nodes.shared.options import checked_rounds
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import Update
-from turnkeeper.nodes.shared.verdicts import record_verdict, verdict_on
+from turnkeeper.nodes.shared.verdicts import await_last_attempt, record_verdict, verdict_on
 from turnkeeper.storage.entries import Entry
 
 
@@ -30,6 +30,8 @@ def approve(run: Run) -> Update:
         )
         schema: type = Annotated[Decisions, check]  # type: ignore[assignment]
         verdicts = interrupt(approval_request(waiting, run.toolset.decidable), response_schema=schema)
+        for verdict in verdicts:
+            await_last_attempt(verdict)
         run.journal.write(lambda: list(map(record_verdict, verdicts)))
     # After a pause the first model gets another try, and whoever resumes may have given other options.
     rounds = checked_rounds(run.option("max_rounds") or None)

@@ -38,6 +38,7 @@ from turnkeeper.storage.cards import Waiting
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.entries import Entry, new_key, request_key
 from turnkeeper.storage.ledger import Ledger
+from turnkeeper.storage.questions import note_answer
 
 MAX_MESSAGE_CHARS = 4_000_000
 _CONTINUE: dict[str, Any] = {"messages": []}
@@ -185,13 +186,19 @@ class Job:
         state = self.graph.get_state(self._config())
         interrupts = state.interrupts if state.next == ("tools",) and state.interrupts else self._invoke(_CONTINUE)
         # An answer must not reach an approval that came up on the way, where it could pass for a decision.
-        if interrupts and all(each.card.reason == "question" for each in self._admission().waiting()):
-            self._respond(interrupts[0], value)
+        waiting = self._admission().waiting()
+        if interrupts and all(each.card.reason == "question" for each in waiting):
+            own = (each.call_id for each in waiting if each.session_id == self.session_id)  # A sub-agent notes its own.
+            self._respond(interrupts[0], value, answers=next(own, ""))
 
-    def _respond(self, interrupt: Interrupt, value: object) -> None:
-        screen = self._admission().screen
+    def _respond(self, interrupt: Interrupt, value: object, answers: str = "") -> None:
+        """`answers` is the id of the call whose question this is."""
+        admission = self._admission()
+        screen = admission.screen
         value = screen.resume(value) if "on_message" in screen.hooks else value
         self._stop = screen.stop
+        if answers:
+            note_answer(admission.journal, answers, value)
         self._invoke(Command(resume={interrupt.id: value}))
 
     def _invoke(self, given: Any) -> tuple[Interrupt, ...]:

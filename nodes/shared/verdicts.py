@@ -1,5 +1,7 @@
 """What follows from a valid decision on a call, and recording it."""
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -12,6 +14,8 @@ from turnkeeper.nodes.shared.run import Run, needs_approval
 from turnkeeper.storage.cards import Card, Waiting, read_approved
 from turnkeeper.storage.entries import Data, Entry, drop_empty, entry_data
 from turnkeeper.storage.ledger import Outcome, Progress
+
+_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -60,11 +64,24 @@ def _edited(verdict: Verdict, action: Action) -> Verdict:
     )
 
 
+def await_last_attempt(verdict: Verdict) -> None:
+    """A repeat was approved while the call still runs, so give that run its time limit once more."""
+    owner, card = verdict.owner, verdict.waiting.card
+    if verdict.outcome or not verdict.waiting.last_attempt:
+        return
+    limit = owner.toolset.decidable[card.name].policy.get("timeout", owner.settings.tool_timeout)
+    deadline = time.monotonic() + (limit or math.inf)
+    while owner.ledger.is_running(verdict.call.id, card.attempts) and time.monotonic() < deadline:
+        owner.caller.check()
+        time.sleep(_POLL_SECONDS)
+
+
 def record_verdict(verdict: Verdict) -> None:
     """Call inside the `journal.write` of the session that the user talks to, whose holder holds its sub-agents' too."""
     owner, call = verdict.owner, verdict.call
     message, ledger = recorded_message(owner), owner.ledger
     owner.journal.append(Entry("approval", message.turn, data=_details(verdict, message)))
+    still_runs = ledger.is_running(call.id, verdict.card.attempts)  # Before the outcome, which a run writes as it ends.
     if ledger.read().get(call.id, Progress()).outcome:  # A late result has arrived, so the decision changes nothing.
         ledger.withdraw_card(call.id)
         return
@@ -74,7 +91,7 @@ def record_verdict(verdict: Verdict) -> None:
             ledger.mark_screened(call)
     if verdict.outcome:
         ledger.settle(call, verdict.outcome)
-    elif verdict.ask_again:
+    elif verdict.ask_again or still_runs:
         ledger.ask(call, verdict.card)
     else:
         ledger.grant(call, verdict.card, owner.settings.lease_seconds)

@@ -173,6 +173,8 @@ def _checked(decision: Decision, waiting: Waiting, toolset: Toolset, user_id: st
         raise not_yours(card)
     elif decision.type not in card.allowed:
         raise InvalidDecision(f'{card.name} does not allow "{decision.type}". Use one of: {", ".join(card.allowed)}.')
+    if decision.type == "edit" and waiting.last_attempt:
+        raise InvalidDecision(f"It is too late to edit the call. {waiting.pending.description}")
     if decision.args not in (None, card.args):
         raise InvalidDecision(f"{card.name} now has other arguments than those decided on. Read it, then decide again.")
     if decision.type == "approve" and card.name not in toolset.decidable:

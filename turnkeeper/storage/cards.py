@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from turnkeeper.common.text import clip, storable, to_json
 from turnkeeper.results import DECISION_TYPES, Pending
+from turnkeeper.storage.attempts import is_running
 from turnkeeper.storage.database import Database
 
 KEPT_MESSAGE = "w:"
@@ -63,6 +64,7 @@ class Waiting:
     """It was approved, and the run that was to carry that out has died or was cancelled."""
     in_copy: bool = False
     messages: Sequence[str] = ()
+    last_attempt: Literal["running", "finished"] | None = None
 
     @property
     def id(self) -> str:
@@ -80,16 +82,25 @@ class Waiting:
             card.attempts,
             card.question,
             card.approver,
-            [] if card.reason == "question" else list(card.allowed),
+            []
+            if card.reason == "question"
+            else [each for each in card.allowed if each != "edit" or not self.last_attempt],
             self.in_copy,
             list(self.messages) if card.approver else [],
+            last_attempt=self.last_attempt,
         )
 
     def _description(self) -> str:
         card = self.card
         if card.reason == "question":
             return card.question if isinstance(card.question, str) else to_json(card.question)
-        if card.reason == "unknown_outcome":
+        if self.last_attempt == "running":
+            text = (
+                f"{card.name} is still running, and will not be started again meanwhile. Wait for it, or go on without."
+            )
+        elif self.last_attempt == "finished":
+            text = f"{card.name} has finished since. It will not run again: the turn goes on with its result."
+        elif card.reason == "unknown_outcome":
             text = (
                 f"{card.name} was started, but its outcome is unknown: it may already have happened. "
                 "Approve to run it again."
@@ -130,17 +141,24 @@ def read_approved(db: Database, root: int) -> list[Waiting]:
 def _read_cards(db: Database, root: int, condition: str) -> list[Waiting]:
     rows = db.query(
         "SELECT card, (SELECT id FROM sessions own WHERE own.n = ledger.session), call_id, address, tool, "
-        "hidden_until IS NOT NULL, forked_from IS NOT NULL OR loaded_seq > 0, turns "
+        "hidden_until IS NOT NULL, forked_from IS NOT NULL OR loaded_seq > 0, session, outcome IS NOT NULL, turns "
         f"FROM ledger JOIN sessions ON n = root WHERE root = ? AND {condition}",
         [root],
     )
     cards = [Card.from_json(row[0]) for row in rows]
     messages = kept_messages(db, root, rows[0][-1]) if any(card.approver for card in cards) else []
     found = [
-        Waiting(card, session_id, call_id, address, tool, bool(cut_off), bool(in_copy), messages)
-        for card, (_, session_id, call_id, address, tool, cut_off, in_copy, _) in zip(cards, rows, strict=True)
+        Waiting(card, session_id, call_id, address, tool, bool(cut_off), bool(in_copy), messages, last_attempt)
+        for card, (_, session_id, call_id, address, tool, cut_off, in_copy, n, done, _) in zip(cards, rows, strict=True)
+        for last_attempt in [_last_attempt(card, done, is_running(db, n, call_id, card.attempts))]
     ]
     return sorted(found, key=lambda each: (-each.tool.count("."), each.card.position))
+
+
+def _last_attempt(card: Card, has_outcome: bool, runs: bool) -> Literal["running", "finished"] | None:
+    if card.reason != "unknown_outcome":
+        return None
+    return "finished" if has_outcome else "running" if runs else None
 
 
 def kept_messages(db: Database, session: int, turn: int, after_seq: int = 0) -> list[str]:

@@ -53,13 +53,18 @@ def decisions_in_turn(journal: Journal) -> list[Data]:
     return decided
 
 
-def note_usage(parent: Journal, call_id: str) -> None:
-    """Keep the child's total in the parent's note. Not fenced: a cancelled turn has still used its tokens."""
+def note_usage(parent: Journal, call_id: str, seconds: float = 0) -> None:
+    """Keep the child's total in the parent's note. Not fenced: a cancelled turn has still used its tokens.
+
+    `seconds` are added to the note's. They are those of a stretch of work that ended with no result to hold them.
+    """
     note, child = parent.find(delegation_key(call_id)), child_of(parent, call_id)
     if note and child:
         usage = astuple(usage_of(child.turns(0, child.session.turns)))
         # Version 2 of the export has room for the first three values only.
         data = note.data | {"usage": usage[:3] if usage[3:] == astuple(Usage())[3:] else usage}
+        if seconds:
+            data["seconds"] = round(data.get("seconds", 0) + seconds, 3)
         sql = "UPDATE journal SET data = ? WHERE session = ? AND seq = ?"
         parent.db.query(sql, [storable(to_json(data)), parent.session.n, note.seq])
 

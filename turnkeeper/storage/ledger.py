@@ -5,6 +5,7 @@ A row is on disk before its tool starts, so a crash can never hide that the tool
 
 import hashlib
 import json
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from turnkeeper.common.text import storable, to_json
 from turnkeeper.common.threads import lazy
 from turnkeeper.exchange import Image, ToolCall
 from turnkeeper.results import CallStatus
+from turnkeeper.storage.attempts import is_running, running
 from turnkeeper.storage.cards import Card, Waiting, read_waiting
 from turnkeeper.storage.database import Row
 from turnkeeper.storage.entries import drop_empty, image_refs, read_image_refs, result_key
@@ -157,6 +159,13 @@ class Ledger:
             raise lost_race(self._journal.session.id)
         if if_cut_off:
             self._hide(seconds)
+
+    def running(self, call_id: str, attempt: int) -> AbstractContextManager[None]:
+        return running(self._db, self._session, call_id, attempt)
+
+    def is_running(self, call_id: str, attempt: int) -> bool:
+        """In this process. Of another, nothing is known."""
+        return is_running(self._db, self._session, call_id, attempt)
 
     def mark_screened(self, call: ToolCall) -> None:
         self._set(call, screened=digest_of(call))
