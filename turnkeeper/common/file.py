@@ -3,7 +3,7 @@
 import mimetypes
 import unicodedata
 from dataclasses import dataclass, field
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from turnkeeper.common.text import one_line, storable
 from turnkeeper.errors import InvalidInput
@@ -45,6 +45,18 @@ class File:
     def describe(self) -> dict[str, str | int]:
         """JSON values, without the content."""
         return {"name": self.name, "version": self.version, "media_type": self.media_type, "size": len(self.data)}
+
+
+def read_path(given: str, limit: int, kind: str = "file") -> bytes:
+    """Up to one byte past `limit`, so that the caller can refuse a huge file without having read it."""
+    try:
+        if not (path := Path(given).expanduser()).is_file():
+            raise InvalidInput(f"There is no {kind} {given[:200]!r}. Check the path.")
+        with path.open("rb") as opened:
+            return opened.read(limit + 1)
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InvalidInput(f"Cannot read the {kind} {given[:200]!r} ({cause}). Check the path.") from None
 
 
 def suffix_for(media_type: str) -> str:

@@ -8,9 +8,9 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
+from turnkeeper.common.file import read_path
 from turnkeeper.errors import InvalidInput
 from turnkeeper.exchange import Image
 
@@ -178,11 +178,4 @@ def _read(source: object, name: str) -> ImageFile:
     given = os.fspath(source)
     if given.startswith("data:") or "://" in given:
         return from_base64(given, name)
-    try:
-        if not (path := Path(given).expanduser()).is_file():
-            raise InvalidInput(f"There is no image file {given[:200]!r}. Check the path.")
-        with path.open("rb") as file:
-            return from_bytes(file.read(MAX_IMAGE_BYTES + 1), repr(given))
-    except (OSError, RuntimeError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InvalidInput(f"Cannot read the image {given[:200]!r} ({cause}). Check the path.") from None
+    return from_bytes(read_path(given, MAX_IMAGE_BYTES, "image file"), repr(given))

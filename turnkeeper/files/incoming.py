@@ -2,22 +2,22 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 
-from turnkeeper.common.file import MAX_FILE_BYTES, File, own_text
+from turnkeeper.common.file import MAX_FILE_BYTES, File, own_text, read_path
 from turnkeeper.common.images import decode_base64, to_base64
 from turnkeeper.common.text import storable
 from turnkeeper.errors import InvalidInput
-from turnkeeper.files.formats import Unreadable, read_text
+from turnkeeper.files.formats import READERS, Unreadable, read_text
 from turnkeeper.files.formats.text import decode_exactly
 from turnkeeper.storage.files import MAX_TEXT_BYTES
 
 FileSource = str | os.PathLike[str] | File
 MAX_FILES = 10
 """In one message."""
-_KEPT_AS_WRITTEN = (".txt", ".md", ".markdown", ".csv", ".tsv")
-_CONVERTED = (".pdf", ".docx", ".xlsx", ".html", ".htm")
+_KEPT_AS_WRITTEN = {suffix for suffix, reader in READERS.items() if reader in ("text", "delimited")}
+_CONVERTED = READERS.keys() - _KEPT_AS_WRITTEN
 
 
 def read_files(sources: Sequence[FileSource] | None) -> list[File]:
@@ -99,12 +99,4 @@ def _with_text(file: File) -> File:
 def _from_path(source: object) -> File:
     if not isinstance(source, str | os.PathLike):
         raise InvalidInput(f"A file is a {type(source).__name__}. Give a path, or File(name, data).")
-    given = os.fspath(source)
-    try:
-        if not (path := Path(given).expanduser()).is_file():
-            raise InvalidInput(f"There is no file {given[:200]!r}. Check the path.")
-        with path.open("rb") as opened:
-            return File(path.name, opened.read(MAX_FILE_BYTES + 1))
-    except (OSError, RuntimeError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InvalidInput(f"Cannot read the file {given[:200]!r} ({cause}). Check the path.") from None
+    return File(PurePath(source).name, read_path(os.fspath(source), MAX_FILE_BYTES))

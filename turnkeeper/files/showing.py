@@ -1,18 +1,20 @@
 """The reply of a turn that edited files. Code puts the new version there, so it is exactly what is stored."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 from turnkeeper.common.file import File
+from turnkeeper.common.text import clip
 from turnkeeper.files.documents import EDIT_TOOL, Documents, similarity
 from turnkeeper.files.mentions import Mentions
 from turnkeeper.files.tables import Delimited, Table, parse, tables_of
-from turnkeeper.files.tool_files import difference
 from turnkeeper.storage.entries import Entry
 
 NOT_EDITED = "Nothing was changed."
 """The start of a failed edit's result."""
 _SHOWN_WHOLE = 4000
+_DIFFERENCE_CHARS = 1500
 _RETYPED = 0.4
 _QUESTION = re.compile(r"(?<![^.!。！?？\n])[^.!。！?？\n]++[?？؟]")
 
@@ -71,10 +73,17 @@ def _changed_lines(file: File, turn: int, documents: Documents) -> str:
     earlier = (each for each in store.of_turn(turn) if each.name == file.name)
     first = next((each for each in earlier if each.origin == "edit" and each.undo_to), None)
     before = store.find(file.name, first.version - 1 if first else file.version - 1)
-    changed = difference(documents.read(before).text if before else "", file.text)
+    changed = _difference(documents.read(before).text if before else "", file.text)
     return f"`{file.name}` (v{file.version})\n\n{_fenced(changed, 'diff')}"
 
 
 def _fenced(text: str, language: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _difference(old: str, new: str) -> str:
+    """The lines that went and came, as in a diff. Counting lines takes linear time, which aligning them does not."""
+    before, after = Counter(old.splitlines()), Counter(new.splitlines())
+    lines = [*(f"- {line}" for line in before - after), *(f"+ {line}" for line in after - before)]
+    return clip("\n".join(lines), _DIFFERENCE_CHARS) or "(The same lines, in another order.)"

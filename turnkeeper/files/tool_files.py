@@ -1,11 +1,9 @@
 """`ctx.files`, and the work of the two tools with which a model reads and edits a session's files."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from dataclasses import replace
 
 from turnkeeper.common.file import File, checked_name, own_text
-from turnkeeper.common.text import clip
 from turnkeeper.errors import InvalidInput
 from turnkeeper.files.documents import Document, Documents
 from turnkeeper.files.edits import Edit, EditFailed, NoMatch, apply_edits
@@ -14,7 +12,6 @@ from turnkeeper.files.revision_request import likeliest, without_request
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.files import Change, FileStore
 
-_DIFFERENCE_CHARS = 1500
 _NAMES_LISTED = 20
 
 
@@ -107,13 +104,6 @@ def edit(files: ToolFiles, name: str, edits: Sequence[Edit]) -> str:
         files.changes.append(document.as_change())
     files.changes.append(change)
     return f"{change.name} is changed. The user is shown the new version, so do not retype it."
-
-
-def difference(old: str, new: str) -> str:
-    """The lines that went and came, as in a diff. Counting lines takes linear time, which aligning them does not."""
-    before, after = Counter(old.splitlines()), Counter(new.splitlines())
-    lines = [*(f"- {line}" for line in before - after), *(f"+ {line}" for line in after - before)]
-    return clip("\n".join(lines), _DIFFERENCE_CHARS) or "(The same lines, in another order.)"
 
 
 def _documents(files: ToolFiles) -> Documents:
