@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from cost_agents import AGENTS
+from cost_agents import AGENTS, ALTERNATING, CROWD
 from cost_report import LONG, draw_chart, tables, update_page
 from cost_workload import MockServer
 
@@ -37,7 +37,7 @@ def run(command: list[Any], folder: str, **variables: str) -> str:
 
 def conversation(name: str, turns: int) -> Result:
     with tempfile.TemporaryDirectory() as folder, MockServer() as server:
-        command = [sys.executable, Path(__file__).absolute().with_name("cost_agents.py"), name, str(turns), "agent.db"]
+        command = [sys.executable, Path(__file__).absolute().with_name("cost_agents.py"), name, str(turns)]
         output = run(command, folder, OPENAI_BASE_URL=server.url, OPENAI_API_KEY="mock")
         server.shutdown()
         disk = sum(file.stat().st_size for file in Path(folder).iterdir())
@@ -100,9 +100,11 @@ def many_sessions(count: int) -> Result:
 def measures(args: argparse.Namespace, number: int) -> Iterator[tuple[str, Callable[[], Result]]]:
     for name in args.agents:
         yield name, partial(conversation, name, args.turns)
+    yield ALTERNATING, partial(conversation, ALTERNATING, args.turns)
     if not args.only_agents:
         if number < args.long_runs:
             yield LONG, partial(conversation, "Turnkeeper", args.long_turns)
+            yield CROWD, partial(conversation, CROWD, args.sessions)
         yield "start-up", start_up
         for count in (1000, 100_000):
             yield f"{count:,} sessions", partial(many_sessions, count)
@@ -116,8 +118,9 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=300)
     parser.add_argument("--long-turns", type=int, default=3000)
     parser.add_argument("--long-runs", type=int, default=3)
-    parser.add_argument("--agents", nargs="+", choices=AGENTS, default=list(AGENTS))
-    parser.add_argument("--only-agents", action="store_true", help="skip the long run, start-up and many sessions")
+    parser.add_argument("--sessions", type=int, default=10_000)
+    parser.add_argument("--agents", nargs="*", choices=AGENTS, default=list(AGENTS))
+    parser.add_argument("--only-agents", action="store_true", help="skip the long runs, start-up and many sessions")
     args = parser.parse_args()
 
     results: dict[str, list[Result]] = {}

@@ -1,20 +1,23 @@
-"""One agent's side of the cost benchmark. `cost.py` runs it as: cost_agents.py AGENT TURNS FILE"""
+"""One agent's side of the cost benchmark. `cost.py` runs it as: cost_agents.py WHAT COUNT, in an empty folder."""
 
 import itertools
 import json
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from functools import partial
 from typing import Any
 
 import psutil
-from cost_workload import SYSTEM_PROMPT, answer, look_up, question
+from cost_workload import SYSTEM_PROMPT, answer, look_up, prose, question
 
 Send = Callable[[str], str]
 _KEEP_TURNS, _FOLD_TURNS = 5, 6
 _ITEMS_A_TURN = 4
+BASELINE = "create_agent, summarizing"
+ALTERNATING = "alternating"
+CROWD = "Turnkeeper, many sessions"
 
 
 def windows() -> Iterator[int]:
@@ -90,26 +93,56 @@ def agents_sdk(path: str) -> Iterator[Send]:
 AGENTS: dict[str, Callable[[str], AbstractContextManager[Send]]] = {
     "Turnkeeper": turnkeeper,
     "Turnkeeper, recall off": partial(turnkeeper, recall_tokens=0),
-    "create_agent, summarizing": partial(langchain, summarize=True),
+    BASELINE: partial(langchain, summarize=True),
     "create_agent": partial(langchain, summarize=False),
     "Pydantic AI, same window": pydantic_ai,
     "OpenAI Agents SDK, same window": agents_sdk,
 }
 
 
-def converse(name: str, turns: int, path: str) -> dict[str, list[float]]:
+def converse(name: str, turns: int) -> dict[str, list[float]]:
     """Each turn's CPU time in ms, over all of the process's threads, and the resident memory after it in MB."""
     cpu, memory, process = [], [], psutil.Process()
-    with AGENTS[name](path) as send:
+    with AGENTS[name]("agent.db") as send:
         for turn in range(1, turns + 1):
-            text, started = question(turn), time.process_time()
-            reply = send(text)
-            cpu.append(round((time.process_time() - started) * 1000, 2))
+            cpu.append(timed(name, send, turn))
             memory.append(round(process.memory_info().rss / 1e6, 1))
-            if reply != answer(turn):
-                raise SystemExit(f"{name} gave a wrong reply in turn {turn}: {reply!r}")
     return {"cpu": cpu, "memory": memory}
 
 
+def alternate(turns: int) -> dict[str, list[float]]:
+    """Each turn's CPU time for two agents that take short blocks of turns in turn, and so meet the same machine."""
+    cpu: dict[str, list[float]] = {"Turnkeeper": [], BASELINE: []}
+    with ExitStack() as stack:
+        agents = [(name, stack.enter_context(AGENTS[name](f"{place}.db"))) for place, name in enumerate(cpu)]
+        for first in range(1, turns + 1, _FOLD_TURNS):
+            agents.reverse()
+            for name, send in agents:
+                cpu[name] += [timed(name, send, turn) for turn in range(first, first + _FOLD_TURNS)]
+    return cpu
+
+
+def crowd(sessions: int) -> dict[str, list[float]]:
+    """The resident memory in MB after each of many sessions, of one turn each and without a call."""
+    from turnkeeper import Agent
+
+    memory, process = [], psutil.Process()
+    with Agent("openai/mock", tools=[look_up], db="agent.db", system_prompt=SYSTEM_PROMPT) as agent:
+        for number in range(sessions):
+            agent.send(prose(f"message {number}", 100), user_id=f"u{number // 10}", session_id=f"s{number}")
+            memory.append(round(process.memory_info().rss / 1e6, 1))
+    return {"memory": memory}
+
+
+def timed(name: str, send: Send, turn: int) -> float:
+    text, started = question(turn), time.process_time()
+    reply = send(text)
+    spent = time.process_time() - started
+    if reply != answer(turn):
+        raise SystemExit(f"{name} gave a wrong reply in turn {turn}: {reply!r}")
+    return round(spent * 1000, 2)
+
+
 if __name__ == "__main__":
-    print(json.dumps(converse(sys.argv[1], int(sys.argv[2]), sys.argv[3])))
+    measure = {ALTERNATING: alternate, CROWD: crowd}.get(sys.argv[1], partial(converse, sys.argv[1]))
+    print(json.dumps(measure(int(sys.argv[2]))))

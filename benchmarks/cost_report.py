@@ -5,21 +5,22 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from cost_agents import AGENTS
+from cost_agents import AGENTS, ALTERNATING, BASELINE, CROWD
 
 Runs = list[dict[str, Any]]
-BASELINE = "create_agent, summarizing"
 LONG = "Turnkeeper, long"
 SPAN = 30
 """Cost "at a turn" is the mean of this many turns, so that it includes its share of summaries."""
 _EARLY = slice(30 - SPAN // 2, 30 + SPAN // 2)
+_WARM_UP = 12
 _LATE = slice(-SPAN, None)
 _MARK = "<!-- figures written by benchmarks/cost.py -->"
 
 
 def tables(results: dict[str, Runs]) -> str:
-    first = next(iter(results.values()))
-    parts = [f"{len(first[0]['cpu'])} turns a run.", _agents(results)]
+    parts = [_alternating(results[ALTERNATING])]
+    if first := next((results[name] for name in AGENTS if results.get(name)), None):
+        parts += [f"Each in a process of its own, for {len(first[0]['cpu'])} turns:", _agents(results)]
     if runs := results.get("Turnkeeper"):
         parts.append(f"Turnkeeper recalled old messages in {median(run['recalls'] for run in runs):.0%} of the turns.")
     if runs := results.get(LONG):
@@ -29,6 +30,12 @@ def tables(results: dict[str, Runs]) -> str:
         ]
         parts.append(f"Long runs: {len(runs)}.")
         parts.append(_table(["Turnkeeper", "Turn 30", f"Turn {len(runs[0]['cpu']):,}", "Ratio (range)"], rows))
+    if runs := results.get(CROWD):
+        counts = [len(runs[0]["memory"]) * tenths // 10 for tenths in (1, 3, 5, 8, 10)]
+        peaks = [f"{median(max(run['memory'][:count]) for run in runs):.0f} MB" for count in counts]
+        parts.append(
+            _table(["Sessions in one process", *(f"{count:,}" for count in counts)], [["Peak memory", *peaks]])
+        )
     if runs := results.get("start-up"):
         seconds = {name: median(run[name] for run in runs) for name in runs[0]}
         baseline = next(iter(seconds.values()))
@@ -46,6 +53,15 @@ def tables(results: dict[str, Runs]) -> str:
 def update_page(results: dict[str, Runs], path: Path) -> None:
     before, _, after = path.read_text("utf-8").split(_MARK)
     path.write_text(f"{before}{_MARK}\n\n{tables(results)}\n\n{_MARK}{after}", "utf-8")
+
+
+def _alternating(runs: Runs) -> str:
+    """The first turns are left out, since whichever agent starts pays for the imports that both use."""
+    ours, theirs = ([mean(run[name][_WARM_UP:]) for run in runs] for name in ("Turnkeeper", BASELINE))
+    ratios = [own / other for own, other in zip(ours, theirs, strict=True)]
+    spread = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+    row = ["CPU a turn", str(len(runs)), f"{median(ours):.1f} ms", f"{median(theirs):.1f} ms", spread]
+    return _table(["Alternating in one process", "Runs", "Turnkeeper", BASELINE, "Ratio (range)"], [row])
 
 
 def _agents(results: dict[str, Runs]) -> str:
