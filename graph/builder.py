@@ -5,9 +5,10 @@ A router reads the state and nothing else.
 
 from collections.abc import Callable, Hashable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from langchain_core.messages import AIMessage
+from langchain_core.runnables import Runnable
 from langgraph.graph import END, START, MessagesState
 
 from turnkeeper import nodes
@@ -98,7 +99,22 @@ def _add_edges(
             return stopped
         return router(state) if router else next(iter(targets))
 
-    graph.add_conditional_edges(source, route, targets | {stopped: END})
+    graph.add_conditional_edges(source, _Untraced(route), targets | {stopped: END})
+
+
+class _Untraced(Runnable[State, Hashable]):
+    """LangGraph reports a plain function to the callbacks as a run of its own, which costs far more than routing."""
+
+    name = "route"
+
+    def __init__(self, route: Callable[[State], Hashable]) -> None:
+        self._route = route
+
+    def invoke(self, input: State, config: Any = None, **options: Any) -> Hashable:
+        return self._route(input)
+
+    async def ainvoke(self, input: State, config: Any = None, **options: Any) -> Hashable:
+        return self._route(input)
 
 
 def _round(state: State) -> Round:

@@ -24,8 +24,10 @@ class State(MessagesState):
     """The open turn's `TurnProgress`. One channel costs each step less than one for each field."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class TurnProgress:
+    """Only `Run.update` changes it. It is not frozen, since every step and router builds one and that is slower."""
+
     round: int = 0
     """Attempts to act so far."""
     max_rounds: int = 0

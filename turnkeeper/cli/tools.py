@@ -1,6 +1,7 @@
 """`turnkeeper tools`."""
 
 import argparse
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from turnkeeper.cli.options import add_options, open_agent
@@ -29,7 +30,7 @@ def tool_table(agent: "Agent") -> str:
 def _described(agent: "Agent") -> list[dict[str, Any]]:
     return [
         {
-            **vars(tool.spec),
+            **asdict(tool.spec),
             "approval": "by rule" if callable(rule := tool.policy.get("approval")) else "yes" if rule else "no",
             "idempotent": tool.idempotent,
         }

@@ -94,6 +94,8 @@ def redact(text: str, environment: Mapping[str, str]) -> str:
 
     Redact before you cut. Libraries do not, so the part of a secret beside an ellipsis is hidden too.
     """
+    if not text:
+        return text
     secrets = {*secrets_in(environment), *getattr(environment, "secrets", ())}
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) >= _SHORTEST_SECRET:

@@ -4,7 +4,12 @@ import re
 import unicodedata
 from functools import cache, lru_cache
 
+from turnkeeper.common.caches import BoundedCache, message_cache
+
 _LONGEST_WORD = 64
+_LONGEST_KEPT = 4000
+_CHARS_A_TERM = 40
+_WORDS: BoundedCache[tuple[str, ...]] = message_cache()
 # Thai, kana, Han and Hangul, in which spaces do not mark off words.
 _UNSPACED = (
     "\u0e01-\u0e4e\u3005\u3007\u3041-\u3096\u30a1-\u30fa\u30fc\u3400-\u9fff\uac00-\ud7a3\uf900-\ufaff"
@@ -43,9 +48,13 @@ woke:wake women:woman won:win wore:wear worn:wear written:write wrote:write
 
 def words(text: str) -> list[str]:
     """Lower-cased stems, in order. Chinese gives each character and each pair of neighbouring characters."""
+    if known := _WORDS.find(text):  # A message is indexed, and then compared with each of the next few.
+        return list(known)
     terms: list[str] = []
     for unspaced, word in _runs(text):
         terms += _pieces(unspaced) if unspaced else [_stem(word[:_LONGEST_WORD])]
+    if terms and len(text) <= _LONGEST_KEPT:
+        _WORDS.put(text, tuple(terms), len(text) + _CHARS_A_TERM * len(terms))
     return terms
 
 

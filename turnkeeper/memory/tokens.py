@@ -115,4 +115,4 @@ def _size(message: PromptMessage) -> tuple[int, float, int]:
 
 
 def _listed(tools: Iterable[ToolSpec]) -> str:
-    return "".join(to_json([tool.name, tool.description, tool.parameters]) for tool in tools)
+    return "".join(tool.serialized for tool in tools)

@@ -135,19 +135,20 @@ class SqliteDatabase(Database):
 
     def atomic(self, work: Callable[[], T], *, synced: bool = False) -> T:
         with self.exclusive():
-            if self.connection.in_transaction:
+            connection = self.connection
+            if connection.in_transaction:
                 return work()
             if synced:
-                self.connection.execute("PRAGMA synchronous=FULL")
+                connection.execute("PRAGMA synchronous=FULL")
             try:
-                self.connection.execute("BEGIN IMMEDIATE")
+                connection.execute("BEGIN IMMEDIATE")
                 result = work()
-                self.connection.commit()
+                connection.commit()
                 return result
             finally:
-                self.connection.rollback()
+                connection.rollback()
                 if synced:
-                    self.connection.execute("PRAGMA synchronous=NORMAL")
+                    connection.execute("PRAGMA synchronous=NORMAL")
 
     def has_table(self, name: str) -> bool:
         return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", [name]))
