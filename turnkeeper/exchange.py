@@ -3,9 +3,6 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from turnkeeper.common.text import to_json
-from turnkeeper.common.threads import lazy
-
 Role = Literal["system", "user", "assistant", "tool"]
 TOP_LOGPROBS = 10
 
@@ -18,11 +15,6 @@ class ToolSpec:
     description: str
     parameters: dict[str, Any]
     """A JSON Schema of type object."""
-
-    @lazy
-    def serialized(self) -> str:
-        """As a list of the three. Every request measures and records it."""
-        return to_json([self.name, self.description, self.parameters])
 
 
 @dataclass(frozen=True)
@@ -71,7 +63,7 @@ class PromptMessage:
     size: tuple[int, float, int] | None = field(default=None, init=False, repr=False, compare=False)
     """Kept here by `memory.tokens` once it has measured the message, which is in many prompts."""
 
-    @lazy
+    @property
     def content(self) -> str:
         return "".join(piece if isinstance(piece, str) else piece.text for piece in self.pieces)
 

@@ -9,6 +9,7 @@ import string
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from turnkeeper.common.caches import BoundedCache
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import Image, PromptMessage, RawReply, Request, ToolSpec
 from turnkeeper.models.base import Model
@@ -27,6 +28,7 @@ _IMAGE_TOKENS = (256, 1600)
 """Models scale an image to a range of sizes. These are about the least and the most that one then takes."""
 _LETTERS_AND_SPACE = (string.ascii_letters + " ").encode()
 _NOT_ASCII = bytes(range(128, 256))
+_TOOLS: BoundedCache[tuple[ToolSpec, str]] = BoundedCache(1000)
 
 
 def count_tokens(text: str, rate: float | None = None) -> int:
@@ -48,6 +50,11 @@ def tool_tokens(tools: Iterable[ToolSpec]) -> int:
     """With room for the instructions that a server's template puts around them."""
     listed = _listed(tools)
     return _TOOL_INSTRUCTIONS + count_tokens(listed) if listed else 0
+
+
+def tool_json(tool: ToolSpec) -> str:
+    """Every step measures each tool, and every request records it. The entry holds the tool, whose id is the key."""
+    return _TOOLS.get(id(tool), lambda: (tool, to_json([tool.name, tool.description, tool.parameters])))[1]
 
 
 def metered(model: Model, request: Request, reply: RawReply, *, cut_off: bool = False) -> RawReply:
@@ -115,4 +122,4 @@ def _size(message: PromptMessage) -> tuple[int, float, int]:
 
 
 def _listed(tools: Iterable[ToolSpec]) -> str:
-    return "".join(tool.serialized for tool in tools)
+    return "".join(map(tool_json, tools))
