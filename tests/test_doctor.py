@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
+from turnkeeper import ModelError
 from turnkeeper.cli import main
-from turnkeeper.errors import ModelError
 from turnkeeper.evaluation import turnkeeper_player
 from turnkeeper.models.providers import PROVIDERS, load_model
 from turnkeeper.testing import ScriptedModel, call

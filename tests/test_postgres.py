@@ -2,16 +2,15 @@
 
 import itertools
 import threading
-from contextlib import closing, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import psycopg
 import pytest
 from soak_workload import Log, audit, open_agent
 
 from support.ports import free_port
-from turnkeeper import SessionBusy, StorageError
-from turnkeeper.common.threads import spawn
-from turnkeeper.storage.store import Store
+from turnkeeper import Agent, SessionBusy, StorageError
 
 
 @pytest.fixture
@@ -102,7 +101,7 @@ def test_a_server_that_stays_away_gives_a_clear_error(postgres, url, make_agent,
 )
 def test_an_error_never_shows_the_password(form):
     with pytest.raises(StorageError, match="AGENT_DB") as raised:
-        Store(form.format(port=free_port()))
+        Agent(tools=[], db=form.format(port=free_port()))
     assert "hunter2" not in str(raised.value) and "\n" not in str(raised.value)
 
 
@@ -117,8 +116,9 @@ def test_a_writer_frozen_in_a_transaction_holds_nobody_past_their_wait_and_is_en
         frozen.set()
         thawed.wait()
 
-    with closing(Store(url)) as store:
-        writer = spawn(lambda: store.db.atomic(write))
+    store = make_agent(db=url).setup.store
+    with ThreadPoolExecutor() as pool:
+        writer = pool.submit(store.db.atomic, write)
         try:
             assert frozen.wait(60)
             with pytest.raises(SessionBusy):
@@ -138,14 +138,13 @@ def test_another_programs_tables_are_left_alone(url, make_agent):
 
 
 def test_a_newer_schema_is_refused(url):
-    store = Store(url)
-    store.db.query("UPDATE turnkeeper_schema SET version = 999")
-    store.close()
+    with Agent(tools=[], db=url) as agent:
+        agent.setup.store.db.query("UPDATE turnkeeper_schema SET version = 999")
     with pytest.raises(StorageError, match="Upgrade Turnkeeper"):
-        Store(url)
+        Agent(tools=[], db=url)
 
 
 def test_a_read_only_server_is_refused_at_once(url, make_agent):
-    Store(url).close()
+    Agent(tools=[], db=url).close()
     with pytest.raises(StorageError, match="read-only"):
         make_agent(db=f"{url}?options=-c%20default_transaction_read_only%3Don").send("Hi")

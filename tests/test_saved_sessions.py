@@ -14,7 +14,6 @@ from pydantic import AfterValidator
 
 from support.guided import plan, question, step
 from turnkeeper import Agent, ModelError, OutcomeUnknown, tool
-from turnkeeper.calls.selection import LOADER
 from turnkeeper.evaluation import load_scenarios, play, scenario_from_session, turnkeeper_player
 from turnkeeper.testing import ScriptedModel, call
 
@@ -172,7 +171,7 @@ def test_what_was_recalled_from_another_session_is_there_to_recall_again(make_ag
 
 def test_a_session_that_loaded_one_of_many_tools_replays(make_agent):
     many = [tool(lambda: "ok", name=f"job{n}", description="Does a job. " * 40) for n in range(60)]
-    script = [call(LOADER, name="job59"), call("job59"), "Done."]
+    script = [call("load_other_tool", name="job59"), call("job59"), "Done."]
     agent = make_agent(*script, tools=many, context_tokens=8192)
     agent.send("做最后一项", session_id="s", user_id="ada")
     with ScriptedModel(*script) as model:

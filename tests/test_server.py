@@ -11,11 +11,9 @@ import yaml
 from fastapi.testclient import TestClient
 from langgraph.types import interrupt
 
-from turnkeeper import tool
-from turnkeeper.errors import ConfigError, ModelError
-from turnkeeper.exchange import RawReply
+from turnkeeper import ConfigError, ModelError, tool
 from turnkeeper.server import create_app
-from turnkeeper.testing import call
+from turnkeeper.testing import RawReply, call
 
 LOCAL = {"base_url": "http://127.0.0.1:8000", "client": ("127.0.0.1", 5)}
 

@@ -8,8 +8,8 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 from test_server import LOCAL, billing, failure, local, say
 
+from turnkeeper import ConfigError, InvalidInput
 from turnkeeper.cli import keys as keys_command
-from turnkeeper.errors import ConfigError, InvalidInput
 from turnkeeper.server import create_app, limits
 from turnkeeper.testing import call
 

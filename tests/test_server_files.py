@@ -11,8 +11,7 @@ from test_server import events, failure, local, say
 from test_server_permissions import signed_in
 
 from support.history import text_of
-from turnkeeper import File, tool
-from turnkeeper.errors import ModelError
+from turnkeeper import File, ModelError, tool
 from turnkeeper.testing import call
 
 SHEET = "客户,金额\r\n面包店,60\r\n".encode("utf-8-sig")

@@ -10,9 +10,8 @@ from test_server_sockets import gate, serving  # noqa: F401
 
 from support.history import text_of
 from support.waiting import until
-from turnkeeper.errors import ModelError
-from turnkeeper.exchange import RawReply
-from turnkeeper.testing import call
+from turnkeeper import ModelError
+from turnkeeper.testing import RawReply, call
 
 
 @pytest.fixture

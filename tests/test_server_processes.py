@@ -16,9 +16,8 @@ from test_server import failure, say
 
 from support.model_server import calls
 from support.waiting import until
-from turnkeeper import Agent
+from turnkeeper import Agent, ConfigError
 from turnkeeper.cli import serve
-from turnkeeper.errors import ConfigError
 
 COMMAND = [sys.executable, "-c", "import sys; from turnkeeper.cli import main; sys.exit(main())"]
 OWN_AGENT = '''

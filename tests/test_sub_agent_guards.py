@@ -4,8 +4,7 @@ import pytest
 from fastapi.testclient import TestClient
 
 from support.sub_agents import APPROVE, DELEGATE, REFUND, as_clerk, echo, make_desk, refund
-from turnkeeper import Hooks, Stop, tool
-from turnkeeper.errors import HookError, InvalidDecision
+from turnkeeper import HookError, Hooks, InvalidDecision, Stop, tool
 from turnkeeper.server import create_app
 from turnkeeper.testing import RawReply, call
 

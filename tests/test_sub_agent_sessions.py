@@ -9,9 +9,8 @@ import pytest
 from soak_workload import start
 
 from support.sub_agents import APPROVE, DELEGATE, REFUND, as_clerk, count_sessions, echo, make_desk
-from turnkeeper import Agent, tool
+from turnkeeper import Agent, InvalidInput, SessionNotFound, tool
 from turnkeeper.cli import main
-from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.testing import ScriptedModel, call
 
 

@@ -9,9 +9,7 @@ from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langgraph.types import Command, interrupt
 
 from support.sub_agents import APPROVE, DELEGATE, REFUND, as_clerk, echo, make_desk, refund
-from turnkeeper import tool
-from turnkeeper.errors import ConfigError, InvalidDecision, ModelError
-from turnkeeper.results import CallStarted, TextDelta, Usage
+from turnkeeper import CallStarted, ConfigError, InvalidDecision, ModelError, TextDelta, Usage, tool
 from turnkeeper.server import create_app
 from turnkeeper.testing import RawReply, call
 

@@ -8,9 +8,9 @@ import threading
 import pytest
 
 from support.model_server import Reply, calls
-from turnkeeper import TextDelta, TextWithdrawn, Turn
+from turnkeeper import TextDelta, TextWithdrawn, Turn, Usage
 from turnkeeper.cli.screen import Screen
-from turnkeeper.results import Status, Usage
+from turnkeeper.results import Status
 
 pexpect = pytest.importorskip("pexpect")
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")

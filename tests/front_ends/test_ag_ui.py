@@ -9,8 +9,7 @@ from test_server import billing
 from test_server_files import making
 
 from support.images import RED, encoded, seen
-from turnkeeper import File
-from turnkeeper.errors import ModelError
+from turnkeeper import File, ModelError
 from turnkeeper.testing import RawReply, call
 
 from .conftest import ClientError

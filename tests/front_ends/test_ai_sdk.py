@@ -10,8 +10,7 @@ from test_server_sockets import gate  # noqa: F401
 
 from support.images import RED, image_part, seen
 from support.waiting import until
-from turnkeeper import File, OutcomeUnknown, tool
-from turnkeeper.errors import ModelError
+from turnkeeper import File, ModelError, OutcomeUnknown, tool
 from turnkeeper.testing import RawReply, call
 
 pytestmark = pytest.mark.slow

@@ -19,8 +19,9 @@ from samples import (
     UNMARKED,
 )
 
-from turnkeeper.exchange import RawCall, RawReply, ToolSpec
+from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair import StreamFilter, read_object, read_reply
+from turnkeeper.testing import RawCall, RawReply
 
 SPECS = [ToolSpec(name, "", parameters) for name, parameters in TOOLS.items()]
 
