@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from soak_workload import Log, audit, open_agent, settle, start
 
-from turnkeeper import Agent, ConfigError, StorageError
+from turnkeeper import ConfigError, StorageError
+from turnkeeper.storage.store import Store
 
 NOBODY = 65534
 
@@ -81,9 +82,9 @@ def test_a_corrupt_value_in_a_sound_file_is_named_as_corruption(path, make_agent
 
 def test_a_folder_or_an_unknown_url_is_refused(tmp_path):
     with pytest.raises(StorageError, match="cannot be opened"):
-        Agent(tools=[], db=tmp_path)
+        Store(str(tmp_path))
     with pytest.raises(ConfigError, match="plain path"):
-        Agent(tools=[], db="sqlite:///agent.db")
+        Store("sqlite:///agent.db")
 
 
 def use_read_only(source, locked):
@@ -95,12 +96,12 @@ def use_read_only(source, locked):
         os.setuid(NOBODY)
     target, before = {"file": path, "folder": folder}[locked], contents(folder)
     target.chmod(0o500)
-    with pytest.raises(StorageError, match="read-only"), Agent(tools=[], db=path) as agent:
-        agent.profiles.add("Likes tea.")
+    with pytest.raises(StorageError, match="read-only"), closing(Store(str(path))) as store:
+        store.profiles.add("Likes tea.")
     assert contents(folder) == before
     target.chmod(0o700)
-    with Agent(tools=[], db=path) as agent:
-        agent.profiles.add("Likes tea.")
+    with closing(Store(str(path))) as store:
+        store.profiles.add("Likes tea.")
     shutil.rmtree(folder)
 
 
