@@ -62,6 +62,10 @@ def test_the_checkout_serves_turns_approval_tokens_history_replay_and_edits(mode
     model_server.script = [calls("remember", fact="Likes tea."), f"<think>Done.</think>{SAVED}", "Second.", "Replayed."]
     context = {"user_id": "u", "model": "openai/picked", "system_prompt": "Be brief."}
     with dev_server(AGENT_APPROVE_TOOLS="remember", AGENT_KEEP_CHECKPOINTS="6") as client:
+        for origin, allowed in (("https://smith.langchain.com", True), ("https://other.example", False)):
+            asking = {"Origin": origin, "Access-Control-Request-Method": "POST"}
+            assert client.http.client.options("/threads", headers=asking).is_success == allowed
+
         schemas = client.assistants.get_schemas(client.assistants.search()[0]["assistant_id"])
         assert {"model", "system_prompt"} <= schemas["context_schema"]["properties"].keys()
         assert list(schemas["input_schema"]["properties"]) == ["messages"]
