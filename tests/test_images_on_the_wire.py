@@ -140,3 +140,13 @@ def test_a_server_that_refuses_images_says_so_and_the_session_goes_on(make_agent
         agent.send("Look", images=[RED], session_id="s")
     assert len(model_server.requests) == 1
     assert agent.send("Hi", session_id="s").reply == "Hello."
+
+
+@pytest.mark.parametrize("form", ["jpeg", "png", "webp"])
+def test_a_photos_metadata_does_not_reach_the_provider(make_agent, model_server, form):
+    exif = Image.Exif()
+    exif.get_ifd(0x8825)[0x001C] = b"12 Elm Street"  # GPSAreaInformation
+    photo = picture(form=form, exif=exif.tobytes())
+    make_agent(model="openai/mock").send("Look", images=[photo])
+    (part,) = (each for each in model_server.requests[0]["messages"][-1]["content"] if "image_url" in each)
+    assert b"Elm Street" in photo and b"Elm Street" not in base64.b64decode(part["image_url"]["url"].partition(",")[2])

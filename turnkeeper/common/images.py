@@ -23,6 +23,7 @@ _FORMATS = ("PNG", "JPEG", "WEBP", "GIF")
 # Anthropic's limits are the lowest: 2,000 pixels a side, and 5 MB as base64.
 _SENT_SIDE = 2000
 _SENT_BYTES = 3_700_000
+_METADATA = ("exif", "xmp", "photoshop", "XML:com.adobe.xmp", "Raw profile type exif")
 _ORIENTATION = 0x0112
 _LEAST_CONTRAST = 48
 
@@ -119,7 +120,9 @@ def _fit(file: ImageFile) -> tuple[str, str]:
     with Pillow.open(io.BytesIO(file.data), formats=_FORMATS) as picture:
         orientation = _orientation(picture)
         small = max(picture.size) <= _SENT_SIDE and len(file.data) <= _SENT_BYTES
-        if small and kind in ("image/png", "image/jpeg") and orientation == 1 and _is_plain(picture):
+        # A photo's metadata can say where it was taken, which its sender does not see. The copy has none.
+        bare = orientation == 1 and picture.info.keys().isdisjoint(_METADATA)
+        if small and bare and kind in ("image/png", "image/jpeg") and _is_plain(picture):
             return kind, to_base64(file.data)
         copy = _in_eight_bits(picture).convert("RGBA")
     copy.thumbnail((_SENT_SIDE, _SENT_SIDE))
