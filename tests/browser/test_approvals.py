@@ -43,6 +43,7 @@ def test_an_approval_outlives_the_server_and_the_turn_can_be_forked(page, site, 
     expect(page.get_by_role("alert")).to_be_hidden()
     page.reload()
 
+    button(page, "Change").click()
     button(page, "Edit").click()
     arguments = page.get_by_label("Arguments")
     arguments.fill(arguments.input_value().replace(": 5", ': "lots"'))

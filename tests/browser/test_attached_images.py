@@ -1,11 +1,14 @@
 """Attaching images in the inspector, and seeing them again."""
 
+import io
+
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from support.browser import button, open_every_step, say
 from support.images import BLUE, RED, encoded, seen
-from turnkeeper import tool
+from turnkeeper import File, tool
 from turnkeeper.testing import call
 
 pytestmark = pytest.mark.slow
@@ -24,7 +27,7 @@ def look() -> bytes:
 
 def choose(page, name, data):
     with page.expect_file_chooser() as chooser:
-        button(page, "Attach images").click()
+        button(page, "Attach files or images").click()
     chooser.value.set_files({"name": name, "mimeType": "image/png", "buffer": data})
 
 
@@ -54,3 +57,34 @@ def test_chosen_and_pasted_images_are_sent_and_shown_and_a_bad_one_keeps_the_dra
     expect(page.locator(".step").first).to_be_visible()
     open_every_step(page)
     expect(page.locator(".step").first).to_contain_text("[image/png, 40×30]")
+
+
+def test_a_session_with_pictures_opens_at_its_approval_card(page, site, make_agent):
+    tall = io.BytesIO()
+    Image.new("RGB", (300, 400)).save(tall, "PNG")
+    agent = make_agent(*["Seen."] * 5, call("look"), tools=[look], approval={"look": True})
+    for _ in range(6):
+        agent.send("Look", images=[tall.getvalue()], session_id="s")
+    site.serve(agent, page, "session=s")
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('.turn img')].filter((i) => i.naturalWidth).length == 6"
+    )
+    expect(button(page, "Approve")).to_be_in_viewport(ratio=1)
+
+
+def test_a_fork_takes_the_turns_image_and_file_and_keeps_its_model(page, site, make_agent, model_server):
+    agent = make_agent("Red.")
+    agent.send("", images=[RED], files=[File("notes.txt", "Milk")], session_id="s")
+    site.serve(agent, page, "session=s")
+    button(page, "Fork").click()
+    page.get_by_role("dialog").get_by_label("Model").fill("openai/mock")
+    button(page, "Run the fork").click()
+    expect(page.locator(".side .markdown")).to_have_text(["Red.", "All right."])
+    original, fork = agent.sessions.get("s"), agent.sessions.get(agent.sessions.list()[0].id)
+    assert (fork.messages[0].images, fork.messages[0].files) == (original.messages[0].images, [("notes.txt", 1)])
+
+    page.goto(site.url)
+    page.get_by_role("link", name="Fork 1").click()
+    expect(page.get_by_label("Model")).to_have_value("openai/mock")
+    say(page, "And now?")
+    expect(page.locator(".markdown")).to_have_text(["All right.", "All right."])

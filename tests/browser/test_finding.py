@@ -80,3 +80,15 @@ def test_forks_are_told_apart_and_lead_back_to_their_original(page, site, make_a
     page.go_back()
     page.get_by_role("link", name="Original").click()
     expect(page.locator(".picked .message")).to_have_text("A poem")
+
+
+def test_the_list_stays_as_long_after_a_delete(page, site, make_agent):
+    agent = make_agent()
+    for number in range(53):
+        load_turns(agent, f"s{number}", [f"Number {number}"])
+    site.serve(agent, page, "session=s0")
+    button(page, "Show more").click()
+    expect(page.locator(".sidebar li a")).to_have_count(53)
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.locator(".sidebar li a")).to_have_count(52)

@@ -125,3 +125,29 @@ def test_a_providers_error_page_is_told_in_plain_words(page, site, make_agent, m
     expect(page.get_by_role("alert")).to_contain_text("Bad gateway")
     expect(page.locator(".steps .kind-model")).to_contain_text("Bad gateway")
     expect(page.locator("#app")).not_to_contain_text("<")
+
+
+def test_a_new_session_is_listed_during_its_turn_and_can_be_deleted_without_an_error(page, site, make_agent):
+    agent = make_agent(model=Stalling())
+    site.serve(agent, page)
+    say(page, "Tell a story")
+    expect(page.locator(".sidebar li a")).to_contain_text(["running"])
+    button(page, "Delete").click()
+    button(page.get_by_role("dialog"), "Delete").click()
+    expect(page.get_by_text("No sessions yet.")).to_be_visible()
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(page.locator("#message")).to_have_value("")
+
+
+def test_the_reason_for_a_failure_outlasts_the_answers_that_the_session_is_gone(page, site, make_agent):
+    agent = make_agent(model=Stalling("Too late."))
+    site.serve(agent, page)
+    say(page, "Tell a story")
+    expect(button(page, "Delete")).to_be_visible()
+    agent.sessions.delete(agent.sessions.list()[0].id)
+    agent.script.released.set()
+    expect(page.locator(".notice")).to_contain_text("Its record is gone")
+    with page.expect_response(lambda response: response.status == 404):
+        page.evaluate("dispatchEvent(new Event('focus'))")
+    expect(page.locator(".turns")).to_contain_text("no session")
+    expect(page.locator(".notice")).to_contain_text("Its record is gone")

@@ -4,7 +4,9 @@ import pytest
 from playwright.sync_api import expect
 
 from support.browser import button, say
-from support.sub_agents import REFUND, make_desk
+from support.sub_agents import REFUND, make_desk, refund
+from turnkeeper import tool
+from turnkeeper.testing import call
 
 pytestmark = pytest.mark.slow
 
@@ -24,3 +26,14 @@ def test_a_sub_agents_call_is_edited_on_a_card_and_its_steps_nest(page, site, ma
     expect(page.locator(".step .steps .line").last).to_have_text("<b>Paid</b>")
     expect(page.locator(".totals div", has_text="Requests").locator("dd")).to_have_text("4")
     assert desk.paid == [("default", 2)]
+
+
+def test_a_sub_agents_row_shows_what_became_of_its_calls(page, site, make_agent):
+    look = tool(lambda: "Order 7.", name="look", description="Look up.")
+    site.serve(make_desk(make_agent, call("look"), REFUND, "Not paid.", tools=[look, refund]), page)
+    say(page, "Refund me")
+    expect(page.locator(".call b")).to_have_text(["clerk", "look", "refund"])
+    expect(page.locator(".call .badge")).to_have_text(["waiting", "ok", "not run yet"])
+    button(page, "Reject").click()
+    button(page, "Reject call").click()
+    expect(page.locator(".call .badge")).to_have_text(["replied", "ok", "rejected"])

@@ -4,10 +4,12 @@ import re
 
 import pytest
 from langchain_core.messages import AIMessage
+from langgraph.types import interrupt
 from playwright.sync_api import expect
 
 from support.browser import Stalling, button, load_turns, say
 from turnkeeper import tool
+from turnkeeper.inspector import turn_stats
 from turnkeeper.storage.entries import Entry
 from turnkeeper.testing import RawReply, call
 
@@ -104,3 +106,30 @@ def test_edits_of_the_state_and_a_providers_echo_are_shown(page, site, make_agen
     page.locator(".steps .kind-assistant summary", has_text="Hi.").click()
     page.get_by_text("Kept to send back").click()
     expect(page.locator(".steps .kind-assistant pre").last).to_contain_text("c2ln")
+
+
+def test_the_charts_give_the_open_turns_own_figures_and_leave_out_what_is_unknown(page, site, make_agent):
+    agent = make_agent()
+    load_turns(agent, "s", [f"Number {n}" for n in range(1, 601)])
+    journal = agent.setup.store.journal("s", "default")
+    for turn, seconds in ((305, 42), (306, 20), (307, 7)):
+        journal.record(Entry("note", turn, "A long wait", {"seconds": seconds}))
+    assert 307 not in [point["turn"] for point in turn_stats(agent.sessions, "s", "default")]
+    site.serve(agent, page, "session=s&turn=307")
+    expect(page.locator("figcaption span")).to_have_text(["unknown at turn 307", "7.0 s at turn 307"])
+    expect(page.locator(".chart.tokens polyline")).to_have_count(0)
+    expect(page.locator(".totals dd")).to_have_text(["7.0 s", "0", "unknown", "unknown"])
+
+
+def test_a_tools_question_and_its_answer_are_in_the_chat_and_the_timeline(page, site, make_agent):
+    choose = tool(lambda: interrupt("哪个座位？") and "Booked.", name="choose", description="Ask which seat.")
+    site.serve(make_agent(call("choose"), "Done.", tools=[choose]), page)
+    say(page, "Book a seat")
+    expect(page.locator(".call .badge")).to_have_text("waiting")
+    expect(page.locator(".turn").get_by_text("哪个座位？")).to_have_count(1)
+    page.get_by_label("Answer").fill("靠窗")
+    button(page, "Answer").click()
+    expect(page.locator(".turn :is(.message, .question, .markdown)")).to_have_text(
+        ["Book a seat", "哪个座位？", "靠窗", "Done."]
+    )
+    expect(page.locator(".steps .kind-note .line")).to_have_text(["哪个座位？", "靠窗"])

@@ -1,5 +1,7 @@
 // Values as text.
 
+export const UNKNOWN = "unknown";
+
 export const count = (number) => number.toLocaleString("en");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
@@ -7,6 +9,11 @@ export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 
 export function duration(seconds) {
   if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
   return `${seconds.toFixed(seconds < 100 ? 1 : 0)} s`;
+}
+
+export function bytes(size) {
+  if (size < 1000) return plural(size, "byte");
+  return size < 1e6 ? `${(size / 1000).toFixed(1)} kB` : `${(size / 1e6).toFixed(1)} MB`;
 }
 
 export function when(moment) {

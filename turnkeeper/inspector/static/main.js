@@ -1,9 +1,11 @@
 // The entry point of the served inspector.
 import { App, pickTurn } from "./app/layout.js";
 import { followRoute, loadAll, loadOpen, watchOpenTurns } from "./app/loading.js";
+import { rejoin } from "./app/runs.js";
 import { newSession } from "./app/sidebar.js";
 import { changes, pickedTurn, readRoute, state } from "./app/state.js";
 import { applyTheme } from "./app/theme.js";
+import { restoreUnsent, saveUnsent } from "./app/unsent.js";
 import { titleOf } from "./format.js";
 import { html, render } from "./ui.js";
 
@@ -42,7 +44,18 @@ function drawSoon() {
   });
 }
 
+/** What is unsent is kept under its user, so it waits until the server has said who that is. */
+function keepUnsent() {
+  if (!state.agent) return;
+  changes.removeEventListener("state", keepUnsent);
+  restoreUnsent().forEach(rejoin);
+  // A tab that is out of sight may be unloaded with no further event.
+  document.addEventListener("visibilitychange", saveUnsent);
+  addEventListener("pagehide", saveUnsent);
+}
+
 applyTheme();
+changes.addEventListener("state", keepUnsent);
 changes.addEventListener("state", drawSoon);
 readRoute();
 changes.addEventListener("route", (event) => followRoute(event.detail));

@@ -30,7 +30,7 @@ function Saved({ number }) {
       )}
     </nav>
     <main><${Timeline} turns=${turns} number=${number} waiting=${waiting} /></main>
-    <${Charts} points=${points} number=${number} onPick=${pick} />
+    <${Charts} points=${points} turns=${turns} number=${number} onPick=${pick} />
   </div>`;
 }
 

@@ -17,20 +17,23 @@ export const setKey = (key) => sessionStorage.setItem(KEY, key);
 export const forgetKey = () => sessionStorage.removeItem(KEY);
 
 export const sessionPath = (id, rest = "") => `sessions/${encodeURIComponent(id)}${rest}`;
+export const filePath = (session, name) => sessionPath(session, `/files/${encodeURIComponent(name)}`);
+export const imagePath = (session, id) => sessionPath(session, `/images/${id}`);
 
-function unreachable(error) {
-  throw error.name === "AbortError" ? error : new ApiError("The server cannot be reached.", 0);
+function unreachable() {
+  throw new ApiError("The server cannot be reached.", 0);
 }
 
-export async function request(method, path, values = {}, signal = null) {
+export async function request(method, path, values = {}, moreHeaders = {}) {
   const named = { userId: state.route.user, ...values };
-  const body = method === "POST" ? JSON.stringify(named) : null;
+  const body = ["POST", "PATCH"].includes(method) ? JSON.stringify(named) : null;
   const headers = {
+    ...moreHeaders,
     ...(body && { "Content-Type": "application/json" }),
     ...(hasKey() && { Authorization: `Bearer ${sessionStorage.getItem(KEY)}` }),
   };
   const url = body ? `v1/${path}` : `v1/${path}?${query(named)}`;
-  const response = await fetch(url, { method, headers, body, signal }).catch(unreachable);
+  const response = await fetch(url, { method, headers, body }).catch(unreachable);
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   throw new ApiError(answer?.error?.message ?? `The server answered ${response.status}.`, response.status);
@@ -41,8 +44,9 @@ export const get = async (path, values) => fromJson(await (await request("GET", 
 export const post = async (path, values) => fromJson(await (await request("POST", path, values)).text());
 
 /** Yields `[name, data]` for each server-sent event. EventSource can send neither a body nor a key. */
-export async function* events(path, values, signal) {
-  const response = await request("POST", path, { ...values, stream: true }, signal);
+export async function* events(method, path, values, headers) {
+  const response = await request(method, path, values, headers);
+  if (response.status === 204) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
   while (true) {

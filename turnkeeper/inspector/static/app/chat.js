@@ -3,17 +3,19 @@ import { plural, titleOf } from "../format.js";
 import { Component, html, Icon, IconButton } from "../ui.js";
 import { exportSession, showScenario } from "./actions.js";
 import { Waiting } from "./approvals.js";
-import { Composer } from "./composer.js";
-import { Exchange, turnsOf } from "./conversation.js";
+import { Composer, onFiles } from "./composer.js";
+import { Exchange } from "./conversation.js";
 import { askToFork, ForkedFrom } from "./forks.js";
 import { currentRun, go, href, state, update } from "./state.js";
+import { turnsOf } from "./turns.js";
 
 const NEAR_END_PX = 60;
 
 export function Chat() {
   const session = state.open?.session;
   const run = currentRun();
-  return html`<main class="chat" aria-label="Chat">
+  const onDragOver = (event) => (event.dataTransfer.types.includes("Files") ? event.preventDefault() : null);
+  return html`<main class="chat" aria-label="Chat" onDragOver=${onDragOver} onDrop=${onFiles}>
     <header class="bar-top">
       <h1>${session ? titleOf(session) : !state.route.session && "New session"}</h1>
       ${session && html`<${SessionActions} session=${session} />`}
@@ -51,9 +53,18 @@ const Welcome = ({ agent }) => html`<div class="welcome">
 /** Follows the end while the reader is there, and brings a newly picked turn into view. */
 class Turns extends Component {
   atEnd = true;
+  scrolledTo = 0;
 
-  onScroll = ({ target }) => {
-    this.atEnd = target.scrollHeight - target.scrollTop - target.clientHeight < NEAR_END_PX;
+  /** Only scrolling up leaves the end. A picture that loads moves the end away too, but that is not the reader. */
+  onScroll = ({ target: { scrollHeight, scrollTop, clientHeight } }) => {
+    this.atEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PX || (this.atEnd && scrollTop >= this.scrolledTo);
+    this.scrolledTo = scrollTop;
+  };
+
+  followEnd = () => {
+    if (!this.atEnd) return;
+    this.box.scrollTop = this.box.scrollHeight;
+    this.scrolledTo = this.box.scrollTop;
   };
 
   componentDidMount() {
@@ -64,8 +75,9 @@ class Turns extends Component {
     const { session, number, run } = this.props;
     const moved = number !== before.number || session?.id !== before.session?.id;
     if (moved) this.atEnd = number === session?.turns;
-    if (this.atEnd || (run && !before.run)) this.box.scrollTop = this.box.scrollHeight;
-    else if (moved) this.box.querySelector(".picked")?.scrollIntoView({ block: "nearest" });
+    if (run && !before.run) this.atEnd = true;
+    this.followEnd();
+    if (moved && !this.atEnd) this.box.querySelector(".picked")?.scrollIntoView({ block: "nearest" });
   }
 
   render({ session, number, run }) {
@@ -74,7 +86,10 @@ class Turns extends Component {
     const turns = turnsOf(session, latest && run);
     const first = turns[0]?.number;
     const more = (turn, label) => html`<a class="more" href=${href({ turn })}>${label}</a>`;
-    return html`<div class="turns" ref=${(box) => (this.box = box)} onScroll=${this.onScroll}>
+    return html`<div
+      class="turns" ref=${(box) => (this.box = box)} onScroll=${this.onScroll} onLoadCapture=${this.followEnd}
+    >
+      ${state.missing && html`<p class="empty" role="alert">${state.missing}</p>`}
       ${first > 1 && more(first - 1, plural(first - 1, "earlier turn"))}
       ${turns.map(
         (turn) => html`<${Turn} key=${turn.number} turn=${turn} picked=${turn.number === number}>
@@ -97,7 +112,7 @@ function Turn({ turn, picked, children }) {
       !turn.running &&
       html`<footer>
       <a href=${href({ turn: turn.number, pane: "timeline" })}><${Icon} name="summary" /> Turn ${turn.number}</a>
-      <button class="quiet" onClick=${() => askToFork(state.route.session, turn)}>
+      <button class="quiet" onClick=${() => askToFork(turn)}>
         <${Icon} name="fork" /> Fork
       </button>
     </footer>`

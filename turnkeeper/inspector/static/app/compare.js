@@ -2,8 +2,10 @@
 import { Timeline } from "../timeline/timeline.js";
 import { html, IconButton } from "../ui.js";
 import { Waiting } from "./approvals.js";
-import { Exchange, turnsOf } from "./conversation.js";
+import { Exchange } from "./conversation.js";
+import { stop } from "./runs.js";
 import { atSession, currentRun, go, href, state } from "./state.js";
+import { turnsOf } from "./turns.js";
 
 export function Compare() {
   const { route, open, versus } = state;
@@ -13,9 +15,10 @@ export function Compare() {
   return html`<main class="compare" aria-label="Comparison">
     <header class="bar-top">
       <h1>Turn ${number}, side by side</h1>
-      ${run?.accepted && html`<button onClick=${run.stop}>Stop</button>`}
+      ${run?.accepted && html`<button onClick=${() => stop(run)}>Stop</button>`}
       <${IconButton} icon="close" label="Close comparison" onClick=${() => go({ versus: null })} />
     </header>
+    ${state.missing && html`<p class="empty" role="alert">${state.missing}</p>`}
     <div class="sides">
       <${Side} name="Original" loaded=${versus} number=${number} link=${original} />
       <${Side} name="Fork" loaded=${open} number=${number} run=${run} link=${href({ versus: null, turn: null })}>

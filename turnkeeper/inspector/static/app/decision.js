@@ -2,6 +2,7 @@
 import { fromJson, toJson, valueText } from "../format.js";
 import { Component, html } from "../ui.js";
 import { post, sessionPath } from "./api.js";
+import { onCard, setOnCard } from "./unsent.js";
 
 export const Args = ({ args }) => html`<dl class="args">
   ${Object.entries(args).map(([name, value]) => html`<dt>${valueText(name)}</dt><dd>${valueText(value)}</dd>`)}
@@ -16,14 +17,21 @@ function ignoreRepeat(event) {
 
 /** `onDecide` takes a decision, or null when the user takes it back. */
 export class Decision extends Component {
+  state = { fault: "" };
+
   /** `mode` names the open form, and `text` is what has been typed in it. */
-  state = { mode: null, text: "", fault: "" };
+  typed = () => onCard(this.props.session, this.props.call);
+
+  type(values, fault = "", then = undefined) {
+    setOnCard(this.props.session, this.props.call, values);
+    this.setState({ fault }, then);
+  }
 
   /** The button that was pressed is about to go, and the focus with it. */
   keepFocus = () => this.box.querySelector("textarea, input, button").focus();
 
   open(mode, text = "") {
-    this.setState({ mode, text, fault: "" }, this.keepFocus);
+    this.type({ mode, text }, "", this.keepFocus);
   }
 
   decide(decision) {
@@ -33,16 +41,16 @@ export class Decision extends Component {
 
   submit = async (event) => {
     event.preventDefault();
-    const { mode, text } = this.state;
+    const { mode, text } = this.typed();
     if (mode === "reject") return this.decide({ type: "reject", message: text || undefined });
-    const { decision, ...shown } = await readEdit(this.props, text).catch((error) => ({ fault: error.message }));
-    if (this.state.mode !== mode || this.state.text !== text) return;
+    const { decision, repaired = text, fault } = await readEdit(this.props, text).catch((error) => ({ fault: error.message }));
+    if (this.typed().mode !== mode || this.typed().text !== text) return;
     if (decision) this.decide(decision);
-    else this.setState(shown);
+    else this.type({ text: repaired }, fault);
   };
 
-  render({ decision }, { mode }) {
-    const body = decision ? this.decided() : mode ? this.form() : this.choices();
+  render({ decision }) {
+    const body = decision ? this.decided() : this.typed().mode ? this.form() : this.choices();
     return html`<div class="decision" ref=${(box) => (this.box = box)} onClickCapture=${ignoreRepeat}>${body}</div>`;
   }
 
@@ -55,13 +63,25 @@ export class Decision extends Component {
       edit: html`<button onClick=${() => this.open("edit", toJson(call.args))}>Edit</button>`,
       reject: html`<button onClick=${() => this.open("reject")}>Reject</button>`,
     };
+    // No decision runs a call whose attempt is still going or has its result, so there is only the turn to take on.
+    const goOn = {
+      running:
+        call.allowedDecisions.includes("reject") &&
+        html`<button onClick=${() => this.decide({ type: "reject" })}>Go on without it</button>`,
+      finished: html`<button class="primary" onClick=${() => this.decide({ type: call.allowedDecisions[0] })}>
+        Continue
+      </button>`,
+    };
     return html`<${Args} args=${call.args} />
-      <div key="choices" class="buttons">${call.allowedDecisions.map((type) => buttons[type])}</div>`;
+      <div key="choices" class="buttons">
+        ${goOn[call.lastAttempt] ?? call.allowedDecisions.map((type) => buttons[type])}
+      </div>`;
   }
 
   form() {
-    const { mode, text, fault } = this.state;
-    const field = { value: text, onInput: ({ target }) => this.setState({ text: target.value, fault: "" }) };
+    const { mode, text } = this.typed();
+    const { fault } = this.state;
+    const field = { value: text, onInput: ({ target }) => this.type({ text: target.value }) };
     const rows = Math.min(text.split("\n").length + 1, 14);
     return html`<form onSubmit=${this.submit}>
       ${
@@ -93,7 +113,7 @@ async function readEdit({ session: { id, userId }, call }, text) {
   const typed = parseArguments(text);
   const { args } = await post(sessionPath(id, "/check-edit"), { userId, callId: call.id, args: typed });
   if (toJson(args) === toJson(typed)) return { decision: { type: "edit", edited_action: { name: call.name, args } } };
-  return { text: toJson(args), fault: "The arguments were corrected to fit the tool. Check them, then run again." };
+  return { repaired: toJson(args), fault: "The arguments were corrected to fit the tool. Check them, then run again." };
 }
 
 function parseArguments(text) {

@@ -14,7 +14,10 @@ const DIALOGS = {
     submit: ({ message, model }) => fork({ ...dialog, message: message.value, model: model.value.trim() }),
     body: html`
       <p>A new session keeps the turns before this one, then takes this message. Its tools really run.</p>
-      <label>Message <textarea name="message" rows="4" required defaultValue=${dialog.message} /></label>
+      <label>
+        Message <textarea name="message" rows="4" required=${!dialog.attachments.length} defaultValue=${dialog.message} />
+      </label>
+      ${dialog.attachments.length > 0 && html`<p>With ${dialog.attachments.map(({ name }) => name).join(", ")}.</p>`}
       <label>
         Model
         <input

@@ -6,6 +6,7 @@ import { Choice, html, IconButton } from "../ui.js";
 import { Chat } from "./chat.js";
 import { Compare } from "./compare.js";
 import { Dialog } from "./dialogs.js";
+import { Files } from "./files.js";
 import { Queue } from "./queue.js";
 import { Sidebar } from "./sidebar.js";
 import { currentRun, go, pickedTurn, state, update } from "./state.js";
@@ -13,12 +14,12 @@ import { currentRun, go, pickedTurn, state, update } from "./state.js";
 export function App() {
   const { route, dialog } = state;
   const comparing = route.session && route.versus;
-  const panes = comparing || route.queue ? ["sessions", "chat"] : ["sessions", "chat", "timeline"];
+  const panes = comparing || route.queue ? ["sessions", "chat"] : ["sessions", "chat", "timeline", "files"];
   const pane = panes.includes(route.pane) ? route.pane : "chat";
   return html`<div class="app" data-pane=${pane}>
     <${Notice} />
     <${Sidebar} />
-    ${route.queue ? html`<${Queue} />` : comparing ? html`<${Compare} />` : html`<${Chat} /><${Steps} />`}
+    ${route.queue ? html`<${Queue} />` : comparing ? html`<${Compare} />` : html`<${Chat} /><${Details} />`}
     <div class="panes">
       <${Choice} label="Pane" options=${panes} value=${pane} onChoose=${(pane) => go({ pane })} />
     </div>
@@ -42,24 +43,30 @@ export function pickTurn(turn) {
   if (turn >= 1 && turn <= state.open?.session.turns) go({ turn }, { replace: true });
 }
 
+/** The right pane. */
+function Details() {
+  const { session, turns, number } = state.open ?? {};
+  const tab = state.route.pane === "files" ? "Files" : "Timeline";
+  const isTimeline = tab === "Timeline";
+  const onChoose = (tab) => go({ pane: tab.toLowerCase() }, { replace: true });
+  return html`<aside class="inspect" aria-label=${tab}>
+    <header class="bar-top">
+      <h2>${tab}</h2>
+      <${Choice} label="Details" options=${["Timeline", "Files"]} value=${tab} onChoose=${onChoose} />
+      ${isTimeline && number > 0 && html`<${TurnPicker} number=${pickedTurn()} last=${session.turns} onPick=${pickTurn} />`}
+    </header>
+    <div class="scroller">${isTimeline ? html`<${Steps} />` : html`<${Files} session=${session} />`}</div>
+    ${isTimeline && html`<${Charts} points=${state.points} turns=${turns} number=${pickedTurn()} onPick=${pickTurn} />`}
+  </aside>`;
+}
+
 function Steps() {
   const { session, turns, number } = state.open ?? {};
   const call = number === session?.turns && !currentRun() && session?.pending[0];
   const waiting = call && (call.reason === "question" ? "tools" : "approve");
-  return html`<aside class="inspect" aria-label="Timeline">
-    <header class="bar-top">
-      <h2>Timeline</h2>
-      ${number > 0 && html`<${TurnPicker} number=${pickedTurn()} last=${session.turns} onPick=${pickTurn} />`}
-    </header>
-    <div class="scroller">
-      ${
-        state.agent?.mayInspect === false
-          ? html`<p class="empty">You may not see a turn's steps. The server allows that with --grant inspect.</p>`
-          : number > 0
-            ? html`<${Timeline} turns=${turns} number=${number} waiting=${waiting} />`
-            : html`<p class="empty">A turn's steps appear here, with all that the model was sent and returned.</p>`
-      }
-    </div>
-    <${Charts} points=${state.points} number=${pickedTurn()} onPick=${pickTurn} />
-  </aside>`;
+  if (state.agent?.mayInspect === false)
+    return html`<p class="empty">You may not see a turn's steps. The server allows that with --grant inspect.</p>`;
+  return number > 0
+    ? html`<${Timeline} turns=${turns} number=${number} waiting=${waiting} />`
+    : html`<p class="empty">A turn's steps appear here, with all that the model was sent and returned.</p>`;
 }

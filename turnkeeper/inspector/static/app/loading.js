@@ -3,6 +3,7 @@ import { get, hasKey, sessionPath } from "./api.js";
 import { currentRun, readRoute, startOver, state, update } from "./state.js";
 
 const SESSIONS_PAGE = 50;
+const MOST_SESSIONS_AT_ONCE = 1000;
 const TURNS_PAGE = 20;
 const QUEUE_PAGE = 200;
 const PAUSE_MS = 1000;
@@ -14,7 +15,7 @@ const TURN = [...SESSION, "turn", "versus"];
 
 const changed = (before, names) => names.some((name) => before[name] !== state.route[name]);
 
-export const pause = () => new Promise((wake) => setTimeout(wake, PAUSE_MS));
+export const pause = (ms = PAUSE_MS) => new Promise((wake) => setTimeout(wake, ms));
 
 export function report(error) {
   if (error.status === 401 && state.agent) {
@@ -55,8 +56,7 @@ function loader(names, load) {
       shown = mine;
       update(values);
     } catch (error) {
-      // A new session is named a moment before it is stored.
-      if (wanted() && !(error.status === 404 && currentRun())) report(error);
+      if (wanted()) report(error);
     }
   };
 }
@@ -70,12 +70,26 @@ const loadAgent = loader([], async () => {
   return { agent };
 });
 
-export const loadSessions = loader(LIST, async (kept = []) => {
+/** How many sessions the list is to show. */
+let listed = SESSIONS_PAGE;
+
+export const loadSessions = loader(LIST, async () => {
   const { q, waiting } = state.route;
-  const { sessions } = await get("sessions", { q, waiting, limit: SESSIONS_PAGE, offset: kept.length });
-  const fresh = sessions.filter((session) => !kept.some(({ id }) => id === session.id));
-  return { sessions: [...kept, ...fresh], moreSessions: sessions.length === SESSIONS_PAGE };
+  const found = [];
+  const wanted = listed + 1; // One more shows whether there are more.
+  for (let offset = 0; offset < wanted && found.length === offset; offset += MOST_SESSIONS_AT_ONCE) {
+    const limit = Math.min(wanted - offset, MOST_SESSIONS_AT_ONCE);
+    found.push(...(await get("sessions", { q, waiting, limit, offset })).sessions);
+  }
+  // A session that is used between two requests can be in both answers.
+  const sessions = new Map(found.slice(0, wanted - 1).map((session) => [session.id, session]));
+  return { sessions: [...sessions.values()], moreSessions: found.length === wanted };
 });
+
+export function showMoreSessions() {
+  listed += SESSIONS_PAGE;
+  loadSessions();
+}
 
 /** Someone who is signed in has a queue only if they hold a role. */
 export const loadQueue = loader([], async () => {
@@ -90,8 +104,14 @@ export const loadQueue = loader([], async () => {
 
 export const loadOpen = loader(TURN, async () => {
   const { session, versus, turn } = state.route;
-  const [open, other] = await Promise.all([session, versus].map((id) => (id ? read(id, Number(turn)) : null)));
-  return { open, versus: other };
+  try {
+    const [open, other] = await Promise.all([session, versus].map((id) => (id ? read(id, Number(turn)) : null)));
+    return { open, versus: other, missing: "" };
+  } catch (error) {
+    // Not reported in the banner, which may be telling why the session is gone.
+    if (error.status === 404) return { open: null, versus: null, missing: error.message };
+    throw error;
+  }
 });
 
 export const loadPoints = loader(SESSION, async () => {
@@ -146,10 +166,13 @@ async function read(id, wanted) {
 export function followRoute(before) {
   if (!state.agent) return;
   if (changed(before, SESSION)) {
-    update({ open: null, versus: null, points: [], error: "" });
+    update({ open: null, versus: null, missing: "", points: [], error: "" });
     loadPoints();
   }
   if (changed(before, TURN)) loadOpen();
-  if (changed(before, LIST)) loadSessions();
+  if (changed(before, LIST)) {
+    listed = SESSIONS_PAGE;
+    loadSessions();
+  }
   if (changed(before, ["queue"])) loadQueue();
 }

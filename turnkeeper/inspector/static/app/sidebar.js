@@ -2,7 +2,7 @@
 import { plural, titleOf, when } from "../format.js";
 import { Choice, html, Icon, IconButton, Status } from "../ui.js";
 import { forgetKey, hasKey } from "./api.js";
-import { loadSessions } from "./loading.js";
+import { showMoreSessions } from "./loading.js";
 import { atSession, go, href, startOver, state } from "./state.js";
 import { toggleTheme } from "./theme.js";
 
@@ -27,7 +27,6 @@ function signOut() {
 export function Sidebar() {
   const { route, sessions, agent, queue } = state;
   const none = route.q || route.waiting ? "None found." : "No sessions yet.";
-  const showMore = () => loadSessions(sessions);
   return html`<nav class="sidebar" aria-label="Sessions">
     <header class="bar-top">
       <img src="static/icon.svg" alt="" width="22" height="22" />
@@ -55,7 +54,7 @@ export function Sidebar() {
     <ul>
       ${sessions?.map((session) => html`<${Row} key=${session.id} session=${session} />`)}
       ${sessions?.length === 0 && html`<li class="empty">${none}</li>`}
-      ${state.moreSessions && html`<li><button class="quiet" onClick=${showMore}>Show more</button></li>`}
+      ${state.moreSessions && html`<li><button class="quiet" onClick=${showMoreSessions}>Show more</button></li>`}
     </ul>
     ${agent && html`<${Who} agent=${agent} user=${route.user} />`}
   </nav>`;

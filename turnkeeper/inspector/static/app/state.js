@@ -1,7 +1,7 @@
 // All that the page shows. The route is kept in the URL's hash; the rest is loaded from it.
 
 export const state = {
-  /** Any of: session, turn, versus (the session to compare with), model, user, q, waiting, queue, pane. */
+  /** Any of: session, turn, versus (the session to compare with), user, q, waiting, queue, pane. */
   route: {},
   agent: null,
   sessions: null,
@@ -10,15 +10,17 @@ export const state = {
   queue: null,
   /** The open session: `{session, turns, number}`, where `turns` holds the trace of turn `number`. */
   open: null,
+  /** Why there is none, though the route names one. */
+  missing: "",
   /** The same for `route.versus`. */
   versus: null,
   points: [],
   /** The turns that this page is streaming. */
   runs: [],
-  /** Unsent messages, by session id. */
-  drafts: new Map(),
-  /** Their images, by session id. */
-  attachments: new Map(),
+  /** What the server does not have yet, by session id. See unsent.js. */
+  unsent: new Map(),
+  /** The file that is open: `{session, name, version}`. */
+  file: null,
   dialog: null,
   error: "",
   offline: false,
@@ -36,7 +38,7 @@ export const query = (values) => String(new URLSearchParams(Object.entries(value
 export const href = (values) => `#${query({ ...state.route, ...values })}`;
 
 /** The route's changes for opening a session, or a new one. */
-export const atSession = (session) => ({ session, turn: null, versus: null, pane: null, model: null, queue: null });
+export const atSession = (session) => ({ session, turn: null, versus: null, pane: null, queue: null });
 
 export function go(values, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", href(values));
@@ -46,9 +48,9 @@ export function go(values, { replace = false } = {}) {
 export function readRoute() {
   const before = state.route;
   state.route = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
-  // The server lets a signed-in user choose neither, so an address that names them would be refused for good.
-  if (state.agent?.userId && (state.route.user || state.route.model)) {
-    const { user, model, ...allowed } = state.route;
+  // The server lets a signed-in user name no other, so an address that does would be refused for good.
+  if (state.agent?.userId && state.route.user) {
+    const { user, ...allowed } = state.route;
     state.route = allowed;
     history.replaceState(null, "", href({}));
   }

@@ -1,9 +1,11 @@
 // What differs between two texts, and between two requests.
 import { diffArrays } from "../vendor/diff/diff/array.js";
-import { html } from "../ui.js";
+import { plural } from "../format.js";
+import { Component, Fold, html } from "../ui.js";
 
 // The work grows with the number of edits. Past this many, the two sides are shown whole.
 const MAX_EDITS = 400;
+const CONTEXT_LINES = 3;
 const WORD = /[\w\p{sc=Latin}\p{sc=Cyrillic}\p{sc=Greek}]+|\s+|./gsu;
 
 /** Runs of `{value, added, removed}`. */
@@ -22,6 +24,36 @@ function marked({ value, added, removed }) {
 }
 
 export const TextChanges = ({ before, after }) => html`<pre class="code">${wordRuns(before, after).map(marked)}</pre>`;
+
+/** Two versions of a file: each changed stretch before and after, with a few lines around it. */
+export class LineChanges extends Component {
+  // The page is drawn again for each streamed word.
+  shouldComponentUpdate({ before, after }) {
+    return before !== this.props.before || after !== this.props.after;
+  }
+
+  render({ before, after }) {
+    const all = runs(before.split(/\r?\n/), after.split(/\r?\n/));
+    const stretch = (run, place) => {
+      if (!run.added && !run.removed) return sameLines(run.value, place > 0, place < all.length - 1);
+      const [old, now] = run.removed ? [run, all[place + 1]] : [all[place - 1], run];
+      const words = old?.removed && now?.added && wordRuns(old.value.join("\n"), now.value.join("\n"));
+      const shown = words ? words.filter((word) => !word[run.added ? "removed" : "added"]) : null;
+      return html`<pre class=${run.added ? "added" : "removed"}>${shown?.map(marked) ?? run.value.join("\n")}</pre>`;
+    };
+    return html`<div class="line-changes">${all.map(stretch)}</div>`;
+  }
+}
+
+function sameLines(lines, followsChange, precedesChange) {
+  const start = followsChange ? CONTEXT_LINES : 0;
+  const end = lines.length - (precedesChange ? CONTEXT_LINES : 0);
+  const block = (some) => some.length > 0 && html`<pre>${some.join("\n")}</pre>`;
+  if (end - start < CONTEXT_LINES) return block(lines);
+  return html`${block(lines.slice(0, start))}
+    <${Fold} class="minor" summary=${plural(end - start, "unchanged line")}>${block(lines.slice(start, end))}<//>
+    ${block(lines.slice(end))}`;
+}
 
 /** Each of `pairs` is `{before, after}`, and may have a `name`. */
 export const BeforeAfter = ({ labels, pairs }) =>

@@ -118,6 +118,18 @@ const delegation = ({ details: { name, steps } }) => ({
   steps,
 });
 
+const question = ({ text, details: { name } }) => ({
+  title: `Question from ${name}`,
+  icon: "assistant",
+  line: text,
+  body: part("Question", text),
+});
+
+const answer = ({ text }) => ({ title: "Answer", icon: "user", line: text, body: part("Answer", text) });
+
+/** The notes that read in a way of their own, each by a detail that only it has. */
+const NOTES = { delegated: delegation, edit: stateEdit, asks: question, answers: answer };
+
 /** A message that was replaced later is shown as it was written. */
 function asWritten(step) {
   const { original } = step.details;
@@ -126,12 +138,14 @@ function asWritten(step) {
 
 /** `requests` holds `asked`, the latest request before this step, and `previous`, the one to compare it with. */
 export function describe(step, requests) {
-  const { repairs = [], calls, delegated, edit, edited, removed, order } = step.details;
-  const kind = (step.kind === "note" && (delegated ? delegation : edit && stateEdit)) || KINDS[step.kind];
+  const { repairs = [], calls, edited, removed, order } = step.details;
+  const note = step.kind === "note" && Object.keys(NOTES).find((detail) => step.details[detail]);
+  const kind = NOTES[note] ?? KINDS[step.kind];
   const view = { icon: step.kind, ...kind(asWritten(step), requests) };
   const change = (removed && "removed later") || (edited && "edited later") || (order && "inserted");
   view.badges = [view.badges, badge(change, "warn", change)];
   view.body = [view.body, part("Images", step.details.images?.map(imageText).join("\n"))];
+  view.body.push(part("Files", step.details.files?.map(([name, version]) => `${name}, version ${version}`).join("\n")));
   if (!repairs.length) return view;
   const pairs = repairs.map((repair) => ({ name: repair.kind, ...sides(repair, requests.asked, calls) }));
   return {

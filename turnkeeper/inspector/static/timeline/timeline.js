@@ -1,5 +1,5 @@
 // One turn: its totals, its path through the graph, and its steps.
-import { count, duration, preview } from "../format.js";
+import { count, duration, preview, UNKNOWN } from "../format.js";
 import { Component, Fold, html, Icon } from "../ui.js";
 import { describe } from "./steps.js";
 
@@ -60,12 +60,16 @@ function Totals({ steps, seconds }) {
   const requests = withNested(steps).filter(isRequest);
   const about = requests.some(isEstimated) ? "~" : "";
   const total = (name) => sum(requests, (step) => amount(step, name) ?? 0);
+  const tokens = (name) => {
+    const isCounted = requests.some((step) => step.details.input_tokens > 0);
+    return isCounted ? about + count(sum(requests, (step) => step.details[name])) : UNKNOWN;
+  };
   const totals = {
-    Time: duration(seconds),
+    Time: requests.length || seconds ? duration(seconds) : UNKNOWN,
     Requests: requests.length,
-    "Tokens in": about + count(sum(requests, (step) => step.details.input_tokens)),
+    "Tokens in": tokens("input_tokens"),
     ...(total("cached_tokens") > 0 && { Cached: count(total("cached_tokens")) }),
-    "Tokens out": about + count(sum(requests, (step) => step.details.output_tokens)),
+    "Tokens out": tokens("output_tokens"),
     ...(requests.some((step) => amount(step, "cost") !== null) && { Cost: about + dollars(total("cost")) }),
   };
   return html`<dl class="totals">

@@ -1,0 +1,98 @@
+// A session's messages as turns, with what is streaming laid over them.
+
+const MADE_BY_THE_AGENT = ["reply", "edit", "tool"];
+
+/**
+ * Each turn has its `number`; its opening `message`, with `images` and `files`; the `items` that followed; and the
+ * files that it `made`. An item is a `text` of the model's, or a `call` with its `images`, its `questions` and the
+ * calls that a sub-agent made `below` it.
+ */
+export function turnsOf(session, run) {
+  const { messages = [], versions = [], pending = [] } = session ?? {};
+  const turns = new Map();
+  const turn = (number) => {
+    const empty = { number, session: session?.id, message: "", images: [], files: [], items: [], made: [] };
+    return turns.get(number) ?? turns.set(number, empty).get(number);
+  };
+  for (const message of messages) ADD[message.role](turn(message.turn), message, versions);
+  for (const [number, each] of turns) each.made = madeIn(number, versions);
+  if (session?.running && !run && turns.has(session.turns)) markRunning(turns.get(session.turns));
+  else if (!run && turns.has(session?.turns)) markWaiting(turns.get(session.turns), pending);
+  if (run && "message" in run.request && !messages.some(({ requestId }) => requestId === run.request.id)) {
+    turns.delete(run.number);
+    const { message, attachments } = run.request;
+    const [images, files] = [true, false].map((kind) => attachments.filter(({ isImage }) => Boolean(isImage) === kind));
+    Object.assign(turn(run.number), { message, images, files });
+  }
+  if (run) overlay(turn(run.number), run);
+  return [...turns.values()];
+}
+
+const ADD = {
+  user(turn, { content, images, files }, versions) {
+    // A message that is too long becomes a file, which its sender did not attach.
+    const isOverflow = ({ name }) => versions.some((each) => each.name === name && each.origin === "message");
+    turn.message = [turn.message, content].filter(Boolean).join("\n\n");
+    turn.images.push(...images);
+    turn.files.push(...files.filter((file) => !isOverflow(file)));
+  },
+
+  assistant(turn, { content, calls, subAgentCalls, questions, finishReason, stopped }) {
+    const item = (call) => ({
+      call,
+      below: subAgentCalls.filter(({ id }) => isBelow(id, call)),
+      questions: questions.filter(({ callId }) => callId === call.id || isBelow(callId, call)),
+    });
+    turn.items.push(...(content ? [{ text: content }] : []), ...calls.map(item));
+    Object.assign(turn, { answered: calls.length === 0, finishReason: stopped ? "stopped" : finishReason });
+  },
+
+  tool: (turn, { callId, images }) => Object.assign(turn.items.find(({ call }) => call?.id === callId) ?? {}, { images }),
+};
+
+/** A sub-agent's call has the id of the call to that agent, a dot, and its own. */
+export const isBelow = (id, call) => id.startsWith(`${call.id}.`);
+
+/** The last version of each. */
+function madeIn(number, versions) {
+  const made = versions.filter(({ turn, origin }) => turn === number && MADE_BY_THE_AGENT.includes(origin));
+  return [...new Map(made.map((version) => [version.name, version])).values()];
+}
+
+/** Gives each call of the turn, a sub-agent's too, the status that `statusOf` returns for it, if any. */
+function restate(turn, statusOf) {
+  const restated = (call) => ({ ...call, status: statusOf(call) || call.status });
+  for (const item of turn.items.filter(({ call }) => call)) {
+    Object.assign(item, { call: restated(item.call), below: item.below.map(restated) });
+  }
+}
+
+/** A call that has started has no result text until it ends. */
+function markRunning(turn) {
+  restate(turn, (call) => call.status === "unknown" && !call.result && "running");
+  turn.running = true;
+}
+
+/** A call that waits in its middle, for an answer or for its sub-agent, has no status of its own that says so. */
+function markWaiting(turn, pending) {
+  const callId = (card) => card.id.replace(/~\d+$/, "");
+  restate(turn, (call) => {
+    const cards = pending.filter((card) => callId(card) === call.id || isBelow(card.id, call));
+    if (cards.some((card) => card.lastAttempt === "running")) return "running";
+    return cards.some((card) => card.reason === "question" || isBelow(card.id, call)) && "needs_approval";
+  });
+  for (const item of turn.items.filter(({ call }) => call)) {
+    const isOnACard = ({ callId: id, answer }) => answer === null && pending.some((card) => callId(card) === id);
+    item.questions = item.questions.filter((question) => !isOnACard(question));
+  }
+}
+
+function overlay(turn, run) {
+  markRunning(turn);
+  for (const call of run.calls.values()) {
+    const stored = turn.items.find((item) => item.call?.id === call.id);
+    if (stored) stored.call = call;
+    else turn.items.push({ call, below: [], questions: [] });
+  }
+  if (run.text && !turn.answered) turn.items.push({ text: run.text });
+}
