@@ -23,6 +23,8 @@ def validate(run: Run) -> Update:
     reply = waiting_reply(run)
     if reply is None or not awaits_reply(run.state):
         return run.update(reply=None)
+    if run.token is None and _was_replaced(run):
+        return run.update(reply=None, round=run.progress.round - 1, edit_ends_turn=False)  # A replay asks anew.
     if reply.finish_reason == "refusal":
         return answer(run, refusal_text(run, reply), "refusal")
     reading = _read(run, reply)
@@ -37,6 +39,12 @@ def validate(run: Run) -> Update:
     if run.setup.answer_model is not None:
         return run.update(reply=None, drafted=True)
     return answer(run, reading.text, reply.finish_reason, repairs=repairs_of(reading), **model_data(reply, run.model))
+
+
+def _was_replaced(run: Run) -> bool:
+    """Whether this very reply was recorded once, and then taken back for a replay from its checkpoint."""
+    stored = run.journal.find(run.draft.key) or run.journal.find(f"{run.draft.key}_")
+    return stored is not None and bool(stored.replaced)
 
 
 def _read(run: Run, reply: RawReply) -> Reading:

@@ -289,6 +289,7 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", f"{one}/resume", {"decisions": [{"type": "approve"}]}),
         *(("get", f"{one}{part}", None) for part in ("", "/trace", "/export", "/stats", "/scenario")),
         ("post", f"{one}/fork", {}),
+        ("patch", one, {"title": "Bills", "metadata": {"plan": "pro"}}),
         ("post", f"{one}/cancel", None),
         ("get", f"{one}/events", None),
         ("get", f"{one}/files", None),

@@ -92,7 +92,7 @@ def test_keys_actions_and_limits_apply(make_agent, page):
 
 
 def test_text_that_was_sent_and_then_withdrawn_is_marked(make_agent, page):
-    long = RawReply("I will now think this through. " * 10, (call("bill", customer_name="Ada"),))
+    long = RawReply("I will now think this through. " * 10, parse_error="A broken call.")
     answer = page.post(local(make_agent(long, "Done.", tools=[billing(approval=False)[0]])), ("user", "Go"))
     before, _, after = answer.text.partition("withdraw")
     assert "think" in before and "Done." in after and "think" not in after

@@ -71,7 +71,7 @@ def test_a_resent_history_stays_in_one_session_and_reaches_the_model_once(connec
     agent, client = connect(preamble, "First reply.", "Second reply.", tools=[billing(approval=False)[0]])
     messages = [*opening, user([{"type": "text", "text": "First question"}])]
     text, first = ask(client, messages, stream)
-    assert text == "First reply."
+    assert text == "One moment.\n\nFirst reply."
     _, second = ask(client, [*messages, assistant(text + "\n"), user("Second question")], stream)
     assert [each.id for each in agent.sessions.list()] == [first["sessionId"]] == [second["sessionId"]]
     sent = text_of(agent.script.requests[-1])
@@ -89,17 +89,39 @@ def test_a_long_reply_streams_and_text_that_cannot_be_taken_back_is_set_apart(co
     assert ask(client, [user("Go"), assistant(text), user("Thanks")])[1]["sessionId"] == first["sessionId"]
 
 
-def test_regenerating_forks_and_an_edited_reply_starts_afresh(connect):
-    agent, client = connect("A1", "A2", "A2 again", "A3", "A4")
+def test_regenerating_replaces_the_turn_and_an_edited_reply_starts_afresh(connect, db):
+    agent, client = connect("A1", "A2", "A2 again", "A3", "A4", "A5", "A6")
     ask(client, [user("Q1")])
     messages = [user("Q1"), assistant("A1"), user("Q2")]
     original, again = ask(client, messages)[1], ask(client, messages)[1]
     followed = ask(client, [*messages, assistant("A2 again"), user("Q3")])[1]
     edited = ask(client, [user("Q1"), assistant("Changed"), user("Q4")])[1]
-    assert transcript(agent, original) == ["Q1", "A1", "Q2", "A2"]
-    assert followed["sessionId"] == again["sessionId"]
+    assert followed["sessionId"] == again["sessionId"] == original["sessionId"]
     assert transcript(agent, again) == ["Q1", "A1", "Q2", "A2 again", "Q3", "A3"]
     assert transcript(agent, edited) == ["Q1", "Changed", "Q4", "A4"]
+    # A client keeps both replies, and may go on from the first. Another message may be another chat's.
+    back = ask(client, [*messages, assistant("A2"), user("Q5")])[1]
+    other = ask(client, [*messages, assistant("A2 again"), user("Q6")])[1]
+    assert transcript(agent, back) == ["Q1", "A1", "Q2", "A2", "Q5", "A5"]
+    assert agent.sessions.standing([back["sessionId"]])[back["sessionId"]][1].session_id == again["sessionId"]
+    assert (transcript(agent, other)[-2:], transcript(agent, again)[-2:]) == (["Q6", "A6"], ["Q3", "A3"])
+
+
+def test_a_named_session_is_regenerated_only_by_its_whole_history(connect):
+    agent, client = connect("A1", "A2", "A2 again", "A3")
+    named, messages = {"extra_body": {"sessionId": "s"}}, [user("Q1"), assistant("A1"), user("More")]
+    for sent in (messages[:1], messages, messages, messages[-1:]):
+        turn = ask(client, sent, **named)[1]
+    assert transcript(agent, turn) == ["Q1", "A1", "More", "A2 again", "More", "A3"]
+
+
+def test_a_chat_goes_on_after_its_turns_were_replaced_from_elsewhere(connect):
+    agent, client = connect("A1", "A2", "B1", "B2")
+    first = ask(client, [user("Q1")])[1]
+    ask(client, [user("Q1"), assistant("A1"), user("Q2")])
+    agent.send(session_id=first["sessionId"], replace_turn=1)
+    ask(client, [user("Q1"), assistant("B1"), user("Q2")])
+    assert transcript(agent, first) == ["Q1", "B1", "Q2", "B2"]
 
 
 def test_a_session_from_elsewhere_is_found_by_its_history_and_only_for_its_user(connect, db):

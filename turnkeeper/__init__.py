@@ -12,13 +12,24 @@ from turnkeeper.errors import (
     MessageTooLong,
     ModelError,
     OutcomeUnknown,
+    Reject,
     SessionBusy,
     SessionNotFound,
     Stop,
     StorageError,
     TurnkeeperError,
 )
-from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn, Usage
+from turnkeeper.results import (
+    Call,
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    Pending,
+    TextDelta,
+    TextWithdrawn,
+    Turn,
+    Usage,
+)
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent
@@ -30,6 +41,7 @@ __all__ = [
     "Agent",
     "Call",
     "CallFinished",
+    "CallProgress",
     "CallStarted",
     "ConfigError",
     "File",
@@ -41,6 +53,7 @@ __all__ = [
     "ModelError",
     "OutcomeUnknown",
     "Pending",
+    "Reject",
     "SessionBusy",
     "SessionNotFound",
     "Stop",

@@ -25,6 +25,7 @@ from turnkeeper.guidance import warm_up
 from turnkeeper.models.base import Model
 from turnkeeper.nodes.shared.options import checked_rounds
 from turnkeeper.nodes.shared.reconcile import record_update
+from turnkeeper.nodes.shared.replacing import follow_checkpoint
 from turnkeeper.nodes.shared.sub_agents import sub_agent
 from turnkeeper.plain_reply import PlainMessage, plain_reply
 from turnkeeper.results import Event, Hit, Turn
@@ -61,6 +62,8 @@ class SendOptions(TurnOptions, total=False):
     """Paths or bytes. With these, the message may be empty."""
     files: Sequence[FileSource] | None
     """Paths or `File` objects. With these too, it may be."""
+    replace_turn: int | None
+    """The message takes the place of this turn and of all later ones. With no message, that turn's is sent again."""
 
 
 class ResumeOptions(TurnOptions, total=False):
@@ -109,6 +112,7 @@ class Agent:
         self.arguments: Mapping[str, Any] = given | {"deps": deps}
         """The model, prompt, `deps` and settings as they were passed. `settings` holds no objects."""
         self.setup.checkpointer.on_update = partial(record_update, self.setup)
+        self.setup.checkpointer.on_branch = partial(follow_checkpoint, self.setup)
         compiled = _compile(self.setup)
         # Invoked directly, the graph resumes from its checkpoints, so each must be saved before a tool runs.
         # LangGraph has no public way to give a graph a default durability.
@@ -139,7 +143,7 @@ class Agent:
             own(ToolContext(user_id, session_id, self.setup.deps if deps is None else deps)) if callable(own) else own
         )
 
-    def send(self, message: str, **options: Unpack[SendOptions]) -> Turn:
+    def send(self, message: str = "", **options: Unpack[SendOptions]) -> Turn:
         """Take one turn. A pending approval in the session is declined."""
         job, work = self._sending(message, options)
         return work(job)
@@ -149,17 +153,17 @@ class Agent:
         job, work = self._resuming(session_id, options)
         return work(job)
 
-    async def asend(self, message: str, **options: Unpack[SendOptions]) -> Turn:
+    async def asend(self, message: str = "", **options: Unpack[SendOptions]) -> Turn:
         return await turns.awaited(*self._sending(message, options))
 
     async def aresume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Turn:
         return await turns.awaited(*self._resuming(session_id, options))
 
-    def stream(self, message: str, **options: Unpack[SendOptions]) -> Generator[Event | Turn, None, None]:
+    def stream(self, message: str = "", **options: Unpack[SendOptions]) -> Generator[Event | Turn, None, None]:
         """`send` as events, with the `Turn` last. Closing the generator early cancels the turn."""
         return turns.stream(*self._sending(message, options))
 
-    def astream(self, message: str, **options: Unpack[SendOptions]) -> AsyncGenerator[Event | Turn, None]:
+    def astream(self, message: str = "", **options: Unpack[SendOptions]) -> AsyncGenerator[Event | Turn, None]:
         return turns.astream(*self._sending(message, options))
 
     def stream_resume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Generator[Event | Turn, None, None]:
@@ -205,7 +209,9 @@ class Agent:
         if session_id is None:
             session_id = new_session_id(options.get("user_id", DEFAULT_USER), request_id)
         attached = options.get("images"), options.get("files")
-        return self._job(session_id, options), lambda job: job.send(message, request_id, *attached)
+        job = self._job(session_id, options)
+        job.replace_turn = options.get("replace_turn")
+        return job, lambda job: job.send(message, request_id, *attached)
 
     def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, turns.Work]:
         _refuse_unknown(options, ResumeOptions.__optional_keys__)

@@ -19,7 +19,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.common.threads import lazy
 from turnkeeper.errors import Cancelled, TurnkeeperError
 from turnkeeper.exchange import RawReply
-from turnkeeper.results import Event, TextDelta, TextWithdrawn, Usage
+from turnkeeper.results import CallProgress, Event, TextDelta, TextWithdrawn, Usage
 from turnkeeper.storage.entries import Entry, new_key
 from turnkeeper.storage.messages import usage_metadata
 
@@ -34,35 +34,49 @@ class Caller:
     output: type[BaseModel] | None = None
     files: tuple[File, ...] = ()
     """Sent with the message. They go round the graph's input, which LangGraph would store and report."""
+    replaces: int = 0
+    """The turn whose place the message takes."""
     spent: Usage = field(default_factory=Usage)
     """For a sub-agent: what the rest of the user's turn has used."""
     tokens_left: int | None = None
     """For a sub-agent: what the budgets of the agents above it still allow."""
+    on_progress: Callable[[Any], None] | None = None
+    """For a sub-agent: reports its tools' progress as that of the parent's call."""
     stopped_by: list[Hooks] = field(default_factory=list)
     cancelled: threading.Event = field(default_factory=threading.Event)
     _shown: list[str] = field(default_factory=list)
-    _last_write: Callable[[], None] | None = None
+    _last_writes: list[Callable[[], None]] = field(default_factory=list)
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def emit(self, event: Event) -> None:
         if self.listener:
             self.listener(event)
 
+    def report(self, event: CallProgress) -> None:
+        self.emit(event)
+        if self.on_progress:
+            self.on_progress(event.data)
+
     def show(self, text: str) -> None:
         if text and self.listener:
             self._shown.append(text)
             self.emit(TextDelta(text))
 
-    def withdraw(self) -> None:
+    def withdraw(self, kept: bool = False) -> None:
         if self._shown:
             self._shown.clear()
-            self.emit(TextWithdrawn())
+            self.emit(TextWithdrawn(kept))
+
+    @property
+    def shown(self) -> str:
+        """The text that has been streamed since the last withdrawal."""
+        return "".join(self._shown)
 
     def complete(self, reply: str) -> None:
         """Make what has been streamed add up to exactly the reply."""
-        if not reply.startswith("".join(self._shown)):
+        if not reply.startswith(self.shown):
             self.withdraw()
-        self.show(reply[len("".join(self._shown)) :])
+        self.show(reply[len(self.shown) :])
 
     def check(self) -> None:
         if self.cancelled.is_set():
@@ -71,22 +85,21 @@ class Caller:
     def cancel(self) -> None:
         with self._lock:
             self.cancelled.set()
-            write, self._last_write = self._last_write, None
-            if write:
+            while self._last_writes:
                 with suppress(TurnkeeperError):  # The session may be gone, and cancelling must still free it.
-                    write()
+                    self._last_writes.pop()()
 
     @contextmanager
     def if_cancelled(self, write: Callable[[], None]) -> Iterator[None]:
         """Cancelling during the block calls `write` at once, while the turn still holds its session."""
-        self._last_write = write
+        self._last_writes.append(write)
         try:
             yield
         finally:
             if self.cancelled.is_set():
                 self.cancel()
-            with self._lock:
-                self._last_write = None
+            with self._lock, suppress(ValueError):
+                self._last_writes.remove(write)
             self.check()
 
 
@@ -132,7 +145,9 @@ class Draft:
 
     def finish(self, message: Entry) -> None:
         """Make what has been streamed add up to the recorded message. LangGraph sends one that had no chunk whole."""
-        self._caller.complete(message.text if message.is_answer else "")
+        self._caller.complete(message.text)
+        if not message.is_answer:
+            self._caller.withdraw(kept=True)
         if self._pushed and self._graph_streams:
             last = AIMessageChunk(
                 content=message.text[len(self._pushed) :],

@@ -90,6 +90,14 @@ class Stop(Exception):
         super().__init__(self.reply)
 
 
+class Reject(Exception):
+    """Raise it in `on_call` or in a tool: this call alone is refused, the model is told why, and the turn goes on."""
+
+    def __init__(self, reason: str = "") -> None:
+        self.reason = str(reason).strip()
+        super().__init__(self.reason)
+
+
 class Cancelled(TurnkeeperError):
     """The caller stopped waiting for the turn."""
 

@@ -199,6 +199,8 @@ class Message:
     """The name and version of each file that came with it. `sessions.file` gives the content."""
     request_id: str | None = None
     """The one that a user's message was sent with."""
+    interrupted: bool = False
+    """This is as much of a reply as had been streamed when its turn was cancelled."""
     sub_agent_calls: list[Call] = field(default_factory=list)
     """What sub-agents called on behalf of `calls`, without the results. Ids are as in `Pending.tool_call_id`."""
     questions: list[Question] = field(default_factory=list)
@@ -215,6 +217,8 @@ class SessionInfo:
     turns: int
     status: Literal["answered", "needs_approval", "max_rounds", "stopped", "unfinished"]
     pending: list[Pending]
+    metadata: dict[str, Any] = field(default_factory=dict, kw_only=True)
+    """The application's own JSON values. The model never sees them."""
 
 
 @dataclass(frozen=True)
@@ -252,7 +256,10 @@ class TextDelta:
 
 @dataclass(frozen=True)
 class TextWithdrawn:
-    """The text streamed so far is not the reply: discard it."""
+    """The text streamed so far is not the reply: discard it, unless it is `kept`."""
+
+    kept: bool = False
+    """The model wrote it beside a call, and it stays in the conversation."""
 
 
 @dataclass(frozen=True)
@@ -267,7 +274,16 @@ class CallFinished:
     call: Call
 
 
-Event = TextDelta | TextWithdrawn | CallStarted | CallFinished
+@dataclass(frozen=True)
+class CallProgress:
+    """A running tool says how it is going, with `ctx.progress` or LangGraph's stream writer."""
+
+    call: Call
+    data: Any
+    """A text, or any JSON value."""
+
+
+Event = TextDelta | TextWithdrawn | CallStarted | CallProgress | CallFinished
 
 
 _TEXT_CHARS = 2000

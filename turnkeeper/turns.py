@@ -29,7 +29,7 @@ from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, Tur
 from turnkeeper.files.incoming import FileSource, read_files
 from turnkeeper.nodes.shared.admission import Admission, new_step_cache
 from turnkeeper.nodes.shared.approvers import still_waiting
-from turnkeeper.nodes.shared.reconcile import was_edited
+from turnkeeper.nodes.shared.reconcile import REPLACING, was_edited
 from turnkeeper.nodes.shared.state import Context, State, progress_of
 from turnkeeper.results import Event, Turn
 from turnkeeper.sessions.views import turn_of
@@ -37,8 +37,10 @@ from turnkeeper.setup import Setup
 from turnkeeper.storage.cards import Waiting
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.entries import Entry, new_key, request_key
+from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.questions import note_answer
+from turnkeeper.storage.replaced import keep_interrupted
 
 MAX_MESSAGE_CHARS = 4_000_000
 _CONTINUE: dict[str, Any] = {"messages": []}
@@ -52,6 +54,7 @@ class Job:
     context: Context
     caller: Caller
     callbacks: Callbacks = None
+    replace_turn: int | None = None
     _token: str | None = None
     _turned_away: bool = False
     _stop: str = ""
@@ -64,7 +67,7 @@ class Job:
         files: Sequence[FileSource] | None = None,
     ) -> Turn:
         pictures, sent = read_images(images), tuple(read_files(files))
-        if not isinstance(message, str) or not (message.strip() or pictures or sent):
+        if not isinstance(message, str) or not (message.strip() or pictures or sent or self.replace_turn is not None):
             raise InvalidInput("The message is empty or not text. Send a string with something in it.")
         if len(message) > MAX_MESSAGE_CHARS:
             raise MessageTooLong(f"The message is over {MAX_MESSAGE_CHARS:,} characters long. Shorten it.")
@@ -81,8 +84,22 @@ class Job:
     def cancel(self) -> None:
         """Free the session at once. The turn's thread stops at its next step, and can write nothing more."""
         self.caller.cancel()
-        if self._token:
-            self.setup.store.leases.release(self._token)
+        self._release()
+
+    def _release(self) -> None:
+        if not self._token:
+            return
+        store, shown = self.setup.store, self.caller.shown
+
+        def keep_shown(journal: Journal) -> None:
+            keep_interrupted(journal, shown)
+            store.revoke_lease(self.session_id, self.context.user_id)  # At once, or the whole reply could still follow.
+
+        if self.caller.cancelled.is_set() and shown.strip():
+            with suppress(TurnkeeperError):  # The session may be gone, or already released.
+                journal = store.journal(self.session_id, self.context.user_id, self._token)
+                journal.write(lambda: keep_shown(journal))
+        store.leases.release(self._token)
 
     def _under_lease(self, find: Callable[[str, str], SessionRow], work: Callable[[], int]) -> Turn:
         settings, leases = self.setup.settings, self.setup.store.leases
@@ -107,14 +124,15 @@ class Job:
             error.session_id = self.session_id
             raise
         finally:
-            if self._token:
-                leases.release(self._token)
+            self._release()
         self.caller.complete(turn.reply)
         return turn
 
     def _send(self, said: Entry) -> int:
         admission = self._admission()
-        earlier = admission.journal.find(said.key or "")
+        earlier = admission.sent_before(said)
+        if self.replace_turn is not None:
+            said = admission.in_place_of(self.replace_turn, said, is_new=earlier is None)
         if earlier is None and admission.awaits_approver() and not admission.waiting():
             self._invoke(_CONTINUE)  # An earlier release left an approved call with no card.
             admission = self._admission()
@@ -130,8 +148,11 @@ class Job:
             self._turned_away = True
             return last
         admission.check_new(said)
-        self.caller.files = said.sent
-        self._invoke({"messages": [HumanMessage(to_content(said.text, said.files), id=said.key)]})
+        self.caller.files, self.caller.replaces = said.sent, self.replace_turn or 0
+        mark = {REPLACING: True} if self.replace_turn else {}
+        self._invoke(
+            {"messages": [HumanMessage(to_content(said.text, said.files), id=said.key, response_metadata=mark)]}
+        )
         return self._session().turns
 
     def _resume(self, decisions: object, answer: Sequence[object], seen: Sequence[str]) -> int:

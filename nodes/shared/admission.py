@@ -11,6 +11,7 @@ from langgraph.runtime import Runtime
 
 from turnkeeper.calls.decisions import Decision, not_yours, read_decisions
 from turnkeeper.calls.hooks import InputScreen
+from turnkeeper.common.text import one_line
 from turnkeeper.errors import InvalidDecision, InvalidInput
 from turnkeeper.nodes.shared.approvers import awaits_approver, decisions_on, turn_away, waiting_calls
 from turnkeeper.nodes.shared.options import check_options, missing_options
@@ -21,6 +22,7 @@ from turnkeeper.nodes.shared.verdicts import withdraw_approved
 from turnkeeper.setup import Setup
 from turnkeeper.storage.cards import Waiting
 from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.replaced import said_in, sent_with, was_replaced
 
 
 def new_step_cache() -> dict[str, StepCache]:
@@ -42,6 +44,29 @@ class Admission:
     def awaits_approver(self) -> bool:
         return awaits_approver(self._run)
 
+    def sent_before(self, said: Entry) -> Entry | None:
+        """The stored message with the same request id, or the one that has taken its place."""
+        earlier = self.journal.find(said.key or "")
+        if earlier and (earlier := self.journal.standing_for(earlier)) is None:
+            raise was_replaced()
+        return earlier
+
+    def in_place_of(self, turn: object, said: Entry, is_new: bool) -> Entry:
+        """The message with which to replace that turn. An empty one stands for the turn's own."""
+        last = self.journal.session.turns
+        if isinstance(turn, bool) or not isinstance(turn, int) or not 1 <= turn <= last:
+            has = f"has turns 1 to {last}" if last else "has none yet"
+            raise InvalidInput(f"There is no turn {one_line(repr(turn), 40)} to replace. The session {has}.")
+        if is_new and self.awaits_approver():
+            raise InvalidInput(
+                "No turn can be replaced while a call is an approver's to decide. Wait for that, or withdraw the call."
+            )
+        if not (said.text.strip() or said.images or said.sent):
+            said = replace(said_in(self.journal, turn), key=said.key)
+            if not (said.text.strip() or said.images or said.sent):
+                raise InvalidInput(f"Turn {turn} has no message left to send again. Give one.")
+        return said
+
     def screened(self, said: Entry) -> Entry:
         """The message as the hooks leave it. If one stops it, `screen.stop` has the reply."""
         said = replace(said, text=self.screen.words(said.text), sent=tuple(map(self.screen.file, said.sent)))
@@ -60,14 +85,14 @@ class Admission:
 
     def check_repeated(self, said: Entry, earlier: Entry) -> None:
         """`earlier` was sent under the same request id."""
-        files = self.journal.files
-        came_with = (files.find(name, version) for name, version in earlier.data.get("files", ()))
-        kept = [files.read(each) for each in came_with if each and not each.source]
+        kept = sent_with(self.journal, [earlier])
         same_files = [(file.name, file.data) for file in kept] == [(file.name, file.data) for file in said.sent]
         if (earlier.text, earlier.images) != (said.text, said.images) or not same_files:
             raise InvalidInput("This request id was used for another message. Give each message an id of its own.")
         is_last = earlier.turn == self.journal.session.turns
-        if not is_last and not any(entry.is_answer for entry in self.journal.turns(earlier.turn, earlier.turn)):
+        if not is_last and not any(
+            entry.is_answer and not entry.interrupted for entry in self.journal.turns(earlier.turn, earlier.turn)
+        ):
             raise InvalidInput("A later message closed this request's turn unanswered. Send it with a new id.")
 
     def lacks_options(self) -> bool:

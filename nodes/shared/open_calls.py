@@ -97,20 +97,30 @@ def collect(run: Run, calls: Sequence[ToolCall]) -> tuple[list[Entry], list[str]
             run, results[0], was_paused=any(each.asked or each.paused for each in progress.values())
         )
 
+    put_off = _sub_agents_put_off(run, calls, below)
+
     def write() -> tuple[list[Entry], list[str]]:
         for call in calls[ready:]:
             if call.id in step.asking:
                 run.ledger.ask(call, step.asking[call.id])
             elif call.id in step.settled and progress[call.id].card:
                 run.ledger.settle(call, step.settled[call.id])
+        for call in put_off:  # It asks again when its turn comes.
+            run.ledger.withdraw_card(call.id)
         stored = _close(run, results)
         return stored, [each.id for each in run.ledger.waiting()] if step.asking else below
 
-    stored, asking = run.journal.write(write) if step.settled or step.asking else ([], below)
+    stored, asking = run.journal.write(write) if step.settled or step.asking or put_off else ([], below)
     for call, result in zip(calls, stored, strict=False):
         outcome = result.data["status"], result.text, result.data.get("seconds", 0)
         run.caller.emit(CallFinished(Call(call.id, call.name, call.args, *outcome)))
     return stored, asking
+
+
+def _sub_agents_put_off(run: Run, calls: Sequence[ToolCall], asking: Sequence[str]) -> list[ToolCall]:
+    """Sub-agents that ran side by side may each have paused. Only one at a time puts its calls to the user."""
+    others = (call for call in calls if asking and not asking[0].startswith(f"{call.id}."))
+    return [call for call in others if run.ledger.waiting(call)]
 
 
 def close_open_calls(run: Run, waiting: Sequence[tuple[int, ToolCall]], cause: str) -> list[Entry]:

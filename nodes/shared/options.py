@@ -74,6 +74,8 @@ def sub_agent_caller(run: Run, call_id: str) -> Caller:
     used = usage_of([e for e in run.journal.turns(run.turn, run.turn) if e.key != delegation_key(call_id)])
     limit = _limit(run)
     left = None if limit is None else max(limit - used.input_tokens - used.output_tokens, 0)
+    if left:  # Sub-agents that run side by side share it.
+        left //= sum(bool(row.attempts and not (row.outcome or row.paused)) for row in run.ledger.read().values()) or 1
     return Caller(loop=run.caller.loop, spent=run.caller.spent + used, tokens_left=left)
 
 

@@ -10,6 +10,7 @@ from turnkeeper.memory.prompt import MAX_PROMPT_IMAGES, fit_prompt, system_messa
 from turnkeeper.memory.rendering import Renderer
 from turnkeeper.memory.tokens import LOW_RATE, count_tokens, image_tokens, known_rate, message_tokens
 from turnkeeper.models.base import Model
+from turnkeeper.nodes.shared.replacing import window_as_replayed
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.storage.entries import Entry
 from turnkeeper.storage.images import load_images
@@ -35,7 +36,7 @@ def build_prompt(run: Run, budget: int, ending: str = "", model: Model | None = 
     """The usual prompt within `budget` tokens. `ending` is a last word to the model, kept out of the history."""
     last = [PromptMessage("user", (ending,))] if ending else []
     room = budget - message_tokens(last)
-    return (*fit_prompt(run.instructions, run.summary, run.window, renderer(run, model), room), *last)
+    return (*fit_prompt(run.instructions, run.summary, window_as_replayed(run), renderer(run, model), room), *last)
 
 
 def prompt_room(run: Run) -> int:

@@ -32,6 +32,7 @@ from turnkeeper.nodes.shared.open_calls import (
 )
 from turnkeeper.nodes.shared.options import check_options, checked_rounds, options_to_keep
 from turnkeeper.nodes.shared.prompting import check_fits, check_vision, spare_tokens
+from turnkeeper.nodes.shared.replacing import with_earlier_tries, without_interrupted
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import State, TurnProgress, Update
 from turnkeeper.setup import Setup
@@ -39,9 +40,12 @@ from turnkeeper.storage.edits import Editor
 from turnkeeper.storage.entries import Entry, entry_data, new_key, result_key, shown_text, unanswered
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.messages import is_intact, newest_place, to_message, to_new_entry
+from turnkeeper.storage.replaced import as_before, set_aside
 
 # Agent Chat UI answers open calls with made-up results under such ids.
 _MADE_UP = "do-not-render-"
+REPLACING = "turnkeeper_replacing"
+"""Marks the input of a run that is to replace a turn."""
 
 
 @dataclass
@@ -66,11 +70,17 @@ def find_changes(run: Run, first_turn: int, restoring: bool) -> Changes:
         from_last_step = recorded is None or message.id in recorded
         if from_last_step and is_intact(message, run.session_id):
             changes.intact.append(entry)
+        elif REPLACING in message.response_metadata and (following or not run.caller.replaces):
+            continue  # Its run failed before the turn was replaced, and it must not open a later one instead.
         else:
             given, fault = read_message(run, message)
             if given.key != message.id and given.key in ids:  # A larger graph keeps its own copy of a result.
                 continue
             stored = run.journal.find(given.key or "")
+            if stored and stored.replaced:
+                if entry.seq or given.calls or given.kind == "tool":  # It is left over from another branch.
+                    continue
+                given, stored = replace(given, key=None), None
             # Replaying from a checkpoint before `begin` sends a stored user message again. It opens a new turn.
             again = given.kind == "user" and not (restoring or entry.seq or message.id in (recorded or ()))
             if stored is None or stored.kind != given.kind or (again and "order" not in stored.data):
@@ -91,7 +101,7 @@ def find_changes(run: Run, first_turn: int, restoring: bool) -> Changes:
     present = {entry.key for entry in (*changes.intact, *(stored for stored, _ in changes.maybe_replaced))}
     if "turn" in run.state:
         missing = (run.journal.find(key) for key in recorded or () if key not in present)
-        changes.removed = [entry for entry in missing if entry]
+        changes.removed = [entry for entry in missing if entry and not entry.replaced]
     else:
         changes.removed = [
             entry for entry in _given_to_parent_graph(run, changes, first_turn) if entry.key not in present
@@ -133,6 +143,8 @@ def was_edited(state: State, session_id: str) -> bool:
 
 def catch_up(run: Run) -> Update:
     """The update after which the state's messages are the journal's window, edits and new messages included."""
+    if run.node == "begin" and run.caller.replaces:  # They are set aside together with recording the new message.
+        run.journal.session = as_before(run.journal, run.caller.replaces)
     locked = awaits_approver(run)
     restoring = locked or _state_lags(run)
     summary = run.journal.summary() if restoring else None
@@ -150,6 +162,8 @@ def catch_up(run: Run) -> Update:
         keep_loaded_documents(run, window)
     if changes.arrived:
         window = _record(run, window, changes.arrived)
+    elif run.node == "begin":
+        window = without_interrupted(run, window)
     turn = window[-1].turn if window else 0
 
     progress = run.progress
@@ -184,8 +198,9 @@ def record_update(setup: Setup, thread_id: str, before: Mapping[str, Any], after
 def _state_lags(run: Run) -> bool:
     """The state lags the journal after a crash or a load, and inside a larger graph. A replay does so on purpose."""
     session = run.journal.session
-    in_step = newest_place(run.state["messages"]) == session.message_seq
-    replayed = session.checkpoint_seq >= session.message_seq and run.token is None
+    place = newest_place(run.state["messages"])
+    in_step = place == session.message_seq
+    replayed = place <= session.message_seq <= session.checkpoint_seq and run.token is None
     return not ("turn" in run.state and (in_step or replayed)) or bool(unanswered([e for e in run.window if e.seq]))
 
 
@@ -216,6 +231,8 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
 
     def write() -> list[Entry]:
         history, newest, turn = list(window), turns, window[-1].turn if window else turns
+        if run.caller.replaces:
+            set_aside(run.journal, run.caller.replaces)
         for entry in arrived:
             waiting, is_input = unanswered(history), entry is last and entry.kind == "user" and bool(run.node)
             if entry.kind == "tool":
@@ -226,7 +243,7 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
             if entry.kind == "user":
                 turn = newest = newest + 1
                 data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
-                entry = replace(entry, data=entry.data | entry_data(data | options))
+                entry = with_earlier_tries(run, replace(entry, turn=turn, data=entry.data | entry_data(data | options)))
                 entry = replace(entry, sent=entry.sent or run.caller.files) if is_input else entry
             elif not turn:
                 continue

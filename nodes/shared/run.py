@@ -272,7 +272,9 @@ class Run:
         services = Services(self.settings, self.setup.store.profiles, lambda q, k: recall(q, k=k), self.chars_that_fit)
         deps = self.setup.deps if (own := self.given("deps")) is None else own
         files = ToolFiles(lambda: self.journal.files, lambda: self.with_recalled, writable=bool(idempotency_key))
-        return ToolContext(self.user_id, self.session_id, deps, idempotency_key, services, files)
+        return ToolContext(
+            self.user_id, self.session_id, deps, idempotency_key, services, files, _emit=self.caller.report
+        )
 
     def note(self, text: str, **details: Any) -> None:
         """Put a remark in the trace, under the latest turn if there is one."""

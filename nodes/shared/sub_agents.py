@@ -102,8 +102,9 @@ def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job
         return open_child(run.journal, call.id).session.id
 
     setup, session_id = run.setup.hosting(agent), run.journal.write(write)
-    given = Context(run.user_id, deps=context.deps)
-    job: Job = agent.open_job(setup, session_id, given, sub_agent_caller(run, call.id), _callbacks())
+    given, caller = Context(run.user_id, deps=context.deps), sub_agent_caller(run, call.id)
+    caller.on_progress = context.progress
+    job: Job = agent.open_job(setup, session_id, given, caller, _callbacks())
     return job
 
 

@@ -5,11 +5,12 @@ import uuid
 
 import pytest
 from langgraph.types import interrupt
+from test_progress import BESIDE, plain
 from test_server import billing
 from test_server_files import making
 
 from support.images import RED, encoded, seen
-from turnkeeper import File, ModelError
+from turnkeeper import File, ModelError, tool
 from turnkeeper.testing import RawReply, call
 
 from .conftest import ClientError
@@ -76,3 +77,14 @@ def test_a_file_goes_in_and_one_comes_out(connect, make_agent):
     *_, made = run(js, [{"type": "document", "source": source, "metadata": {"filename": "a.csv"}}])
     assert (agent.sessions.file("s", "a.csv").text, made["name"]) == ("Bakery", "total.csv")
     assert js(f"return (await fetch(url + {json.dumps(made['url'])})).text()") == "Total\n60\n"
+
+
+def test_running_again_from_a_message_replaces_its_turn(connect, make_agent):
+    agent = make_agent(BESIDE, "Over.", "Again.", "Hello.", tools=[tool(plain, name="work")])
+    js = connect(agent)
+    assert run(js, "Go")[0] == "Let me look."
+    js("agent.setMessages(agent.messages.slice(0, 1))")
+    assert run(js) == ["Again."]
+    js('agent.setMessages([{ ...agent.messages[0], content: "Hi" }])')
+    assert run(js) == ["Hello."]
+    assert [each.content for each in agent.sessions.get("s").messages] == ["Hi", "Hello."]

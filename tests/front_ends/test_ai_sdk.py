@@ -4,6 +4,7 @@ import json
 
 import pytest
 from langgraph.types import interrupt
+from test_progress import BESIDE, plain
 from test_server import billing
 from test_server_files import encoded, making
 from test_server_sockets import gate  # noqa: F401
@@ -100,17 +101,31 @@ def test_an_approvers_call_gets_no_buttons_and_the_chat_comes_to_rest(connect, m
     assert js("return chat.requests") == 2
 
 
-def test_regenerate_finishes_a_turn_that_failed_but_replaces_no_reply(connect, make_agent):
+def test_regenerate_finishes_a_turn_that_failed_and_replaces_one_that_has_its_reply(connect, make_agent):
     bill, billed = billing(approval=False)
-    agent = make_agent(BILL, ModelError("Down."), "Done.", tools=[bill])
+    agent = make_agent(BILL, ModelError("Down."), "Done.", "Billed already.", "Bye.", "Hello.", tools=[bill])
     js = connect(agent)
     say(js, "Bill Ada")
     assert js("return [chat.status, chat.error.message]") == ["error", "Down."]
     js("await chat.regenerate()")
     assert set(shown(js)) == {("tool-bill", "output-available"), "Done."}
     js("await chat.regenerate()")
-    assert "cannot be replaced" in js("return chat.error.message")
-    assert (billed, agent.sessions.get("s").turns) == (["Ada"], 1)
+    assert (shown(js), billed, agent.sessions.get("s").turns) == (["Billed already."], ["Ada"], 1)
+    say(js, "Thanks")
+    js('await chat.sendMessage({ text: "Hi", messageId: chat.messages[0].id })')
+    assert [each.content for each in agent.sessions.get("s").messages] == ["Hi", "Hello."]
+    assert js("return chat.messages.length") == 2
+
+
+def test_text_beside_a_call_stays_and_progress_is_transient(connect, make_agent):
+    agent = make_agent(BESIDE, "Over.", tools=[tool(plain, name="work")])
+    js = connect(agent)
+    js("scope.seen = []; chat.onData = (part) => scope.seen.push(part.data.data)")
+    say(js, "Go")
+    assert (shown(js), js("return seen")) == (
+        ["Let me look.", ("tool-work", "output-available"), "Over."],
+        ["Half way"],
+    )
 
 
 def test_stop_ends_the_turn_unless_it_is_to_keep_running_for_a_reloaded_page(connect, make_agent, gate):  # noqa: F811

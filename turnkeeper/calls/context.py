@@ -6,7 +6,7 @@ from typing import Any
 
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.files.tool_files import ToolFiles
-from turnkeeper.results import Hit
+from turnkeeper.results import CallProgress, Hit
 from turnkeeper.settings import Settings
 from turnkeeper.storage.profiles import Profiles
 
@@ -38,6 +38,15 @@ class ToolContext:
     """The session's files by name. What a tool writes is stored together with its result."""
     _call_id: str = field(default="", repr=False)
     _state: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    _emit: Callable[[CallProgress], object] = field(default=lambda event: None, repr=False, compare=False)
+    _write: Callable[[Any], object] = field(default=lambda value: None, repr=False, compare=False)
+
+    def progress(self, value: Any) -> None:
+        """Tell whoever watches the turn how the call is going: a text, or any JSON value.
+
+        The model does not see it, and it is not stored. Outside a running tool, this does nothing.
+        """
+        self._write(value)
 
 
 def services(context: ToolContext) -> Services:

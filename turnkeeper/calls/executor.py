@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError, Future, wait
@@ -18,8 +19,9 @@ from langgraph.errors import GraphBubbleUp
 from pydantic import ValidationError
 
 from turnkeeper.calls.context import ToolContext
-from turnkeeper.calls.hooks import HookRunner
+from turnkeeper.calls.hooks import HookRunner, rejected
 from turnkeeper.calls.langchain_tool import unpacked
+from turnkeeper.calls.progress import with_progress
 from turnkeeper.calls.result_text import MAX_ITEMS, ResultImages, as_artifact, as_data, as_text
 from turnkeeper.calls.tool import Tool
 from turnkeeper.common.environment import redact
@@ -28,7 +30,7 @@ from turnkeeper.common.spans import span
 from turnkeeper.common.text import one_line, to_json
 from turnkeeper.common.threads import background_loop, spawn
 from turnkeeper.common.unobserved import unobserved
-from turnkeeper.errors import Cancelled, HookError, OutcomeUnknown, Stop
+from turnkeeper.errors import Cancelled, HookError, OutcomeUnknown, Reject, Stop
 from turnkeeper.exchange import ToolCall, ToolSpec
 from turnkeeper.files.tool_files import ToolFiles
 from turnkeeper.settings import Settings
@@ -67,6 +69,8 @@ class Executor:
         Each writes its own outcome to the ledger. One that has none on return has an unknown outcome.
         """
         limits = [attempt.tool.policy.get("timeout", self.settings.tool_timeout) for attempt in attempts]
+        if len(attempts) > 1:  # A sub-agent keeps its time limit itself, but needs a thread to run beside another.
+            limits = [math.inf if each.tool.sub_agent else limit for each, limit in zip(attempts, limits, strict=True)]
         tasks: list[list[Future[Any]]] = [[] for _ in attempts]
         started = time.monotonic()
         try:
@@ -98,7 +102,9 @@ class Executor:
         with span("execute_tool", tool.name, attributes, self.settings) as current:
             current.content("tool.call.arguments", lambda: call.args)
             failures: list[Exception] = []
-            outcome = self._outcome(attempt, partial(self._call, attempt, limit, tasks), failures)
+            work = partial(self._call, attempt, limit, tasks)
+            run = partial(with_progress, call, attempt.context, self.settings.environment, work)
+            outcome = self._outcome(attempt, run, failures)
             if outcome is None or outcome.status != "ok":
                 current.fail("tool_error" if outcome else "unknown_outcome")
             if outcome is not None:
@@ -131,6 +137,8 @@ class Executor:
             return _ungrouped(run)
         except (GraphBubbleUp, *_NO_OUTCOME):
             raise
+        except Reject as reject:
+            return rejected(reject, self.settings.environment)
         except Stop as stop:
             return Outcome("error", _STOPPED, stop=redact(stop.reply, self.settings.environment))
         except (Exception, SystemExit) as error:
@@ -140,7 +148,7 @@ class Executor:
             chars = _ERROR_CHARS_READ if "on_result" in self.hooks else _ERROR_CHARS
             return _explained(tool, error, self.settings.environment, chars)
 
-    def _call(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]]) -> Outcome:
+    def _call(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]], context: ToolContext) -> Outcome:
         deadline = time.monotonic() + (limit or float("inf"))
 
         def resolved(value: Any) -> Any:
@@ -155,7 +163,7 @@ class Executor:
                 raise result
             return result
 
-        context = replace(attempt.context, _call_id=attempt.call.id, _state=self.state)
+        context = replace(context, _call_id=attempt.call.id, _state=self.state)
         returned = unpacked(resolved(attempt.tool.signature.invoke(attempt.call.args, context)))
         if isinstance(returned.content, Outcome):  # An evaluation replays a saved one.
             return returned.content
@@ -168,7 +176,7 @@ def _ungrouped(run: Callable[[], Outcome]) -> Outcome:
     try:
         return run()
     except BaseExceptionGroup as group:
-        for kinds in (_NO_OUTCOME, GraphBubbleUp, Stop):
+        for kinds in (_NO_OUTCOME, GraphBubbleUp, Stop, Reject):
             for error in (each for each in _leaves(group) if isinstance(each, kinds)):
                 raise error from group
         raise

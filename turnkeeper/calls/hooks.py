@@ -24,7 +24,7 @@ from turnkeeper.common.environment import redact
 from turnkeeper.common.file import File
 from turnkeeper.common.text import one_line, storable, to_json
 from turnkeeper.common.threads import background_loop
-from turnkeeper.errors import Cancelled, ConfigError, HookError, Stop
+from turnkeeper.errors import Cancelled, ConfigError, HookError, Reject, Stop
 from turnkeeper.exchange import ToolCall
 from turnkeeper.files import incoming
 from turnkeeper.files.incoming import from_block, is_file_block, read_files, screened, to_block
@@ -56,7 +56,7 @@ class Hooks:
         return None
 
     def on_call(self, name: str, args: dict[str, Any], ctx: ToolContext) -> _Returned[dict[str, Any]]:
-        """A valid call, before any approval. What is returned is validated again."""
+        """A valid call, before any approval. What is returned is validated again. `Reject` refuses this call."""
         return args
 
     def on_result(self, name: str, text: str, ctx: ToolContext) -> _Returned[str]:
@@ -109,6 +109,11 @@ def _overridden(hook: Hooks) -> Iterable[str]:
         yield name
 
 
+def rejected(reject: Reject, environment: Mapping[str, str]) -> Outcome:
+    reason = redact(storable(reject.reason), environment)
+    return Outcome("rejected", f"Not run: the application refused this call. {reason}".strip())
+
+
 class Screened(NamedTuple):
     call: ToolCall
     """With no arguments, if the hooks did not pass them."""
@@ -153,6 +158,8 @@ class HookRunner:
         for call in calls:
             try:
                 screened.append(self._call(call, tools[call.name]))
+            except Reject as reject:  # The arguments may be just what the hook would not have stored.
+                screened.append(Screened(replace(call, args={}), rejected(reject, self.environment)))
             except Stop as stop:
                 stopped = Outcome("rejected", f"Not run: {STOPPED}.", stop=stop.reply)
                 return screened + [Screened(replace(left, args={}), stopped) for left in calls[len(screened) :]]
@@ -245,6 +252,10 @@ class HookRunner:
         except Cancelled:
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, Reject):
+                if point == "on_call":
+                    raise
+                raise HookError(f"{named} raised Reject, which only on_call and tools may. Raise Stop.") from error
             # Its own words may quote what it was to take out, and LangGraph stores a failed step's error.
             raised = f"{type(error).__name__}{_place(error, getattr(hook, point))}"
             raise HookError(f"{named} raised {raised}, so nothing was let through. Fix the hook.") from error

@@ -65,9 +65,13 @@ def plan(
 
 
 def _batch(ready: list[ToolCall], ledger: Mapping[str, Progress], tools: Mapping[str, Tool]) -> list[ToolCall]:
-    """A call with side effects runs alone. So does a paused one, since LangGraph matches answers by order."""
+    """A call with side effects runs alone. So does a paused one, since LangGraph matches answers by order.
+
+    Sub-agents run only beside each other, because they pause in another way than tools do.
+    """
     for place, call in enumerate(ready):
-        if tools[call.name].side_effects or ledger.get(call.id, Progress()).paused:
+        tool, first = tools[call.name], tools[ready[0].name]
+        if tool.runs_alone or bool(tool.sub_agent) != bool(first.sub_agent) or ledger.get(call.id, Progress()).paused:
             return ready[: place or 1]
     return ready
 

@@ -202,6 +202,11 @@ class Tool:
         return declared or self.sub_agent is not None
 
     @property
+    def runs_alone(self) -> bool:
+        """A sub-agent that is declared free of side effects may run beside others. Its calls keep their own guards."""
+        return self.policy.get("side_effects", True) if self.sub_agent else self.side_effects
+
+    @property
     def return_direct(self) -> bool:
         """Its result is the turn's reply."""
         return self.signature.return_direct

@@ -66,6 +66,7 @@ def run(args: argparse.Namespace) -> int:
             "request_id": args.request_id,
             "images": args.image,
             "files": args.file,
+            "replace_turn": None,
         }
         return take_turn(
             agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)

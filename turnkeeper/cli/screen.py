@@ -10,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, RenderableType, RenderResult
 from rich.live import Live
 from rich.segment import Segment
@@ -18,7 +19,18 @@ from rich.text import Text
 
 from turnkeeper.cli.markdown import Reply
 from turnkeeper.cli.printing import call_text, caveat, file_text, image_text, inert, line, spelled_out
-from turnkeeper.results import Call, CallFinished, CallStarted, Event, Message, Pending, TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import (
+    Call,
+    CallFinished,
+    CallProgress,
+    CallStarted,
+    Event,
+    Message,
+    Pending,
+    TextDelta,
+    TextWithdrawn,
+    Turn,
+)
 
 if TYPE_CHECKING:
     from turnkeeper.agent import Agent
@@ -140,7 +152,16 @@ class Screen:
                 if isinstance(event, TextDelta):
                     working.text += event.text
                 elif isinstance(event, TextWithdrawn):
-                    working.text = ""
+                    text, working.text = working.text, ""
+                    if event.kept and self.on_terminal:
+                        self.reply(text)
+                    elif event.kept:
+                        self.remark(text)
+                elif isinstance(event, CallProgress):
+                    said = line(event.data if isinstance(event.data, str) else spelled_out(event.data), 200)
+                    if not self.on_terminal and working.progress.get(event.call.id) != said:
+                        self.remark(f"{line(event.call.name)}: {said}")
+                    working.progress[event.call.id] = said
                 elif isinstance(event, CallStarted):
                     working.calls = working.calls | {event.call.id: event.call}
                 elif isinstance(event, CallFinished):
@@ -186,6 +207,8 @@ class Screen:
                     self.reply(message.content)
                 if warning := caveat(message.finish_reason, "stopped" if message.stopped else ""):
                     self.show(warning, "yellow")
+                if message.interrupted:
+                    self.show("The reply was cancelled here.", "yellow")
                 for call in message.calls:
                     self._print(self.console, _finished(call, None if whole else self.console.width))
                 if message.calls:
@@ -228,6 +251,7 @@ class _Working:
     def __init__(self) -> None:
         self.text = ""
         self.calls: dict[str, Call] = {}
+        self.progress: dict[str, str] = {}
         self.done = False
         self._started = time.monotonic()
         self._spinner = Spinner("dots", style="cyan")
@@ -248,7 +272,9 @@ class _Working:
         frame = self._spinner.render(time.monotonic())
         assert isinstance(frame, Text)
         for call in running:
-            yield Text.assemble(frame, " ", line(call_text(call.name, call.args), max(width - 3, 10)))
+            said = f" · {line(self.progress[call.id], width // 2)}" if call.id in self.progress else ""
+            named = line(call_text(call.name, call.args), max(width - 3 - cell_len(said), 10))
+            yield Text.assemble(frame, " ", named, (said, "dim"))
         doing = "Running" if running else "Writing" if text else "Waiting for the model"
         waited = f" {doing} · {time.monotonic() - self._started:.0f}s · Ctrl-C cancels"
         yield Text.assemble(" " if running else frame, (waited, "dim"))

@@ -51,6 +51,8 @@ class Document:
 
 def may_hold_document(entry: Entry) -> bool:
     """Quick enough to ask of every message in the window."""
+    if entry.interrupted:  # Half a table must not become a version of the whole.
+        return False
     if entry.kind == "tool" and (entry.data["status"] != "ok" or entry.data["name"] in (READ_TOOL, EDIT_TOOL)):
         return False
     if "read_on" in entry.data or (entry.kind != "user" and "files" in entry.data):  # It is a file, or shows one.

@@ -114,8 +114,10 @@ def without_tool_roles(prompt: Sequence[PromptMessage]) -> list[PromptMessage]:
     calls = {call.id: call for message in prompt for call in message.calls}
     plain: list[PromptMessage] = []
     for message in prompt:
-        if message.calls:
+        if message.calls and not message.content.strip():
             continue
+        if message.calls:
+            message = PromptMessage("assistant", message.pieces)
         if message.role == "tool":
             heading = f"Result of {message.name} {to_json(calls[message.call_id].args)}:\n"
             message = PromptMessage("user", (heading, message.content), images=message.images)

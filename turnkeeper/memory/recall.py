@@ -156,8 +156,10 @@ class Recall:
         strength |= {n: strength.get(n, 0) + closeness / _CLEAR_CLOSENESS for n, closeness in close.items()}
         if not strength:
             return []
-        window = journal.turns(first_in_window, session.turns, messages_only=True)
-        for message in self._index.latest(session.n, sum(map(is_searchable, window))):
+        # Turns beyond the session's last are about to be replaced by this message.
+        passed_over = journal.turns(first_in_window, 2**31 - 1, messages_only=True)
+        window = [entry for entry in passed_over if entry.turn <= session.turns]
+        for message in self._index.latest(session.n, sum(map(is_searchable, passed_over))):
             strength.pop(message, None)
         if all_sessions and session.family:  # A turn that is tried again must not see the other attempt.
             for message in self._index.in_other_branches(list(strength), session.n, session.family):

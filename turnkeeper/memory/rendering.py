@@ -56,9 +56,9 @@ class Renderer:
         if entry.kind == "user":
             dated = (f"[{entry.data['stamp']}]\n",) if "stamp" in entry.data else ()
             files = (entry.data["preview"], "\n") if "preview" in entry.data else ()
-            return PromptMessage(
-                "user", (*self.records(entry), *files, *dated, shown_text(entry)), seq=entry.seq, images=entry.images
-            )
+            news = (entry.data["news"], "\n") if "news" in entry.data else ()
+            pieces = (*self.records(entry), *files, *news, *dated, shown_text(entry))
+            return PromptMessage("user", pieces, seq=entry.seq, images=entry.images)
         if entry.kind == "tool":
             shown = "\n".join(filter(None, (shown_text(entry), entry.data.get("preview"))))
             shown = "\n".join([*filter(None, (entry.data.get("news"), entry.data.get("notice"))), shown])

@@ -21,7 +21,19 @@ _PROXY_HEADERS = ("forwarded", "x-forwarded-for", "x-forwarded-host", "x-real-ip
 _SEND_A_KEY = 'Send "Authorization: Bearer KEY" with a key from "turnkeeper keys create".'
 
 Action = Literal[
-    "send", "resume", "approve", "edit", "read", "fork", "delete", "inspect", "load", "instruct", "choose_model"
+    "send",
+    "resume",
+    "approve",
+    "edit",
+    "read",
+    "rename",
+    "fork",
+    "delete",
+    "inspect",
+    "load",
+    "instruct",
+    "annotate",
+    "choose_model",
 ]
 Authorize = Callable[[Request, str | None, Action], bool | Awaitable[bool]]
 
@@ -31,6 +43,8 @@ _MEANINGS: dict[Action, str] = {
     "approve": "see or decide the calls that wait for an approver",
     "edit": "edit a call",
     "read": "read sessions",
+    "rename": "rename a session",
+    "annotate": "change a session's metadata",
     "fork": "fork a session",
     "delete": "delete a session",
     "inspect": "see traces, exports or the agent's tools",
@@ -38,7 +52,7 @@ _MEANINGS: dict[Action, str] = {
     "instruct": "give the model system messages or prompts of your own",
     "choose_model": "choose the model",
 }
-_CHAT: frozenset[Action] = frozenset(("send", "resume", "approve", "edit", "read", "fork", "delete"))
+_CHAT: frozenset[Action] = frozenset(("send", "resume", "approve", "edit", "read", "rename", "fork", "delete"))
 """What an end user may do, unless the developer grants more."""
 
 ROUTE_ACTIONS: dict[str, Action | None] = {
@@ -66,6 +80,7 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "load_session": "load",
     "describe_caller": None,
     # What these need depends on the body.
+    "update_session": None,
     "complete_chat": None,
     "run_ag_ui": None,
     "run_ai_sdk": None,

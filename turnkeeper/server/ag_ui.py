@@ -1,7 +1,7 @@
 """AG-UI, the protocol of CopilotKit and others. An approval or a tool's question is one of its interrupts."""
 
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 from ag_ui import core
@@ -53,7 +53,12 @@ async def run_ag_ui(
     ):
         if any(entry.status == "resolved" for entry in entries):
             raise InvalidDecision("A new message declines the waiting calls. Send the answers first, then the message.")
-        running = await front_ends.send(visit, session_id, last.id, await run_in_threadpool(_read, last), keep_running)
+        # The protocol has no word for regenerating: a client cuts its messages back, and starts another run.
+        histories, user_id = visit.agent.sessions.histories, visit.user(session_id)
+        anew = not await run_in_threadpool(histories.has_run, session_id, run.run_id, user_id=user_id)
+        message = await run_in_threadpool(_read, last)
+        running = await front_ends.send(visit, session_id, last.id, message, keep_running, anew)
+        await run_in_threadpool(histories.record_run, session_id, run.run_id, user_id=user_id)
     else:
         page = _page_state(run.messages)
         running = await front_ends.resume(visit, session_id, list(map(_answer, entries)), page, keep_running)
@@ -119,6 +124,9 @@ class _Writer:
             core.ToolCallArgsEvent(tool_call_id=call.id, delta=to_json(call.args)),
             core.ToolCallEndEvent(tool_call_id=call.id),
         )
+
+    def progress(self, report: Mapping[str, Any]) -> Chunks:
+        return _chunks(core.CustomEvent(name="progress", value=report))
 
     def result(self, call: Call) -> Chunks:
         about: dict[str, Any] = {"message_id": str(uuid.uuid4()), "metadata": {"status": call.status}}

@@ -1,7 +1,7 @@
 """The Vercel AI SDK's UI message stream, which `useChat` speaks."""
 
-from collections.abc import AsyncIterator, Sequence
-from typing import Literal
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any, Literal
 
 from fastapi import Response
 from pydantic import BaseModel, Field, StrictBool
@@ -77,9 +77,8 @@ async def run_ai_sdk(body: UIChatRequest, visit: Visiting, keep_running: KeepRun
     """Take a turn with the user's message, or go on with the assistant's, whose parts may answer approvals."""
     last, page = body.messages[-1], PageState()
     if last.role == "user":
-        if body.trigger == "regenerate-message" or body.message_id == last.id:
-            await _check_has_no_reply(visit, body.id, last.id)
-        running = await front_ends.send(visit, body.id, last.id, await run_in_threadpool(last.read), keep_running)
+        anew = body.trigger == "regenerate-message" or body.message_id == last.id
+        running = await front_ends.send(visit, body.id, last.id, await run_in_threadpool(last.read), keep_running, anew)
     elif last.role == "assistant":
         page = last.page_state()
         running = await front_ends.resume(visit, body.id, last.answers(), page, keep_running)
@@ -99,18 +98,6 @@ async def rejoin_ai_sdk(session_id: str, visit: Visiting) -> Response:
     except SessionNotFound:  # A page asks as soon as it loads, before its first message.
         elsewhere = False
     return _stream(visit, visit.stored_turn(session_id, user_id), PageState()) if elsewhere else Response(None, 204)
-
-
-async def _check_has_no_reply(visit: Visit, session_id: str, message_id: str) -> None:
-    """`regenerate` is also how a page retries after an error, and then it finishes the turn."""
-    await visit.require("send")
-    if number := await front_ends.turn_opened_by(visit, session_id, message_id):
-        user_id = visit.user(session_id)
-        if (await run_in_threadpool(visit.agent.sessions.turn, session_id, user_id=user_id, turn=number)).reply:
-            raise InvalidInput(
-                "This message has its reply, which cannot be replaced. "
-                f"Send a new message, or fork the session at turn {number - 1} and send this one there."
-            )
 
 
 def _stream(visit: Visit, items: AsyncIterator[Item], page: PageState) -> Response:
@@ -150,6 +137,9 @@ class _Writer:
     def call(self, call: Call) -> Chunks:
         about = {"toolCallId": call.id, "toolName": call.name, "providerExecuted": True}
         yield {"type": "tool-input-available", "input": call.args, **about}
+
+    def progress(self, report: Mapping[str, Any]) -> Chunks:
+        yield {"type": "data-progress", "data": report, "transient": True}
 
     def result(self, call: Call) -> Chunks:
         if call.status == "rejected":

@@ -38,10 +38,13 @@ class SentFile(BaseModel):
 
 
 class NewTurn(TurnOptions):
-    message: str
+    message: str = Field("", description="May be left out with images, files or `replaceTurn`.")
     images: list[str] = Field(default_factory=list, description="Each as base64 or a `data:` URL. Never an address.")
     files: list[SentFile] = Field(default_factory=list)
     session_id: str | None = Field(None, description="Left out: a new session.")
+    replace_turn: int | None = Field(
+        None, strict=True, description="Replaces this turn and all later ones. With no message, its own is sent again."
+    )
 
 
 class Resumption(TurnOptions):
@@ -57,6 +60,11 @@ class Edit(Given):
 class ForkOptions(Given):
     turn: int | None = Field(None, description="The last turn to keep. Left out: all. 0: none.")
     new_id: str | None = None
+
+
+class SessionChanges(Given):
+    title: str | None = None
+    metadata: dict[str, Any] | None = Field(None, description="The keys to set. Null removes its key.")
 
 
 class Answer(BaseModel):

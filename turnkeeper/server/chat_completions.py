@@ -4,6 +4,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Annotated, Any
 from urllib.parse import quote, unquote
 
@@ -13,13 +14,21 @@ from starlette.concurrency import run_in_threadpool
 from turnkeeper.agent import Agent, TurnOptions
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidInput
-from turnkeeper.results import TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import CallProgress, TextDelta, TextWithdrawn, Turn
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
 from turnkeeper.server.chat_sessions import ClientHistory, Place
 from turnkeeper.server.error_responses import Refusal
-from turnkeeper.server.live_turns import KEEP_ALIVE, Events, RunningTurn, data_event, event_stream, held_back
+from turnkeeper.server.live_turns import (
+    KEEP_ALIVE,
+    Events,
+    RunningTurn,
+    data_event,
+    event_stream,
+    held_back,
+    progress_json,
+)
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
 
@@ -91,7 +100,7 @@ async def complete_chat(
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
         return event_stream(_chunks(chat, envelope, bool(visit.agent.tools), with_usage), headers)
     assert isinstance(first, Turn)
-    reply = first.reply or _waiting_notice(first)
+    reply = "\n\n".join([*_beside_calls(first), first.reply or _waiting_notice(first)])
     await chat.record(first, reply)
     response.headers.update(headers)
     message = {"role": "assistant", "content": reply}
@@ -128,15 +137,16 @@ async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named:
     history = ClientHistory(agent, user_id, deps, await run_in_threadpool(body.conversation))
     place = await run_in_threadpool(history.place, named, key)
     chosen = await options(place.session_id)
+    request_id = key or await run_in_threadpool(history.free_id, place)
     # Nothing is awaited between this check and the start, or two requests could both find the session free.
     if place.after_turn is not None and key is None and visit.service.turns.of(place.session_id, user_id):
         place = place.forked()
     if place.fork_of or place.load:
         await visit.require("fork" if place.fork_of else "load")
         await run_in_threadpool(history.make_session, place)
-    running = visit.send(
-        history.new, place.session_id, streamed, key is not None, request_id=place.request_id, **chosen
-    )
+        request_id = key or await run_in_threadpool(history.free_id, place)
+    sending = {"request_id": request_id, "replace_turn": place.replace_turn, **chosen}
+    running = visit.send(history.new, place.session_id, streamed, key is not None, **sending)
     return _Chat(running, None if named else history, place)
 
 
@@ -181,6 +191,8 @@ async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_u
                 yield chunk({"content": text})
             case TextWithdrawn():  # The client keeps that text, so the reply starts a new paragraph.
                 yield chunk({"content": "\n\n"})
+            case CallProgress():
+                yield chunk({}, progress=progress_json(item))
             case Turn():
                 if item.pending and not item.reply:
                     yield chunk({"content": _waiting_notice(item)})
@@ -189,6 +201,12 @@ async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_u
                 if with_usage:
                     yield data_event(envelope | {"choices": [], "usage": _usage(item)})
                 yield "data: [DONE]\n\n"
+
+
+def _beside_calls(turn: Turn) -> list[str]:
+    """What the model wrote beside its calls since the last decision. The client has been sent what came before."""
+    steps = list(takewhile(lambda step: step.kind != "approval", reversed(turn.steps)))
+    return [step.text for step in reversed(steps) if step.kind == "assistant" and step.text and "calls" in step.details]
 
 
 def _waiting_notice(turn: Turn) -> str:

@@ -31,10 +31,14 @@ class Place:
     """The session is still to be made, as a fork of this one."""
     load: bool = False
     """The session is still to be made, from the client's history."""
+    ended_at: int = 0
+    """For a fork: the client goes on from a reply that has since been replaced."""
+    replace_turn: int | None = None
+    """The client wants another reply to its last message."""
 
     def forked(self) -> "Place":
         """For a second message after the same history, while the first is still starting."""
-        return replace(self, session_id=str(uuid.uuid4()), fork_of=self.session_id)
+        return replace(self, session_id=str(uuid.uuid4()), fork_of=self.session_id, replace_turn=None)
 
 
 class ClientHistory:
@@ -50,9 +54,13 @@ class ClientHistory:
         self._asked = Exchange("")
 
     def place(self, named: str | None, key: str | None) -> Place:
-        """The named session; else the one with exactly this history, a fork of one that began so, or a new one."""
+        """The named session; else the one with exactly this history, a fork of one that began so, or a new one.
+
+        A request that repeats a session's last turn, history and message alike, replaces that turn.
+        """
         if named:
-            return self._unless_stored(Place(named, key, load=bool(self._earlier)))
+            place = self._unless_stored(Place(named, key, load=bool(self._earlier)))
+            return place if place.load else replace(place, replace_turn=self._repeated_in(named))
         self._exchanges, self._asked = self._as_exchanges(), self._opened(self.new)
         matches = self._histories.find(self._exchanges, user_id=self._user_id)
         fresh = new_session_id(self._user_id, key)
@@ -60,7 +68,7 @@ class ClientHistory:
             return Place(earlier, key)
         if key is None and not self._earlier and (waiting := self._first_turn_waiting()):
             return Place(waiting, "chat-turn-1")
-        for match in matches:
+        for match in (each for each in matches if not each.ended_at):
             # Without the client's key, a request id made of the turn's number lets a retry find its turn.
             request_id = key or f"chat-turn-{match.turn + 1}"
             if match.turn == match.turns:
@@ -68,10 +76,12 @@ class ClientHistory:
                 return Place(match.session_id, request_id, match.turn)
             if key is None and self._is_retry(match, request_id):
                 return Place(match.session_id, request_id)
+            if self._repeats(match):
+                return Place(match.session_id, key, match.turn, replace_turn=match.turns)
         turn = matches[0].turn if matches else len(self._exchanges)
         request_id = key or f"chat-turn-{turn + 1}"
         if matches:
-            place = Place(fresh, request_id, turn, fork_of=matches[0].session_id)
+            place = Place(fresh, request_id, turn, fork_of=matches[0].session_id, ended_at=matches[0].ended_at)
         else:
             place = Place(fresh, request_id, load=bool(self._earlier))
         return self._unless_stored(place) if key else place
@@ -79,7 +89,11 @@ class ClientHistory:
     def make_session(self, place: Place) -> None:
         sessions, user_id = self._agent.sessions, self._user_id
         if place.fork_of:
-            made = sessions.fork(place.fork_of, user_id=user_id, turn=place.after_turn, new_id=place.session_id)
+            turn = None if place.ended_at else place.after_turn
+            made = sessions.fork(place.fork_of, user_id=user_id, turn=turn, new_id=place.session_id)
+            if place.ended_at:
+                self._histories.return_to(made.id, place.ended_at, user_id=user_id)
+                made = sessions.get(made.id, user_id=user_id, last=0)
         else:
             history = [
                 {"role": each.role, "content": to_content(_with_files(each), each.images)} for each in self._earlier
@@ -87,6 +101,15 @@ class ClientHistory:
             made = sessions.load({"history": history}, user_id=user_id, session_id=place.session_id, deps=self._deps)
         if self._exchanges:
             self._record(made.id, made.turns, self._exchanges)
+
+    def free_id(self, place: Place) -> str | None:
+        """For a request id that was made of a turn's number: None if a turn that was since replaced has used it."""
+        try:
+            if place.request_id:
+                self._sent_before(place.request_id, [place.session_id])
+        except InvalidInput:
+            return None
+        return place.request_id
 
     def record_reply(self, turn: Turn, shown: str) -> None:
         """The client's next request will hold the reply exactly as it was `shown`."""
@@ -122,11 +145,24 @@ class ClientHistory:
 
     def _is_retry(self, match: Match, request_id: str) -> bool:
         """The session's last turn has no reply yet, and began with this same history and message."""
-        if not (
-            match.unfinished and match.turns == match.turn + 1 and self._sent_before(request_id, [match.session_id])
-        ):
+        with suppress(InvalidInput):  # The id went with a turn that was replaced.
+            return match.unfinished and self._repeats(match) and bool(self._sent_before(request_id, [match.session_id]))
+        return False
+
+    def _repeats(self, match: Match) -> bool:
+        if match.ended_at or match.turns != match.turn + 1:
             return False
-        return self._histories.exchange(match.session_id, match.turns, user_id=self._user_id) == self._asked
+        last = self._histories.exchange(match.session_id, match.turns, user_id=self._user_id)
+        return replace(last, reply="") == self._asked
+
+    def _repeated_in(self, session_id: str) -> int | None:
+        """The named session's last turn, if the request holds its message and exactly the turns before it."""
+        earlier = sum(message.role == "user" for message in self._earlier)
+        if not earlier or self._agent.sessions.get(session_id, user_id=self._user_id, last=0).turns != earlier + 1:
+            return None
+        self._asked = self._opened(self.new)
+        matches = self._histories.find(self._as_exchanges(), user_id=self._user_id)
+        return next((each.turns for each in matches if each.session_id == session_id and self._repeats(each)), None)
 
     def _as_exchanges(self) -> list[Exchange]:
         exchanges: list[Exchange] = []
@@ -140,9 +176,13 @@ class ClientHistory:
         return exchanges
 
     def _opened(self, message: ClientMessage) -> Exchange:
-        """With the text as the hooks leave it: the session holds that, and a secret's digest could be reversed."""
-        text = self._agent.sessions.screened(storable(message.text), user_id=self._user_id, deps=self._deps)
-        return Exchange(text, attachment_ids((each.image for each in message.images), message.files))
+        return as_exchange(self._agent, message, self._user_id, self._deps)
+
+
+def as_exchange(agent: Agent, message: ClientMessage, user_id: str, deps: object) -> Exchange:
+    """With the text as the hooks leave it: the session holds that, and a secret's digest could be reversed."""
+    text = agent.sessions.screened(storable(message.text), user_id=user_id, deps=deps)
+    return Exchange(text, attachment_ids((each.image for each in message.images), message.files))
 
 
 def _with_files(message: ClientMessage) -> str:

@@ -14,11 +14,12 @@ from starlette.concurrency import run_in_threadpool
 from turnkeeper.calls.decisions import Action, Decision
 from turnkeeper.common.file import File
 from turnkeeper.errors import InvalidDecision
-from turnkeeper.results import Call, CallFinished, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import Call, CallFinished, CallProgress, CallStarted, Pending, TextDelta, TextWithdrawn, Turn
 from turnkeeper.server.approvals import allowed_decisions
+from turnkeeper.server.chat_sessions import as_exchange
 from turnkeeper.server.downloads import download_path
 from turnkeeper.server.error_responses import Refusal
-from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, data_event, held_back
+from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, data_event, held_back, progress_json
 from turnkeeper.server.messages import ClientMessage
 from turnkeeper.server.service import Visit
 
@@ -44,6 +45,8 @@ class Writer(Protocol):
     def end_text(self, text_id: str, withdrawn: bool) -> Chunks: ...
 
     def call(self, call: Call) -> Chunks: ...
+
+    def progress(self, report: Mapping[str, Any]) -> Chunks: ...
 
     def result(self, call: Call) -> Chunks: ...
 
@@ -79,12 +82,18 @@ class PageState:
 
 
 async def send(
-    visit: Visit, session_id: str, message_id: str, message: ClientMessage, keep_running: bool
+    visit: Visit, session_id: str, message_id: str, message: ClientMessage, keep_running: bool, anew: bool
 ) -> RunningTurn:
-    """The message's id is its request id, so a page that sends it again does not take a second turn."""
+    """The message's id is its request id, so a page that sends it again does not take a second turn.
+
+    With `anew`, the page has edited the message or wants another reply, and its turn is replaced.
+    """
     await visit.require("send")
     user_id = visit.user(session_id)
     options = {"user_id": user_id, "request_id": message_id, "deps": await visit.deps(user_id)}
+    turn = await turn_opened_by(visit, session_id, message_id) if anew else None
+    if turn and not await run_in_threadpool(_is_retry, visit, session_id, turn, message, options["deps"]):
+        options |= {"request_id": None, "replace_turn": turn}
     return await visit.send(message, session_id, True, keep_running, **options).begun()
 
 
@@ -140,12 +149,14 @@ class _Translation:
 
     def of(self, item: Item) -> Iterator[Mapping[str, Any]]:
         if item is not None and not isinstance(item, TextDelta):
-            yield from self._end_text(withdrawn=isinstance(item, TextWithdrawn))
+            yield from self._end_text(withdrawn=isinstance(item, TextWithdrawn) and not item.kept)
         match item:
             case TextDelta(text):
                 yield from self._text(text)
             case CallStarted(call):
                 yield from self._call(call)
+            case CallProgress():
+                yield from self._writer.progress(progress_json(item))
             case CallFinished(call):
                 yield from self._result(call)
             case Turn():
@@ -197,6 +208,16 @@ class _Translation:
         for pending in asked:
             yield from self._call(Call(pending.tool_call_id, pending.name, pending.args))
         yield from self._writer.finish(turn, asked)
+
+
+def _is_retry(visit: Visit, session_id: str, turn: int, message: ClientMessage, deps: Any) -> bool:
+    """Pages retry after an error as they regenerate. A turn that was cut off is finished, so no call runs twice."""
+    sessions, user_id = visit.agent.sessions, visit.user(session_id)
+    session = sessions.get(session_id, user_id=user_id, last=0)
+    if session.turns != turn or session.status != "unfinished":
+        return False
+    asked = as_exchange(visit.agent, message, user_id, deps)
+    return sessions.histories.exchange(session_id, turn, user_id=user_id) == asked
 
 
 def _check_is_of_turn(answer: UserAnswer, turn: Turn) -> None:

@@ -12,7 +12,7 @@ from fastapi import Request
 from starlette.responses import StreamingResponse
 
 from turnkeeper.errors import Cancelled
-from turnkeeper.results import Event, TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import CallProgress, Event, TextDelta, TextWithdrawn, Turn
 from turnkeeper.server.error_responses import Refusal, refusal_for
 from turnkeeper.server.limits import Limits
 
@@ -170,7 +170,7 @@ async def stop_all(turns: list[RunningTurn], because: str) -> None:
 async def held_back(items: AsyncIterator[Item], has_tools: bool) -> AsyncIterator[Item]:
     """For protocols that cannot take text back: the start of a reply waits until it is unlikely to be withdrawn.
 
-    `TextWithdrawn` is passed on only if some of the text was sent.
+    `TextWithdrawn` is passed on only if some of the text was sent. Text that is kept is always sent.
     """
     unsent, released = "", False
     async for item in items:
@@ -180,13 +180,20 @@ async def held_back(items: AsyncIterator[Item], has_tools: bool) -> AsyncIterato
                 yield TextDelta(unsent)
                 unsent, released = "", True
         elif isinstance(item, TextWithdrawn):
-            if released:
+            if unsent and item.kept:
+                yield TextDelta(unsent)
+            if released or item.kept:
                 yield item
             unsent, released = "", False
         else:
             if unsent and isinstance(item, Turn):
                 yield TextDelta(unsent)
             yield item
+
+
+def progress_json(event: CallProgress) -> dict[str, Any]:
+    """The same in every protocol."""
+    return {"id": event.call.id, "name": event.call.name, "data": event.data}
 
 
 def event_stream(parts: AsyncIterator[str], headers: Mapping[str, str] | None = None) -> StreamingResponse:

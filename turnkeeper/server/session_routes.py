@@ -133,6 +133,18 @@ def get_session(session_id: str, visit: Visiting, turn: TurnNumber = None, last:
     return bodies.Session.model_validate(vars(session) | standing | {"model": model})
 
 
+@router.patch(_ONE, response_model=bodies.SessionInfo)
+async def update_session(session_id: str, body: bodies.SessionChanges, visit: Visiting) -> results.SessionInfo:
+    """Rename the session, or change its metadata."""
+    if body.title is not None or body.metadata is None:
+        await visit.require("rename")
+    if body.metadata is not None:
+        await visit.require("annotate")
+    user_id = visit.user(session_id, body.user_id)
+    changes: dict[str, Any] = {"title": body.title, "metadata": body.metadata, "deps": await visit.deps(user_id)}
+    return await run_in_threadpool(visit.agent.sessions.update, session_id, user_id=user_id, **changes)
+
+
 @router.delete(_ONE, status_code=204)
 def delete_session(session_id: str, visit: Visiting) -> None:
     visit.agent.sessions.delete(session_id, user_id=visit.user(session_id))

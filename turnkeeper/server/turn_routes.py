@@ -10,16 +10,16 @@ from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import TurnOptions
 from turnkeeper.errors import InvalidDecision, InvalidInput, SessionNotFound
-from turnkeeper.results import CallFinished, CallStarted, TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import CallFinished, CallProgress, CallStarted, TextDelta, TextWithdrawn, Turn
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.error_responses import Refusal
-from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, event_stream, stop_all
+from turnkeeper.server.live_turns import KEEP_ALIVE, Item, RunningTurn, event_stream, progress_json, stop_all
 from turnkeeper.server.messages import Attachment, ClientMessage, read_message
 from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_router
 from turnkeeper.turns import new_session_id
 
-_EVENTS = "Events: `session`, then `text`, `withdraw`, `call` and `result`, and last `turn` or `error`."
+_EVENTS = "Events: `session`, then `text`, `withdraw`, `call`, `progress` and `result`, and last `turn` or `error`."
 _STREAMABLE: dict[int | str, dict[str, Any]] = {
     200: {"content": {"text/event-stream": {"schema": {"type": "string", "description": _EVENTS}}}}
 }
@@ -41,12 +41,15 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
         # Once a stream has begun, its status cannot change.
         if await run_in_threadpool(visit.agent.sessions.owner, session_id) not in (None, user_id):
             raise SessionNotFound(session_id)
-        if message.is_empty:
+        if message.is_empty and body.replace_turn is None:
             raise InvalidInput("The message is empty. Send a string with something in it.")
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
-    running = visit.send(message, session_id, streamed, key is not None, request_id=key, **options)
-    # Whether a file can be read shows only once the agent has it.
-    return await _answer(await running.begun() if message.files else running, streamed)
+    replaces = body.replace_turn
+    running = visit.send(
+        message, session_id, streamed, key is not None, request_id=key, replace_turn=replaces, **options
+    )
+    # Whether a file can be read, or a turn replaced, shows only once the agent has it.
+    return await _answer(await running.begun() if message.files or replaces is not None else running, streamed)
 
 
 @router.post("/sessions/{session_id:path}/resume", response_model=bodies.Turn, responses=_STREAMABLE)
@@ -144,8 +147,10 @@ async def _events(session_id: str, items: AsyncIterator[Item], run_id: str, plac
                 yield KEEP_ALIVE
             case TextDelta(text):
                 yield event("text", {"text": text})
-            case TextWithdrawn():
-                yield event("withdraw", {})
+            case TextWithdrawn(kept):
+                yield event("withdraw", {"kept": True} if kept else {})
+            case CallProgress():
+                yield event("progress", progress_json(item))
             case CallStarted(call):
                 yield event("call", {"id": call.id, "name": call.name, "args": call.args})
             case CallFinished(call):

@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING, Any
 from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.file import File, checked_name
 from turnkeeper.common.identity import DEFAULT_USER
-from turnkeeper.common.text import checked_id
+from turnkeeper.common.text import checked_id, one_line
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage, VersionInfo
 from turnkeeper.sessions.queue import checked_edit, waiting_for, with_current_policy
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, named_model, session_info, turn_of, versions_of
+from turnkeeper.storage.catalog import MAX_TITLE_CHARS, checked_metadata, checked_title
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
 from turnkeeper.storage.histories import Histories
 from turnkeeper.storage.images import find_image
@@ -103,6 +104,27 @@ class Sessions:
         number, _ = _span(journal.session.turns, journal.session.turns if turn is None else turn, None)
         row = with_current_policy(journal.session, self._tools())
         return turn_of(row, number, journal.turns(number, number), journal.files.made_in(number))
+
+    def update(
+        self,
+        session_id: str,
+        *,
+        user_id: str = DEFAULT_USER,
+        title: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        deps: Any = None,
+    ) -> SessionInfo:
+        """Rename the session, or set these keys of its metadata. A value of None removes its key.
+
+        The title passes the agent's `on_message` hooks, which get `deps`.
+        """
+        self._store.catalog.owned(session_id, user_id)
+        changes = dict(metadata) if isinstance(metadata, Mapping) else {} if metadata is None else metadata
+        checked_metadata(changes)
+        if title is not None:
+            title = one_line(self.screened(checked_title(title), user_id=user_id, deps=deps), MAX_TITLE_CHARS)
+        self._store.catalog.update(session_id, user_id, title, changes)
+        return session_info(with_current_policy(self._store.catalog.owned(session_id, user_id), self._tools()))
 
     def owner(self, session_id: str) -> str | None:
         """The id of the session's user. None if the session's id is free."""

@@ -14,6 +14,7 @@ from turnkeeper.sessions import shapes
 from turnkeeper.sessions.shapes import Arguments, Place, fault, shaped
 from turnkeeper.sessions.views import moment
 from turnkeeper.storage.cards import Card, Waiting
+from turnkeeper.storage.catalog import checked_metadata
 from turnkeeper.storage.children import delegation_key
 from turnkeeper.storage.copies import SessionCopy, history, images_of
 from turnkeeper.storage.entries import MESSAGE_KINDS, Data, Entry, drop_empty, result_key, unanswered
@@ -22,7 +23,10 @@ from turnkeeper.storage.ledger import Outcome, Progress
 
 FORMAT = "turnkeeper.session"
 VERSION = 3
-"""2 adds edits, images and the sessions of sub-agents, and 3 files. Each is written in the lowest that holds it."""
+"""2 adds edits, images and the sessions of sub-agents, and 3 files, metadata and replaced turns.
+
+A session is written in the lowest that holds it.
+"""
 _EDIT_MARKS = {"original", "removed", "order"}
 _REMARK = "recalled_note"
 """In an entry's data, for whoever reads the file. Loading drops it."""
@@ -37,17 +41,18 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
     images = {file.image.id: to_base64(file.data) for file in copy.images}
     files = [dict(vars(version)) for version in copy.files.versions]
     contents = {name: to_base64(packed) for name, packed in copy.files.contents.items()}
-    with_cost = any(len(entry.data.get("usage", ())) > 3 for entry in copy.entries)
+    metadata = json.loads(copy.metadata)
+    newer = any(len(e.data.get("usage", ())) > 3 or e.replaced or e.interrupted for e in copy.entries) or metadata
     return {
         "format": FORMAT,
-        "version": VERSION if with_cost or copy.files.versions else 2 if edited or images or children else 1,
+        "version": VERSION if newer or copy.files.versions else 2 if edited or images or children else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
         "pending": list(_write_pending(copy)),
         "ledger": {call_id: _write_progress(progress) for call_id, progress in sorted(copy.ledger.items())},
         "journal": [_write_entry(entry) for entry in copy.entries],
-    } | drop_empty({"children": children, "images": images, "files": files, "contents": contents})
+    } | drop_empty({"metadata": metadata, "children": children, "images": images, "files": files, "contents": contents})
 
 
 def _write_progress(progress: Progress) -> dict[str, Any]:
@@ -69,7 +74,7 @@ def _write_entry(entry: Entry) -> dict[str, Any]:
     place = {"seq": entry.seq, "turn": entry.turn, "kind": entry.kind, "at": moment(entry.at).isoformat()}
     from_elsewhere = any(session_id for session_id, *_ in entry.data.get("recalled", ()))
     data = entry.data | {_REMARK: _NOT_INCLUDED} if from_elsewhere else entry.data
-    return place | drop_empty({"key": entry.key, "text": entry.text, "data": data})
+    return place | drop_empty({"key": entry.key, "text": entry.text, "data": data, "replaced": entry.replaced})
 
 
 def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
@@ -101,8 +106,12 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
     for call in export.pending:
         card = Card(call.name, call.args, call.reason, call.attempts, call.question)
         ledger[call.id] = replace(ledger.get(call.id, Progress()), card=card)
+    try:
+        metadata = checked_metadata(export.metadata)
+    except InvalidInput as error:
+        raise fault(("metadata",), str(error).partition(". ")[0]) from None
     children = {call_id: _read_child(call_id, child) for call_id, child in export.children.items()}
-    copy = SessionCopy(export.title, export.created_at.timestamp(), entries, ledger, children)
+    copy = SessionCopy(export.title, export.created_at.timestamp(), entries, ledger, children, metadata=metadata)
     return replace(copy, images=_read_images(export.images, copy), files=_read_files(export, entries)), export.id
 
 
@@ -146,7 +155,8 @@ def _read_entry(raw: object, place: Place) -> Entry:
     if entry.kind == "note" and "delegated" in entry.data and entry.key != delegation_key(entry.data["delegated"]):
         raise fault((*place, "key"), "this is not the key of the call that was delegated")
     data = {name: value for name, value in entry.data.items() if name != _REMARK}
-    return Entry(entry.kind, entry.turn, entry.text, cast(Data, data), entry.key, entry.seq, entry.at.timestamp())
+    at = entry.at.timestamp()
+    return Entry(entry.kind, entry.turn, entry.text, cast(Data, data), entry.key, entry.seq, at, entry.replaced)
 
 
 def _check_order(entries: Sequence[Entry]) -> None:
@@ -157,11 +167,15 @@ def _check_order(entries: Sequence[Entry]) -> None:
             raise fault(("journal", index, "seq"), f"this should be above {seq}, the one before it")
         if entry.key is not None and entry.key in keys:
             raise fault(("journal", index, "key"), "an earlier entry has the same key")
-        if entry.kind == "user" and "order" not in entry.data:
+        if entry.replaced:
+            if entry.replaced <= entry.seq:
+                raise fault(("journal", index, "replaced"), "this should be the seq of a later note")
+        elif entry.kind == "user" and "order" not in entry.data:
             turns += 1
             if entry.turn != turns:
                 raise fault(("journal", index, "turn"), f"this user message opens turn {turns}, not {entry.turn}")
-        elif entry.turn > turns:
+        # What an earlier try leaves behind comes before the message that opens the turn anew.
+        elif entry.turn > turns + (entry.kind in ("text", "summary") or "replaces" in entry.data):
             raise fault(("journal", index, "turn"), f"no user message has opened turn {entry.turn}")
         seq = entry.seq
         keys.add(entry.key)
@@ -169,14 +183,16 @@ def _check_order(entries: Sequence[Entry]) -> None:
 
 def _check_call_ids(entries: Sequence[Entry]) -> None:
     """Removed messages count too, since the trace still shows them."""
-    made: set[str] = set()
+    made: dict[str, int] = {}
     for index, entry in enumerate(entries):
         for number, call in enumerate(entry.calls if entry.kind == "assistant" else ()):
             if call.id in made:
                 raise fault(("journal", index, "data", "calls", number, "id"), "this id is already in use")
-            made.add(call.id)
+            made[call.id] = entry.replaced
     for index, entry in enumerate(entries):
-        if entry.kind == "tool" and (entry.call_id not in made or entry.key != result_key(entry.call_id)):
+        if entry.kind == "tool" and (
+            made.get(entry.call_id) != entry.replaced or entry.key != result_key(entry.call_id)
+        ):
             raise fault(("journal", index), _STRAY_RESULT)
 
 
@@ -201,7 +217,7 @@ def _check_summaries(entries: Sequence[Entry]) -> None:
     last = next(reversed(history(entries)), Entry("assistant", 0))
     for index, entry in enumerate(entries):
         closed = entry.turn if last.is_answer else min(entry.turn, last.turn - 1)
-        if entry.kind == "summary" and entry.data["through"] > closed:
+        if entry.kind == "summary" and not entry.replaced and entry.data["through"] > closed:
             raise fault(("journal", index, "data", "through"), "the summary covers a turn that had not ended")
 
 

@@ -27,7 +27,7 @@ class Found:
 
 
 def find_sessions(store: Store, user_id: str, query: str, best: Sequence[Hit]) -> Iterator[Found]:
-    """Each session once: by its id, then those of the `best` hits, then every other that has a match."""
+    """Each session once: by its id, then those of the `best` hits, then any other whose text or title matches."""
     query, seen = storable(query.strip()), set()
     for row in store.catalog.starting_with(query, user_id):
         if len(query) >= _SHORTEST_ID_START or row.id == query:
@@ -39,6 +39,9 @@ def find_sessions(store: Store, user_id: str, query: str, best: Sequence[Hit]) -
             session = store.catalog.find(message.session_id)
             if session and session.user_id == user_id:
                 yield Found(session_info(session), _snippet(message.text, query), message.turn)
+    for row in store.catalog.titled(query, user_id) if query else ():
+        if row.id not in seen:
+            yield Found(session_info(row), row.title)
 
 
 def _matches(index: SearchIndex, user_id: str, query: str, best: Sequence[Hit]) -> Iterator[Hit | Stored]:

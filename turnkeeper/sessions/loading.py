@@ -37,14 +37,14 @@ from turnkeeper.storage.entries import (
     unanswered,
 )
 from turnkeeper.storage.files import Version, read_copies, rewritten
-from turnkeeper.storage.journal import TITLE_CHARS
+from turnkeeper.storage.journal import TITLE_CHARS, title_of
 from turnkeeper.storage.ledger import Progress
 
 if TYPE_CHECKING:
     from turnkeeper.calls.hooks import HookRunner
     from turnkeeper.calls.tool import Tool
 
-_NOTES_KEPT = {"delegated", "kept", "asks", "answers"}
+_NOTES_KEPT = {"delegated", "kept", "asks", "answers", "replaces"}
 _SCREENED_KINDS = (*MESSAGE_KINDS, "summary", "approval")
 _COPIES_OF_THE_TEXT = ("original", "artifact", "cap", "reasoning", "echo", "repairs")
 _NEVER_RAN = ("invalid", "rejected")
@@ -79,15 +79,23 @@ def screened_copy(copy: SessionCopy, hooks: "HookRunner") -> SessionCopy:
     files_pass = all(
         file == _screened_file(version, file, hooks) for version, file in read_copies(copy.files, copy.entries)
     )
+    title = _screened_title(copy, entries, hooks)
     if entries == copy.entries and ledger == copy.ledger and files_pass:
-        return copy
+        return replace(copy, title=title)
     contents = (
         (version, _screened_file(version, file, hooks)) for version, file in read_copies(copy.files, copy.entries)
     )
     copy = replace(copy, files=rewritten(copy.files, contents))
     kept = [entry for entry in entries if entry.kind in _SCREENED_KINDS or entry.data.keys() & _NOTES_KEPT]
-    title = next((one_line(entry.text, TITLE_CHARS) for entry in history(entries) if entry.kind == "user"), "")
     return replace(copy, title=title, entries=kept, ledger=ledger)
+
+
+def _screened_title(copy: SessionCopy, entries: Sequence[Entry], hooks: "HookRunner") -> str:
+    """A title that was cut from the first message may hold half a secret, so it is cut anew."""
+    before, after = (
+        next((title_of(e) for e in history(each) if e.kind == "user"), "") for each in (copy.entries, entries)
+    )
+    return after if copy.title == before else hooks.past("user", copy.title)
 
 
 def _screened_file(version: Version, file: File | None, hooks: "HookRunner") -> File | None:

@@ -199,6 +199,7 @@ class EntryShape(ClosedShape):
     key: Key | None = None
     text: str = ""
     data: dict[str, Any] = Field(default_factory=dict)
+    replaced: Count = 0
 
 
 class VersionShape(ClosedShape):
@@ -212,7 +213,7 @@ class VersionShape(ClosedShape):
     undo_to: Count
     content: Key | None
     text: Key | None
-    withdrawn: Literal[0, 1]
+    withdrawn: Count
 
 
 class ExportShape(ClosedShape):
@@ -220,6 +221,7 @@ class ExportShape(ClosedShape):
     version: Number
     id: str
     title: str
+    metadata: dict[str, Any] = Field(default_factory=dict)
     created_at: Moment = Field(alias="createdAt")
     pending: list[PendingShape]
     ledger: dict[Key, ProgressShape]
@@ -268,12 +270,13 @@ class MessageData(Data):
 
 class UserData(MessageData):
     options: dict[str, str | bool] = Field(default_factory=dict)
+    news: str = ""
     stamp: str = ""
 
 
 class AssistantData(MessageData):
     calls: list[CallShape] = Field(default_factory=list)
-    status: Literal["answered", "max_rounds", "stopped"] = "answered"
+    status: Literal["answered", "max_rounds", "stopped", "unfinished"] = "answered"
     model: str = ""
     reasoning: str = ""
     finish_reason: Literal["stop", "length", "refusal"] = "stop"
@@ -336,6 +339,8 @@ class NoteData(Data):
     before: str = ""
     message: str = ""
     delegated: Key = ""
+    replaces: Number = 1
+    follows: Count = 0
     asks: Key = ""
     answers: Key = ""
     name: str = ""

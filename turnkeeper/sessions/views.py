@@ -1,5 +1,6 @@
 """Journal entries as the values that callers get."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -35,7 +36,9 @@ def moment(seconds: float) -> datetime:
 def session_info(row: SessionRow) -> SessionInfo:
     status: Any = "needs_approval" if row.waiting else row.status
     times = moment(row.created_at), moment(row.used_at)
-    return SessionInfo(row.id, row.user_id, row.title, *times, row.turns, status, row.pending)
+    return SessionInfo(
+        row.id, row.user_id, row.title, *times, row.turns, status, row.pending, metadata=json.loads(row.metadata)
+    )
 
 
 def calls_of(entries: Sequence[Entry]) -> dict[str, Call]:
@@ -73,6 +76,7 @@ def messages_of(journal: Journal, first: int, last: int) -> list[Message]:
             stopped=entry.data.get("status") == "stopped",
             files=[(name, version) for name, version in entry.data.get("files", ())],
             request_id=entry.request_id,
+            interrupted=entry.interrupted,
             sub_agent_calls=[each for call in entry.calls for each in below[call.id]],
             questions=[each for call in entry.calls for each in asked[call.id]],
         )
@@ -103,7 +107,8 @@ def steps_of(entries: Sequence[Entry]) -> dict[int, Step]:
 
 def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], files: list[File]) -> Turn:
     pending = row.pending if number == row.turns else []
-    reply = next((entry for entry in reversed(history(entries)) if entry.is_answer), Entry("assistant", number))
+    replies = (entry for entry in reversed(history(entries)) if entry.is_answer and not entry.interrupted)
+    reply = next(replies, Entry("assistant", number))
     status = Status.NEEDS_APPROVAL if pending else Status(reply.data.get("status", "answered"))
     calls, steps = list(calls_of(entries).values()), list(steps_of(entries).values())
     return Turn(

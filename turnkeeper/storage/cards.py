@@ -165,7 +165,7 @@ def kept_messages(db: Database, session: int, turn: int, after_seq: int = 0) -> 
     """The latest that the user wrote in this turn while an approver had to decide, oldest first."""
     rows = db.query(
         "SELECT text FROM journal WHERE session = ? AND turn = ? AND kind = 'note' AND key LIKE ? AND seq + 0 > ? "
-        "ORDER BY seq + 0 DESC LIMIT ?",  # "+ 0" keeps SQLite on the turn's index.
+        "AND replaced = 0 ORDER BY seq + 0 DESC LIMIT ?",  # "+ 0" keeps SQLite on the turn's index.
         [session, turn, f"{KEPT_MESSAGE}%", after_seq, _MESSAGES_SHOWN],
     )
     return [clip(text, _MESSAGE_CHARS) for (text,) in reversed(rows)]

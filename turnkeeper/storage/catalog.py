@@ -1,11 +1,14 @@
 """The sessions table: who owns what, and removing a session whole."""
 
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
-from turnkeeper.common.text import checked_id
-from turnkeeper.errors import SessionNotFound
+from pydantic_core import from_json
+
+from turnkeeper.common.text import checked_id, storable
+from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.results import Pending
 from turnkeeper.storage.cards import Waiting, is_waiting, read_waiting
 from turnkeeper.storage.database import Database, marks
@@ -32,6 +35,8 @@ class SessionRow:
     family: int | None
     parent: int | None
     """For a sub-agent's session, the one that it works for."""
+    metadata: str
+    """A JSON object."""
     waiting: list[Waiting]
     """From the ledger. A sub-agent's calls wait in the session that the user talks to."""
 
@@ -46,6 +51,34 @@ _SELECT = (
     f"EXISTS ({_LEDGER_ROWS} AND card IS NOT NULL) FROM sessions"
 )
 _CHILDREN_AT_ONCE = 200
+MAX_TITLE_CHARS = 200
+MAX_METADATA_BYTES = 16_384
+
+
+def add_metadata(db: Database) -> None:
+    db.query("ALTER TABLE sessions ADD COLUMN metadata TEXT NOT NULL DEFAULT '{}'")
+
+
+def checked_title(title: object) -> str:
+    text = " ".join(storable(title).split()) if isinstance(title, str) else ""
+    if not 0 < len(text) <= MAX_TITLE_CHARS:
+        raise InvalidInput(f"The title is empty, too long or not text. Give 1 to {MAX_TITLE_CHARS} characters.")
+    return text
+
+
+def checked_metadata(metadata: object) -> str:
+    """As it is stored. Only what comes back from JSON unchanged is taken."""
+    try:
+        text = json.dumps(metadata, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        if len(text.encode()) > MAX_METADATA_BYTES:
+            problem = f"takes over {MAX_METADATA_BYTES:,} bytes as JSON. Keep the rest elsewhere, and store its id"
+        elif isinstance(metadata, dict) and from_json(text) == metadata:
+            return text
+        else:
+            raise ValueError
+    except (TypeError, ValueError, RecursionError):
+        problem = "is not a JSON object. Give a dict of texts, numbers, booleans, lists and dicts, with text keys"
+    raise InvalidInput(f"The metadata {problem}.")
 
 
 class Catalog:
@@ -87,6 +120,25 @@ class Catalog:
         now = self._now()
         values = [checked_id(session_id, "session_id"), checked_id(user_id, "user_id"), now, now]
         return bool(self._db.query(sql, values))
+
+    def update(self, session_id: str, user_id: str, title: str | None, metadata: Mapping[str, Any]) -> None:
+        """Needs no lease, so a session can be renamed while it takes a turn."""
+
+        def write() -> None:
+            self._db.query(f"SELECT n FROM sessions WHERE id = ?{self._db.for_update}", [session_id])
+            row = self.owned(session_id, user_id)
+            merged = json.loads(row.metadata) | metadata
+            kept = checked_metadata({name: value for name, value in merged.items() if value is not None})
+            sql = "UPDATE sessions SET title = ?, metadata = ? WHERE n = ?"
+            self._db.query(sql, [title or row.title, kept, row.n])
+
+        self.owned(session_id, user_id)
+        self._db.atomic(write)
+
+    def titled(self, part: str, user_id: str) -> list[SessionRow]:
+        """The user's sessions whose title holds this text, most recently used first."""
+        where = "user_id = ? AND replace(lower(title), ?, '') <> lower(title) ORDER BY used_at DESC"
+        return self._select(where, [checked_id(user_id, "user_id"), part.lower()])
 
     def recent(self, user_id: str, limit: int | None, offset: int, waiting: bool) -> list[SessionRow]:
         only = f" AND EXISTS ({_LEDGER_ROWS} AND {is_waiting(self._db)})" if waiting else ""

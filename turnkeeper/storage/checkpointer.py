@@ -29,6 +29,7 @@ from turnkeeper.storage.messages import newest_place
 from turnkeeper.storage.store import Store
 
 _EDITS = ("fork", "update")
+_PLACE = "turnkeeper_message_seq"
 
 
 class Checkpointer(BaseCheckpointSaver[str]):
@@ -40,6 +41,10 @@ class Checkpointer(BaseCheckpointSaver[str]):
     """For each table, its columns other than `thread_id`."""
     on_update: Callable[[str, dict[str, Any], dict[str, Any]], None] | None = None
     """Told of `update_state` on a thread's newest checkpoint: the thread's id, and its values before and after."""
+
+    on_branch: Callable[[str, str | None, int], None] | None = None
+    """Told before a run or `update_state` starts from an older one: the thread's id, the run's user, and the `seq` of
+    the conversation's last message at that checkpoint."""
 
     def attach(self, store: Store, keep: int) -> None:
         self.store = store
@@ -55,13 +60,16 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         configurable = config["configurable"]
-        if RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
+        if addressed := RUNTIME_KEY in configurable and configurable.get("checkpoint_id"):
             self._addressed.append(configurable["checkpoint_id"])  # A replay, which branches on purpose.
         stock = super().get_tuple
         try:
-            return self.reading(lambda: stock(config))
+            saved = self.reading(lambda: stock(config))
         except ValueError as error:
             raise self.store.db.corrupt(f"a checkpoint of session {configurable['thread_id']!r}") from error
+        if addressed:
+            self._branch_from(saved, user_of(configurable[RUNTIME_KEY], configurable))
+        return saved
 
     def list(self, config: RunnableConfig | None, **options: Any) -> Iterator[CheckpointTuple]:
         stock = super().list
@@ -78,6 +86,8 @@ class Checkpointer(BaseCheckpointSaver[str]):
         thread_id = str(config["configurable"]["thread_id"])
         namespace = config["configurable"].get("checkpoint_ns", "")
         updated = self._newest_if_updated(config, metadata)
+        if metadata.get("source") == "update" and not updated and config["configurable"].get("checkpoint_id"):
+            self._branch_from(self.get_tuple(config), None)
         values, files = without_image_data(config, checkpoint["channel_values"])
         checkpoint = checkpoint | {"channel_values": values}
 
@@ -88,7 +98,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
                 self._refuse_stale(config, checkpoint)
                 self._keep_images(thread_id, files)
                 self._note_progress(thread_id, checkpoint, branches=metadata.get("source") in _EDITS and not updated)
-            saved = stock(config, checkpoint, metadata, new_versions)
+            saved = stock(config, checkpoint, self._with_place(config, checkpoint, metadata), new_versions)
             self._keep_latest(thread_id, namespace, self.keep)
             return saved
 
@@ -167,6 +177,26 @@ class Checkpointer(BaseCheckpointSaver[str]):
 
         db.atomic(write)
 
+    def _branch_from(self, saved: CheckpointTuple | None, user_id: str | None) -> None:
+        if saved is None or self.on_branch is None or saved.config["configurable"].get("checkpoint_ns"):
+            return
+        thread_id = str(saved.config["configurable"]["thread_id"])
+        place: Any = saved.metadata.get(_PLACE, newest_place(saved.checkpoint["channel_values"].get("messages", ())))
+        if (place or _PLACE in saved.metadata) and saved.checkpoint["id"] != self._newest_id(thread_id):
+            self.on_branch(thread_id, user_id, place)
+
+    def _with_place(self, config: RunnableConfig, checkpoint: Checkpoint, metadata: CheckpointMetadata) -> Any:
+        """Until `begin` has run, the state may lag the journal, so its messages do not tell where the session stood."""
+        configurable = config["configurable"]
+        lags = metadata.get("source") in ("input", "update") or "branch:to:begin" in checkpoint["channel_values"]
+        session = lags and LEASE_KEY not in configurable and self.store.catalog.find(str(configurable["thread_id"]))
+        return {**metadata, _PLACE: session.message_seq} if session else metadata
+
+    def _newest_id(self, thread_id: str) -> str | None:
+        sql = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
+        newest: str | None = self.store.db.query(sql, [thread_id])[0][0]
+        return newest
+
     def _keep_images(self, thread_id: str, files: Sequence[ImageFile]) -> None:
         if files and (session := self.store.catalog.find(thread_id)):
             keep_images(self.store.db, session.n, files)
@@ -207,8 +237,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
         parent, thread_id = configurable.get("checkpoint_id"), str(configurable["thread_id"])
         if LEASE_KEY in configurable or RUNTIME_KEY not in configurable or parent in self._addressed:
             return
-        sql = "SELECT max(checkpoint_id) FROM checkpoints WHERE thread_id = ? AND checkpoint_ns = ''"
-        if self.store.db.query(sql, [thread_id])[0][0] not in (None, parent, checkpoint["id"]):
+        if self._newest_id(thread_id) not in (None, parent, checkpoint["id"]):
             raise lost_race(thread_id)
 
     def _note_progress(self, thread_id: str, checkpoint: Checkpoint, *, branches: bool) -> None:

@@ -78,18 +78,18 @@ def left_open(journal: Journal, call: ToolCall, progress: Progress, cause: str) 
     if child_of(journal, call.id) is None:
         return MAY_HAVE_RUN
     note_usage(journal, call.id)
-    status: CallStatus = "unknown" if _calls_run(journal, call.id) else "rejected"
+    status: CallStatus = "unknown" if calls_run(journal, call.id) else "rejected"
     return cut_short(journal, call, status, f"Not finished: {cause}, which stopped {call.name}.")
 
 
 def cut_short(parent: Journal, call: ToolCall, status: CallStatus, cause: str) -> Outcome:
     """The result of a sub-agent that did not finish. It names what has run, so the model does not ask for it again."""
-    ran = _calls_run(parent, call.id)
+    ran = calls_run(parent, call.id)
     told = "These calls of it ran or may have, so do not have them repeated:" if ran else "It ran no tool."
     return Outcome(status, "\n".join([f"{cause} {told}", *ran]))
 
 
-def _calls_run(parent: Journal, call_id: str) -> list[str]:
+def calls_run(parent: Journal, call_id: str) -> list[str]:
     if (child := child_of(parent, call_id)) is None:
         return []
     ledger, messages = Ledger(child).read(), child.turns(0, child.session.turns, messages_only=True)
@@ -101,5 +101,5 @@ def _calls_run(parent: Journal, call_id: str) -> list[str]:
         status = statuses.get(call.id, "unknown" if row.attempts and not row.paused else "")
         if status in ("ok", "error", "unknown"):
             lines.append(f"- {call.name} {one_line(to_json(call.args), _SHOWN_CHARS)}: {status}")
-        lines += _calls_run(child, call.id)  # It may have a sub-agent of its own.
+        lines += calls_run(child, call.id)  # It may have a sub-agent of its own.
     return lines

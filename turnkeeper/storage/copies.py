@@ -14,6 +14,7 @@ from turnkeeper.storage.images import keep_images, load_images
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import mark_fork
+from turnkeeper.storage.replaced import with_replaced
 from turnkeeper.storage.store import Store
 
 _FORKED = "this conversation was copied, and the call stayed with the original, where it may yet be made"
@@ -29,6 +30,7 @@ class SessionCopy:
     """The sessions of sub-agents, by the id of the call that each worked for."""
     images: list[ImageFile] = field(default_factory=list)
     files: FileCopies = field(default_factory=FileCopies)
+    metadata: str = "{}"
 
 
 def images_of(copy: SessionCopy) -> list[Image]:
@@ -55,15 +57,16 @@ def read_copy(store: Store, session_id: str, user_id: str, through_turn: int | N
 def _read(journal: Journal, through_turn: int | None = None) -> SessionCopy:
     row = journal.session
     last = row.turns if through_turn is None else through_turn
-    entries = sorted(journal.turns(0, last), key=lambda entry: entry.seq)
+    entries = sorted(with_replaced(journal, journal.turns(0, last)), key=lambda entry: entry.seq)
     delegated = (entry.data["delegated"] for entry in entries if entry.kind == "note" and "delegated" in entry.data)
     children = {call_id: _read(child) for call_id in delegated if (child := child_of(journal, call_id))}
     if last < row.turns:
         copy = SessionCopy(row.title if last else "", row.created_at, entries, children=children)
     else:
         copy = SessionCopy(row.title, row.created_at, entries, Ledger(journal).read(), children)
-    files = journal.files.copies(last) if row.parent is None else FileCopies()
-    return replace(copy, images=load_images(journal.db, row.n, images_of(copy)), files=files)
+    notes = {entry.seq for entry in entries if "replaces" in entry.data}
+    files = journal.files.copies(last, notes, last == row.turns) if row.parent is None else FileCopies()
+    return replace(copy, images=load_images(journal.db, row.n, images_of(copy)), files=files, metadata=row.metadata)
 
 
 def fork_session(
@@ -103,7 +106,8 @@ def write_copy(store: Store, copy: SessionCopy, session_id: str, user_id: str) -
 
 
 def _fill(journal: Journal, copy: SessionCopy) -> None:
-    messages = [entry for entry in copy.entries if entry.kind in MESSAGE_KINDS]
+    standing = [entry for entry in copy.entries if not entry.replaced]
+    messages = [entry for entry in standing if entry.kind in MESSAGE_KINDS]
     last = next(reversed(history(messages)), Entry("assistant", 0))
     turns = max((entry.turn for entry in messages), default=0)
 
@@ -114,17 +118,18 @@ def _fill(journal: Journal, copy: SessionCopy) -> None:
         if call.id in copy.ledger:
             Ledger(journal).restore(call, copy.ledger[call.id])
     journal.db.query(
-        "UPDATE sessions SET title = ?, created_at = ?, status = ?, turns = ?, open_turn = ?, "
+        "UPDATE sessions SET title = ?, metadata = ?, created_at = ?, status = ?, turns = ?, open_turn = ?, "
         "last_seq = ?, message_seq = ?, summary_seq = ? WHERE n = ?",
         [
             storable(copy.title),
+            copy.metadata,
             copy.created_at,
             last.data.get("status", "answered") if last.is_answer else "unfinished",
             turns,
             last.turn or turns,
             max((entry.seq for entry in copy.entries), default=0),
             max((entry.seq for entry in messages), default=0),
-            max((entry.seq for entry in copy.entries if entry.kind == "summary"), default=0),
+            max((entry.seq for entry in standing if entry.kind == "summary"), default=0),
             journal.session.n,
         ],
     )

@@ -54,7 +54,10 @@ class _Assistant(TypedDict, total=False):
     calls: list[Any]
     """Each as `call_data` gives it. In a `model` entry, a list of the id, the name and the unparsed arguments."""
     status: Any
-    """A turn's `Status`, unless it is "answered". In a `tool` entry, a `CallStatus`."""
+    """A turn's `Status`, unless it is "answered", or "unfinished" for an interrupted reply.
+
+    In a `tool` entry, a `CallStatus`.
+    """
     finish_reason: FinishReason
     repairs: list[dict[str, Any]]
     model: str
@@ -76,7 +79,7 @@ class _Result(TypedDict, total=False):
     notice: str
     """Tells the model that someone edited the call."""
     news: str
-    """Tells the model what changed while the call waited."""
+    """Tells the model what changed while the call waited. In a `user` entry, what an earlier try has done."""
 
 
 class _Request(TypedDict, total=False):
@@ -110,6 +113,10 @@ class _Other(TypedDict, total=False):
     edit: str
     message: str
     before: str
+    replaces: int
+    """It stands for entries that were replaced, of which this is the first `seq`."""
+    follows: int
+    """The `seq` at which the conversation ended once they were."""
     kept: bool
     """Its text is a message of the user's, kept for an approver."""
     asks: str
@@ -136,6 +143,8 @@ class Entry:
     seq: int = 0
     """The place in the session's journal, from 1."""
     at: float = 0
+    replaced: int = 0
+    """The `seq` of the note that took it out of the conversation, or 0."""
     files: tuple[ImageFile, ...] = field(default=(), compare=False)
     """The bytes of its images, until the journal has stored them."""
     sent: tuple[File, ...] = field(default=(), compare=False)
@@ -162,6 +171,11 @@ class Entry:
     @property
     def is_answer(self) -> bool:
         return self.kind == "assistant" and not self.data.get("calls")
+
+    @property
+    def interrupted(self) -> bool:
+        """It is the part of a reply that the user had read when the turn was cancelled."""
+        return self.data.get("status") == "unfinished"
 
     @property
     def finish_reason(self) -> str:
@@ -257,7 +271,7 @@ def transcript(messages: Sequence[Entry]) -> list[Entry]:
             message = message.with_calls([call for call in message.calls if call.id not in gone])
             if not (message.calls or message.text):
                 continue
-        if not message.data.get("removed"):
+        if not (message.data.get("removed") or message.replaced):
             kept.append(message)
     return kept
 

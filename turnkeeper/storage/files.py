@@ -6,7 +6,7 @@ takes at most log2(n) steps. A version that was taken from a message is compress
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass, field, fields, replace
 from typing import Literal
 
@@ -54,7 +54,10 @@ class Version:
     text: str | None
     """The id of its compressed text, if that is not simply the bytes read as UTF-8."""
     withdrawn: int = 0
-    """1 once its message is removed or replaced. The row stays, because later versions are stored against it."""
+    """1 once its message is removed or edited, or the `seq` of the note that replaced its turn.
+
+    The row stays, because later versions are stored against it.
+    """
 
 
 @dataclass(frozen=True)
@@ -151,11 +154,29 @@ class FileStore:
 
     def withdraw(self, turn: int, message: str) -> None:
         """Take back the versions that came with a message."""
-        sql = "UPDATE files SET withdrawn = 1 WHERE session = ? AND turn = ? AND message = ? RETURNING name"
-        self._mark_newest(name for (name,) in self._db.query(sql, [self._session, turn, message]))
+        sql = "UPDATE files SET withdrawn = 1 WHERE session = ? AND turn = ? AND message = ? AND withdrawn = 0"
+        self._update(sql, [self._session, turn, message])
 
-    def copies(self, through_turn: int) -> FileCopies:
-        versions = self._select("turn <= ? ORDER BY id", through_turn)
+    def set_aside(self, turn: int, kept: Collection[str], note: int) -> None:
+        """Take back the versions of this turn and the later ones, but for those that came with the `kept` messages."""
+        for each in self._select("turn >= ? AND withdrawn = 0", turn):
+            if each.turn > turn or each.message not in kept:
+                sql = "UPDATE files SET withdrawn = ? WHERE session = ? AND name = ? AND version = ?"
+                self._update(sql, [note, *self._of(each.name), each.version])
+
+    def bring_back(self, note: int) -> None:
+        self._update("UPDATE files SET withdrawn = 0 WHERE session = ? AND withdrawn = ?", [self._session, note])
+
+    def copies(self, through_turn: int, notes: Collection[int], whole: bool) -> FileCopies:
+        """Of the versions that these `notes` replaced, a part of a session takes those that its own may rest on."""
+        every = self._select("version > 0 ORDER BY id")
+        own = {each for each in every if each.turn <= through_turn and each.withdrawn <= 1}
+        newest = {each.name: each.version for each in every if each in own}
+        versions = [
+            each
+            for each in every
+            if each in own or (each.withdrawn in notes and (whole or each.version < newest.get(each.name, 0)))
+        ]
         ids = dict.fromkeys(filter(None, (each for version in versions for each in (version.content, version.text))))
         return FileCopies(versions, {each: self._packed(each) for each in ids})
 
@@ -196,6 +217,9 @@ class FileStore:
             sql = f"INSERT INTO files (session, {_COLUMNS}) VALUES (?, {marks(fields(Version))})"
             self._db.query_many(sql, [(self._session, *astuple(version)) for version in versions])
             self._mark_newest(version.name for version in versions)
+
+    def _update(self, sql: str, values: Sequence[object]) -> None:
+        self._mark_newest(name for (name,) in self._db.query(f"{sql} RETURNING name", values))
 
     def _mark_newest(self, names: Iterable[str]) -> None:
         last = "SELECT id FROM files WHERE session = ? AND name = ? AND withdrawn = 0 ORDER BY version DESC LIMIT 1"

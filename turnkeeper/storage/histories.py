@@ -17,7 +17,9 @@ from turnkeeper.storage.catalog import Catalog, SessionRow
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.entries import Entry, by_turn, request_key
 from turnkeeper.storage.journal import Journal
+from turnkeeper.storage.replaced import return_to, sent_with, was_replaced
 
+_NO_TURN = -1
 _MOST_MATCHES = 50
 _MOST_INDEXED = 1000
 """The changed sessions that one search may read."""
@@ -42,6 +44,8 @@ class Match:
     """How many turns the session has now."""
     unfinished: bool
     """The session's last turn has no reply: it was cut off, or a call waits."""
+    ended_at: int = 0
+    """Set if the history's last turn has since been replaced. `Histories.return_to` takes it."""
 
 
 def attachment_ids(images: Iterable[Image], files: Iterable[File]) -> tuple[str, ...]:
@@ -88,13 +92,30 @@ class Histories:
         if (row := self._catalog.find(session_id)) and row.user_id == user_id:
             self._add(row, [(_digest(user_id, history), turn, 0)])
 
+    def record_run(self, session_id: str, run_id: str, *, user_id: str) -> None:
+        """For a client that names each run: the same run delivered again must not pass for a wish to regenerate."""
+        if (row := self._catalog.find(session_id)) and row.user_id == user_id:
+            self._add(row, [(_run_digest(user_id, run_id), _NO_TURN, 0)])
+
+    def has_run(self, session_id: str, run_id: str, *, user_id: str) -> bool:
+        sql = "SELECT 1 FROM histories JOIN sessions ON n = session WHERE digest = ? AND sessions.id = ?"
+        return bool(self._db.query(sql, [_run_digest(user_id, run_id), checked_id(session_id, "session_id")]))
+
     def turn_opened_by(self, request_id: str, session_id: str, *, user_id: str) -> int | None:
         """None if the session has no message with this request id, or does not exist."""
         row = self._catalog.find(session_id)
         if row is None or row.user_id != user_id:
             return None
-        message = self._journal(row).find(request_key(checked_id(request_id, "request_id")))
+        journal = self._journal(row)
+        message = journal.find(request_key(checked_id(request_id, "request_id")))
+        if message and journal.standing_for(message) is None:
+            raise was_replaced()
         return message.turn if message else None
+
+    def return_to(self, session_id: str, ended_at: int, *, user_id: str) -> None:
+        """Have a copy of a session go on from a history that was replaced in the original."""
+        journal = self._journal(self._catalog.owned(session_id, user_id))
+        journal.write(lambda: return_to(journal, ended_at))
 
     def exchange(self, session_id: str, turn: int, *, user_id: str) -> Exchange:
         """One turn as the session holds it."""
@@ -104,11 +125,14 @@ class Histories:
 
     def _matches(self, user_id: str, digests: Iterable[str]) -> list[Match]:
         sql = (
-            "SELECT sessions.id, turn, turns, status FROM histories JOIN sessions ON n = session "
-            "WHERE digest = ? AND user_id = ? ORDER BY used_at DESC, n DESC LIMIT ?"
+            "SELECT sessions.id, turn, turns, status = 'unfinished', ended_at "
+            "FROM histories JOIN sessions ON n = session "
+            "WHERE digest = ? AND user_id = ? ORDER BY ended_at > 0, used_at DESC, n DESC LIMIT ?"
         )
         rows = next(filter(None, (self._db.query(sql, [digest, user_id, _MOST_MATCHES]) for digest in digests)), [])
-        return [Match(session_id, turn, turns, status == "unfinished") for session_id, turn, turns, status in rows]
+        return [
+            Match(session_id, turn, turns, bool(is_open), ended) for session_id, turn, turns, is_open, ended in rows
+        ]
 
     def _changed(self, user_id: str) -> list[str]:
         sql = (
@@ -120,10 +144,11 @@ class Histories:
 
     def _index(self, row: SessionRow) -> None:
         """Add digests from the journal. The last turn that has one is read again, as it may have been open then."""
-        sql = "SELECT coalesce(max(turn), 1) FROM histories WHERE session = ? AND message_seq > 0"
+        sql = "SELECT coalesce(max(turn), 1) FROM histories WHERE session = ? AND message_seq > 0 AND ended_at = 0"
         ((first,),) = self._db.query(sql, [row.n])
         # The next request builds on the client's own wording of a turn, so the rows that the server recorded win.
-        sql = "SELECT turn, digest FROM histories WHERE session = ? AND turn >= ? ORDER BY message_seq = 0, id"
+        sql = "SELECT turn, digest FROM histories WHERE session = ? AND turn >= ? AND ended_at = 0"
+        sql += " ORDER BY message_seq = 0, id"
         known: dict[int, str] = dict(self._db.query(sql, [row.n, first - 1]))
         digest, added = known.get(first - 1, row.user_id), []
         journal = self._journal(row)
@@ -136,8 +161,8 @@ class Histories:
     def _add(self, row: SessionRow, digests: Sequence[tuple[str, int, int]]) -> None:
         sql = (
             "INSERT INTO histories (session, digest, turn, message_seq) VALUES (?, ?, ?, ?) "
-            "ON CONFLICT (digest, session) DO UPDATE SET message_seq = excluded.message_seq "
-            "WHERE excluded.message_seq > 0"
+            "ON CONFLICT (digest, session) DO UPDATE SET message_seq = excluded.message_seq, ended_at = 0 "
+            "WHERE excluded.message_seq > 0 OR histories.ended_at > 0"
         )
 
         def insert() -> None:
@@ -152,15 +177,17 @@ class Histories:
 
 
 def _exchange(journal: Journal, messages: Sequence[Entry]) -> Exchange:
-    first, reply = messages[0], next((message.text for message in reversed(messages) if message.is_answer), "")
-    versions = (journal.files.find(name, version) for name, version in first.data.get("files", ()))
-    # A file with a source was made from the message's own text.
-    sent = (journal.files.read(version) for version in versions if version and not version.source)
-    return Exchange(first.text, attachment_ids(first.images, sent), reply)
+    replies = (message.text for message in reversed(messages) if message.is_answer and not message.interrupted)
+    first = messages[0]
+    return Exchange(first.text, attachment_ids(first.images, sent_with(journal, [first])), next(replies, ""))
 
 
 def _digest(user_id: str, history: Iterable[Exchange]) -> str:
     return reduce(_extended, history, user_id)
+
+
+def _run_digest(user_id: str, run_id: str) -> str:
+    return "run:" + _extended(user_id, Exchange(run_id))
 
 
 def _extended(digest: str, exchange: Exchange) -> str:

@@ -22,7 +22,7 @@ _WHOSE = {"user": "a user's message", "assistant": "an assistant's message", "to
 _SELECT = """SELECT kind, turn,
     coalesce(text, (SELECT text FROM journal following
                     WHERE following.session = journal.session AND following.seq = journal.seq + 1)),
-    data, key, seq, at FROM journal WHERE session = ?"""
+    data, key, seq, at, replaced FROM journal WHERE session = ?"""
 
 
 class Journal:
@@ -76,7 +76,8 @@ class Journal:
     def insert(self, entries: Sequence[Entry]) -> None:
         """Add entries that already have their places."""
         self.db.query_many(
-            "INSERT INTO journal (session, seq, turn, kind, key, at, text, data) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO journal (session, seq, turn, kind, key, at, text, data, replaced) "
+            "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [
                 (
                     self.session.n,
@@ -87,6 +88,7 @@ class Journal:
                     e.at,
                     storable(e.text),
                     storable(to_json(e.data)),
+                    e.replaced,
                 )
                 for e in entries
             ],
@@ -118,6 +120,21 @@ class Journal:
     def find(self, key: str) -> Entry | None:
         return next(iter(self._select("key = ?", [key])), None)
 
+    def standing_for(self, message: Entry) -> Entry | None:
+        """A user's message or, if its turn was sent anew, the one in its place. None if there is no such one."""
+        if not message.replaced:
+            return message
+        note = self.at_places([message.replaced]).get(message.replaced)
+        in_place = note and not note.replaced and note.turn == message.turn
+        return next(iter(self.turns(message.turn, message.turn, messages_only=True)), None) if in_place else None
+
+    def replaced_by(self, note: Entry) -> list[Entry]:
+        """The entries that a note stands for. Any other entry stands for none."""
+        if note.kind != "note" or "replaces" not in note.data:
+            return []
+        where = "seq >= ? AND seq < ? AND replaced = ? ORDER BY turn, seq"
+        return self._select(where, [note.data["replaces"], note.seq, note.seq])
+
     def at_places(self, places: Sequence[int]) -> dict[int, Entry]:
         """Entries as past requests saw them, before any edit."""
         batches = (places[start : start + _BATCH] for start in range(0, len(places), _BATCH))
@@ -125,20 +142,22 @@ class Journal:
         return {entry.seq: entry.as_first_written() for entry in entries}
 
     def turns(self, first: int, last: int, *, messages_only: bool = False) -> list[Entry]:
-        """All entries of these turns or, with `messages_only`, their transcript."""
+        """The entries of these turns that were not replaced or, with `messages_only`, their transcript."""
         kinds = " AND kind IN ('user', 'assistant', 'tool')" if messages_only else ""
-        entries = self._select(f"turn BETWEEN ? AND ?{kinds} ORDER BY turn, seq", [first, last])
+        entries = self._select(f"turn BETWEEN ? AND ? AND replaced = 0{kinds} ORDER BY turn, seq", [first, last])
         return transcript(entries) if messages_only else entries
 
     def notes(self, first: int, last: int) -> list[Entry]:
         """Of these turns."""
-        return self._select("turn BETWEEN ? AND ? AND kind = 'note' ORDER BY turn, seq", [first, last])
+        return self._select("turn BETWEEN ? AND ? AND replaced = 0 AND kind = 'note' ORDER BY turn, seq", [first, last])
 
     def summary(self) -> Entry | None:
         return self.at_places([self.session.summary_seq]).get(self.session.summary_seq)
 
-    def summary_before(self, seq: int) -> Entry | None:
-        return next(iter(self._select("seq < ? AND kind = 'summary' ORDER BY seq DESC LIMIT 1", [seq])), None)
+    def summary_before(self, seq: int, as_of: int) -> Entry | None:
+        """Of those that had not been replaced when the entry `as_of` was written."""
+        where = "seq < ? AND kind = 'summary' AND (replaced = 0 OR replaced > ?) ORDER BY seq DESC LIMIT 1"
+        return next(iter(self._select(where, [seq, as_of])), None)
 
     def quoted(self, session_id: str | None, key: str) -> Entry | None:
         """A message of this session or another of the same user's, unless it has been deleted."""
@@ -150,7 +169,7 @@ class Journal:
         sql = "SELECT n FROM sessions WHERE id = ? AND user_id = ?"
         rows = [(self.session.n,)] if session_id is None else self.db.query(sql, [session_id, self.session.user_id])
         found = self._select("key = ?", [key], rows[0][0]) if rows else ()
-        return next((entry for entry in found if not entry.data.get("removed")), None)
+        return next((entry for entry in found if not (entry.data.get("removed") or entry.replaced)), None)
 
     def _select(self, where: str, values: Sequence[Any], session: int | None = None) -> list[Entry]:
         rows = self.db.query(f"{_SELECT} AND {where}", [session or self.session.n, *values])
@@ -165,6 +184,11 @@ def text_key(text: str) -> str:
     return "t:" + hashlib.blake2b(storable(text).encode(), digest_size=10).hexdigest()
 
 
+def title_of(message: Entry) -> str:
+    """The title that a session gets from its first message."""
+    return one_line(storable(message.text), TITLE_CHARS) or next(iter(message.data.get("files", ())), [""])[0]
+
+
 def _session_changes(entry: Entry, any_turn: bool) -> tuple[str, list[Any]]:
     """What the session's row learns from an entry, as the rest of an UPDATE's SET clause."""
     if entry.kind == "summary":
@@ -174,8 +198,7 @@ def _session_changes(entry: Entry, any_turn: bool) -> tuple[str, list[Any]]:
     changes = ", message_seq = last_seq + 1"
     if entry.kind == "user":
         changes += ", title = CASE WHEN title = '' THEN ? ELSE title END, turns = ?, open_turn = ?"
-        title = one_line(storable(entry.text), TITLE_CHARS) or next(iter(entry.data.get("files", ())), [""])[0]
-        return changes + ", status = 'unfinished'", [title, entry.turn, entry.turn]
+        return changes + ", status = 'unfinished'", [title_of(entry), entry.turn, entry.turn]
     if entry.is_answer or not any_turn:
         return changes + ", status = ?", [entry.data.get("status", "answered") if entry.is_answer else "unfinished"]
     return changes, []

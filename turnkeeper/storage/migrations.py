@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from turnkeeper.errors import StorageError
 from turnkeeper.storage.cards import add_cards
+from turnkeeper.storage.catalog import add_metadata
 from turnkeeper.storage.children import add_parents
 from turnkeeper.storage.database import Database
 from turnkeeper.storage.files import create_file_tables
@@ -11,6 +12,7 @@ from turnkeeper.storage.histories import add_histories
 from turnkeeper.storage.images import create_image_tables
 from turnkeeper.storage.keys import add_key_roles
 from turnkeeper.storage.origins import add_origins
+from turnkeeper.storage.replaced import add_replaced
 from turnkeeper.storage.search import create_search_tables
 from turnkeeper.storage.usage import add_usage, add_usage_cost
 
@@ -89,6 +91,8 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     add_cards,
     create_file_tables,
     add_usage_cost,
+    add_metadata,
+    add_replaced,
 ]
 
 

@@ -216,7 +216,7 @@ def _asks(text: str) -> int:
 
 
 def is_searchable(entry: Entry) -> bool:
-    is_message = entry.kind in MESSAGE_KINDS and not entry.data.get("removed")
+    is_message = entry.kind in MESSAGE_KINDS and not (entry.data.get("removed") or entry.replaced)
     return is_message and bool(entry.text.strip()) and entry.data.get("name") not in _COPYING
 
 
