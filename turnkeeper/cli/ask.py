@@ -13,6 +13,7 @@ from turnkeeper.cli.options import (
     command_line,
     open_agent,
     turn_options,
+    whole_number,
 )
 from turnkeeper.cli.printing import (
     Exit,
@@ -43,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-f", "--file", action="append", metavar="FILE", help="send this document too; may be repeated")
     parser.add_argument("--image", action="append", metavar="FILE", help="send this image too; may be repeated")
     parser.add_argument("--request-id", metavar="ID", help="sending it again returns the same turn")
+    replacing = "replace this turn and all later ones; with no message, send its own again"
+    parser.add_argument("--replace-turn", type=whole_number, metavar="N", help=replacing)
     add_output_options(parser)
     add_session_choice(parser)
     add_options(parser, "user", "model", "db", "agent")
@@ -55,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
     # One character over the limit is enough for the agent to refuse the message.
     parts = (" ".join(word for word in args.words if word != "-"), _piped(MAX_MESSAGE_CHARS + 1))
     message = "\n\n".join(part for part in parts if part.strip())
-    if not (message or args.image or args.file):
+    if not (message or args.image or args.file or args.replace_turn is not None):
         raise UsageError('There is no message. Write turnkeeper ask "your message", or pipe text in.')
     with open_agent(args) as agent:
         chosen = chosen_session(args, agent.sessions)
@@ -66,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
             "request_id": args.request_id,
             "images": args.image,
             "files": args.file,
-            "replace_turn": None,
+            "replace_turn": args.replace_turn,
         }
         return take_turn(
             agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)

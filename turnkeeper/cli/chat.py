@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Generator
 
-from turnkeeper.agent import Agent, ResumeOptions
+from turnkeeper.agent import Agent, ResumeOptions, SendOptions
 from turnkeeper.cli.chat_commands import COMMANDS, LATEST_SESSIONS, Chat
 from turnkeeper.cli.keyboard import Keyboard, Piped, decide
 from turnkeeper.cli.options import add_options, add_session_choice, chosen_session, command_line, open_agent
@@ -69,6 +69,9 @@ class Conversation:
         if chat.resume_next:
             chat.resume_next = False
             self._follow(chat.agent.stream_resume(chat.session_id, **chat.options))
+        if chat.replace_next:
+            (text, options), chat.replace_next = chat.replace_next, None
+            self._replace(text, options)
         chat.screen.gap()
         pending, chat.pending = chat.pending, []
         text = self._ask_about(pending) if pending else self._next_message()
@@ -93,6 +96,16 @@ class Conversation:
             chat.images, chat.files = [], []
         else:
             self._draft = text
+
+    def _replace(self, text: str, options: SendOptions) -> None:
+        """One that is refused stays off the line, where it would be sent as a new turn. Up brings it back."""
+        chat, waiting = self._chat, self._chat.pending
+        options = options | {"session_id": chat.session_id, "user_id": chat.args.user, "model": chat.args.model}
+        chat.pending = []
+        if not self._follow(chat.agent.stream(text, **options)):
+            chat.pending = waiting
+        elif text:
+            chat.images, chat.files = [], []
 
     def _ask_about(self, pending: list[Pending]) -> str:
         """Returns a line that turned out not to be a decision."""
@@ -147,7 +160,7 @@ class Conversation:
         if warning := caveat(turn.finish_reason, turn.status):
             screen.remark(warning, "yellow")
         if not turn.pending:
-            screen.remark(_usage_line(turn.usage, time.monotonic() - started))
+            screen.remark(f"Turn {turn.number} · {_usage_line(turn.usage, time.monotonic() - started)}")
         return True
 
     def _command(self, word: str, rest: str) -> None:

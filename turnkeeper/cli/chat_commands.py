@@ -6,15 +6,16 @@ import re
 import shlex
 import unicodedata
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
+from datetime import timedelta
 
-from turnkeeper.agent import Agent, TurnOptions
-from turnkeeper.cli.files import FileExists, file_table, save_file, show_file, version_before
+from turnkeeper.agent import Agent, SendOptions, TurnOptions
+from turnkeeper.cli.files import FileExists, file_table, save_file, show_file, version_before, version_table
 from turnkeeper.cli.keyboard import Lines
 from turnkeeper.cli.options import command_line, full_id
-from turnkeeper.cli.printing import Exit, call_text, columns, counted, line
+from turnkeeper.cli.printing import Exit, call_text, columns, counted, inert, line, tokens_and_cost
 from turnkeeper.cli.screen import Screen, WarmUp, is_embedded
 from turnkeeper.cli.sessions import listing
 from turnkeeper.cli.tools import tool_table
@@ -25,10 +26,11 @@ from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.files.documents import EDIT_TOOL
 from turnkeeper.files.incoming import MAX_FILES, read_files
 from turnkeeper.files.reading import READ_TOOL
-from turnkeeper.results import Pending, Session
+from turnkeeper.results import Message, Pending, Session, Usage
 
 LATEST_SESSIONS = 10
 _RECAP_TURNS = 3
+_TURNS_READ = 50
 _KEYS = "Alt-Enter adds a line. Up and Ctrl-R find earlier messages. Ctrl-C cancels a turn. Ctrl-D leaves."
 
 
@@ -43,6 +45,8 @@ class Chat:
     pending: list[Pending] = field(default_factory=list)
     ending: Exit = Exit.OK
     resume_next: bool = False
+    replace_next: tuple[str, SendOptions] | None = None
+    """A message that is to take a turn's place, and its options."""
     undone: tuple[str, int] | None = None
     """The fork that `/undo` last made, and its turns then."""
     images: list[bytes] = field(default_factory=list)
@@ -85,7 +89,7 @@ class Chat:
         if session is None:
             return
         if self.interactive and self.screen.on_terminal:
-            self.screen.remark(f"Session {session.id}, {counted(session.turns, 'turn')} so far.")
+            self.screen.remark(f"Session {session.id}, {counted(session.turns, 'turn')} so far: {line(session.title)}")
             self.screen.transcript(session.messages)
         if session.status == "unfinished":
             self.screen.remark("The last turn did not finish. /resume goes on with it.", "yellow")
@@ -157,6 +161,11 @@ def _show(chat: Chat, given: str) -> None:
     show_file(chat.screen, file, version_before(chat.agent.sessions, chat.session_id, chat.args.user, file))
 
 
+def _versions(chat: Chat, given: str) -> None:
+    name = _named_file(chat, given)[0].name
+    chat.screen.show(version_table(chat.agent.sessions.versions(chat.session_id, name, user_id=chat.args.user)))
+
+
 def _save(chat: Chat, given: str) -> None:
     file, output = _named_file(chat, given)
     output = output.strip("'\"") or "."
@@ -165,7 +174,7 @@ def _save(chat: Chat, given: str) -> None:
     except FileExists as error:
         if not chat.interactive:
             raise FileExists(f"{error} Give another path after the name.") from None
-        agreed = chat.lines.answer(f"{line(str(error))} Replace it? [y/N] ").strip().lower() in ("y", "yes")
+        agreed = _agrees(chat, f"{line(str(error))} Replace it?")
         chat.screen.remark(save_file(file, output, replace=True) if agreed else "Nothing was saved.")
 
 
@@ -206,11 +215,88 @@ def _undo(chat: Chat, _: str) -> None:
         chat.screen.remark(
             f"Still waits for its approver: {line(call_text(waiting.name, waiting.args), 200)}", "yellow"
         )
-    # The fork has the files as they were, so an edit of one is undone.
+    _name_side_effects(chat, session.messages)
+
+
+def _name_side_effects(chat: Chat, messages: Sequence[Message]) -> None:
+    """Of turns that are taken back. The files go back with them, so an edit of one is undone."""
     harmless = {EDIT_TOOL, READ_TOOL, *(name for name, tool in chat.agent.tools.items() if not tool.side_effects)}
-    for call in (call for message in session.messages for call in message.calls):
+    for call in (call for message in messages for call in message.calls):
         if call.status in ("ok", "error", "unknown") and call.name not in harmless:
             chat.screen.remark(f"Not undone: {line(call_text(call.name, call.args), 200)}", "yellow")
+
+
+def _retry(chat: Chat, given: str) -> None:
+    if session := _turns_to_replace(chat, given):
+        chat.replace_next = "", {"replace_turn": session.messages[0].turn}
+
+
+def _edit(chat: Chat, given: str) -> None:
+    """The message keeps its attachments, beside any that were attached since."""
+    if not (session := _turns_to_replace(chat, given)):
+        return
+    turn, sessions, user = session.messages[0].turn, chat.agent.sessions, chat.args.user
+    said = [message for message in session.messages if message.turn == turn and message.role == "user"]
+    chat.screen.remark(f"Editing turn {turn}. Ctrl-C or an empty line leaves it as it is.")
+    text = ""
+    with suppress(KeyboardInterrupt) if chat.interactive else nullcontext():
+        text = chat.lines.message(inert("\n\n".join(message.content for message in said)))
+    if not text.strip():
+        chat.screen.remark("Nothing was changed.")
+        return
+    images = [sessions.image(session.id, image.id, user_id=user) for message in said for image in message.images]
+    sent = [each for each in session.versions if each.turn == turn and each.origin == "sent"]
+    files = [sessions.file(session.id, each.name, user_id=user, version=each.version) for each in sent]
+    by_name = {file.name: file for file in (*files, *chat.files)}
+    chat.replace_next = text, {"replace_turn": turn, "images": images + chat.images, "files": list(by_name.values())}
+
+
+def _turns_to_replace(chat: Chat, given: str) -> Session | None:
+    """The session from the named turn on, or its last turn. None if the person would rather keep them."""
+    last = session.turns if (session := chat.stored()) else 0
+    if not last:
+        raise InvalidInput("There is no turn yet. Send a message first.")
+    turn = int(given) if re.fullmatch("[0-9]{1,9}", given) else 0 if given else last
+    if not 1 <= turn <= last:
+        raise InvalidInput(
+            f'There is no turn "{line(given, 40)}". Give a number from 1 to {last}, or none for the last.'
+        )
+    session = chat.stored(last - turn + 1)
+    if not session or not session.messages:
+        raise InvalidInput(f"Turn {turn} has no messages left. Send a new one.")
+    if turn < last and chat.interactive:
+        first, later = line(session.messages[0].content, 40), counted(last - turn, "later turn")
+        if not _agrees(chat, f'Replace turn {turn}, "{first}", and drop {later}?'):
+            chat.screen.remark("Nothing was changed.")
+            return None
+    _name_side_effects(chat, session.messages)
+    return session
+
+
+def _agrees(chat: Chat, question: str) -> bool:
+    return chat.lines.answer(f"{question} [y/N] ").strip().lower() in ("y", "yes")
+
+
+def _rename(chat: Chat, title: str) -> None:
+    if not (session := chat.stored()):
+        raise InvalidInput("The session is stored with its first message. Send that, and then rename it.")
+    info = chat.agent.sessions.update(session.id, user_id=chat.args.user, title=title) if title else session
+    chat.screen.remark(f'The title is "{line(info.title)}".' + " /rename TITLE changes it." * (not title))
+
+
+def _usage(chat: Chat, _: str) -> None:
+    sessions, user, session = chat.agent.sessions, chat.args.user, chat.stored()
+    pages = range(session.turns if session else 0, 0, -_TURNS_READ)
+    turns = (
+        each for end in pages for each in sessions.trace(chat.session_id, user_id=user, turn=end, last=_TURNS_READ)
+    )
+    totals = {
+        "This session": sum((turn.usage for turn in turns), Usage()),
+        "All sessions, last 24 hours": sessions.usage(user_id=user, since=timedelta(days=1)),
+        "All sessions, ever": sessions.usage(user_id=user),
+    }
+    rows = [(name, counted(usage.requests, "request"), tokens_and_cost(usage)) for name, usage in totals.items()]
+    chat.screen.show(columns(rows))
 
 
 def _resume(chat: Chat, _: str) -> None:
@@ -244,15 +330,20 @@ COMMANDS: dict[str, tuple[str, Callable[[Chat, str], None]]] = {
     "/new": ("start a new session", _new),
     "/sessions": ("list your latest sessions", _list),
     "/open": ("go on with the session whose id, or its start, follows", _open),
+    "/rename": ("give the session the title that follows", _rename),
     "/model": ("show the model, or change to the one whose name follows", _model),
     "/image": ("attach the image that follows to your next message; alone, attach none", _image),
     "/file": ("attach the document that follows to your next message; alone, attach none", _file),
     "/files": ("list the session's files", _files),
     "/show": ("show a file and what changed in it: /show [NAME [VERSION]]", _show),
+    "/versions": ("list a file's versions: /versions [NAME]", _versions),
     "/save": ("write a file to disk: /save [NAME [VERSION] [PATH]]", _save),
+    "/retry": ("get another reply in place of the last, or of an earlier turn's: /retry [TURN]", _retry),
+    "/edit": ("change your last message, or an earlier turn's, and send it again: /edit [TURN]", _edit),
     "/undo": ("take back the last turn", _undo),
     "/resume": ("finish the last turn, or decide on a waiting call", _resume),
     "/trace": ("show the last turn's steps", _trace),
+    "/usage": ("show the tokens and cost so far", _usage),
     "/tools": ("list the tools", lambda chat, _: chat.screen.show(tool_table(chat.agent))),
     "/help": ("show this", _help),
     "/quit": ("leave", _leave),

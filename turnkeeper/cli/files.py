@@ -16,12 +16,21 @@ from turnkeeper.cli.printing import Exit, UsageError, as_json, columns, line, te
 from turnkeeper.cli.screen import Screen
 from turnkeeper.common.file import File
 from turnkeeper.errors import InvalidInput
+from turnkeeper.results import VersionInfo
 
 if TYPE_CHECKING:
     from turnkeeper.sessions import Sessions
 
 _MOST_LINES_ALIGNED = 2000
 _DIFF_COLOURS = {"-": "red", "+": "green", "@": "cyan"}
+_ORIGINS = {
+    "sent": "an attachment",
+    "message": "a message",
+    "reply": "a reply",
+    "edit": "an edit",
+    "tool": "a tool",
+    "state": "a tool's state",
+}
 
 
 class FileExists(InvalidInput):
@@ -35,14 +44,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     listed.add_argument("--json", action="store_true", help="print JSON")
     show = actions.add_parser("show", help="print a file's text, and what changed in that version")
     save = actions.add_parser("save", help="write a file to disk")
-    for action in (show, save):
+    versions = actions.add_parser("versions", help="list a file's versions")
+    for action in (show, save, versions):
         action.add_argument("name", metavar="NAME", help='as "files list" shows it')
         add_session_argument(action)
+    versions.set_defaults(version=None)
+    for action in (show, save):
         action.add_argument("--version", type=whole_number, metavar="N", help="left out: the newest")
     show.add_argument("--changes", action="store_true", help="print only what changed")
     save.add_argument("-o", "--output", default=".", metavar="PATH", help="a file or folder; - is standard output")
     save.add_argument("-f", "--force", action="store_true", help="replace a file that is there")
-    for action in (listed, show, save):
+    for action in (listed, show, save, versions):
         add_options(action, "user", "db", "agent")
 
 
@@ -54,7 +66,9 @@ def run(args: argparse.Namespace) -> int:
             print(as_json([file.describe() for file in files]) if args.json else file_table(files))
             return Exit.OK
         file = sessions.file(session_id, args.name, user_id=args.user, version=args.version)
-        if args.action == "show":
+        if args.action == "versions":
+            print(version_table(sessions.versions(session_id, file.name, user_id=args.user)))
+        elif args.action == "show":
             show_file(Screen(), file, version_before(sessions, session_id, args.user, file), whole=not args.changes)
         elif args.output != "-":
             try:
@@ -73,10 +87,16 @@ def file_table(files: Sequence[File]) -> str:
     return columns([("VERSION", "BYTES", "NAME"), *rows]) if rows else "No files."
 
 
+def version_table(versions: Sequence[VersionInfo]) -> str:
+    rows = [(str(each.version), str(each.turn), f"{each.size:,}", _ORIGINS[each.origin]) for each in versions]
+    return columns([("VERSION", "TURN", "BYTES", "FROM"), *rows])
+
+
 def version_before(sessions: "Sessions", session_id: str, user_id: str, file: File) -> File | None:
-    if file.version < 2:
-        return None
-    return sessions.file(session_id, file.name, user_id=user_id, version=file.version - 1)
+    """Numbers have gaps where a turn was replaced or the file was deleted."""
+    numbers = (each.version for each in sessions.versions(session_id, file.name, user_id=user_id))
+    before = max((number for number in numbers if number < file.version), default=0)
+    return sessions.file(session_id, file.name, user_id=user_id, version=before) if before else None
 
 
 def show_file(screen: Screen, file: File, before: File | None, *, whole: bool = True) -> None:

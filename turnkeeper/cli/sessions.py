@@ -58,6 +58,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_session_argument(show)
     add_turn_choice(show)
 
+    rename = action("rename", _rename, "give a session a title")
+    rename.add_argument("title", metavar="TITLE")
+    add_session_argument(rename)
+
     export = action("export", _export, "write a whole session as JSON")
     add_session_argument(export)
     export.add_argument("-o", "--output", default="-", metavar="FILE", help="left out: standard output")
@@ -145,12 +149,18 @@ def _show(sessions: "Sessions", args: argparse.Namespace) -> None:
 
     screen = Screen()
     screen.show(f"Session {session.id} · {counted(session.turns, 'turn')} · {session.status}", "bold")
+    screen.show(line(session.title))
     if session.summary:
         screen.show("\nSummary", "dim")
         screen.reply(session.summary)
     screen.transcript(session.messages, whole=True)
     for call in session.pending:
         screen.show(f"Waiting: {line(call.description)}\n  {call_text(call.name, call.args)}", "yellow")
+
+
+def _rename(sessions: "Sessions", args: argparse.Namespace) -> None:
+    info = sessions.update(named_or_latest(args, sessions), user_id=args.user, title=args.title)
+    tell(f'Session {info.id} is now "{line(info.title)}".')
 
 
 def _export(sessions: "Sessions", args: argparse.Namespace) -> None:

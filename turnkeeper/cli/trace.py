@@ -82,7 +82,7 @@ def _show_steps(screen: Screen, steps: Iterable[Step], brief: bool, indent: str)
                     screen.show(f"{indent}  │ " + text.replace("\n", f"\n{indent}  │ "))
         if step.kind == "model":
             offered = step.details["request"]["tools"] or offered
-        elif step.kind == "note" and "delegated" in step.details:
+        elif step.kind == "note" and "steps" in step.details:  # A sub-agent's, or those of a try that was replaced.
             _show_steps(screen, (Step(**nested) for nested in step.details["steps"]), brief, indent + "    ")
 
 
