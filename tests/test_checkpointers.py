@@ -54,3 +54,30 @@ def test_copying_and_deleting_a_thread_act_on_the_whole_session(db, make_agent):
     assert agent.send("Second", session_id="t").number == 2
     with pytest.raises(SessionNotFound):
         agent.sessions.get("s")
+
+
+def test_a_turn_does_not_deserialize_the_checkpoint_that_the_last_one_saved(db, make_agent, monkeypatch):
+    agent = make_agent("One.", "Two.")
+    agent.send("First", session_id="s")
+    with monkeypatch.context() as patched:
+        patched.setattr(agent.graph.checkpointer.serde, "loads_typed", None)
+        assert agent.send("Second", session_id="s").number == 2
+    newest, first = agent.graph.get_state_history(CONFIG)
+    assert (len(newest.values["messages"]), newest.parent_config) == (4, first.config)
+
+
+@pytest.mark.parametrize("change", ["turn", "edit", "deletion"])
+def test_a_turn_sees_what_another_process_did_since_the_last(db, make_agent, monkeypatch, change):
+    agent, other = make_agent("One.", "Last."), make_agent("Two.")
+    agent.send("First", session_id="s")
+    monkeypatch.setattr("turnkeeper.common.caches._MESSAGE_CACHES", [])  # Another process could not clear ours.
+    if change == "edit":
+        reply = other.graph.get_state(CONFIG).values["messages"][-1]
+        other.graph.update_state(CONFIG, {"messages": [reply.model_copy(update={"content": "Edited."})]})
+    else:
+        if change == "deletion":
+            other.sessions.delete("s")
+        other.send("Second", session_id="s")
+    agent.send("Third", session_id="s")
+    replies = [message.content for message in agent.script.requests[-1].messages if message.role == "assistant"]
+    assert replies == {"turn": ["One.", "Two."], "edit": ["Edited."], "deletion": ["Two."]}[change]

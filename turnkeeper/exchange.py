@@ -65,6 +65,8 @@ class PromptMessage:
 
     @property
     def content(self) -> str:
+        if len(self.pieces) == 1 and isinstance(self.pieces[0], str):
+            return self.pieces[0]
         return "".join(piece if isinstance(piece, str) else piece.text for piece in self.pieces)
 
 

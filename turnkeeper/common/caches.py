@@ -23,6 +23,10 @@ class BoundedCache(Generic[T]):
     def find(self, key: Hashable) -> T | None:
         return self._values.get(key)
 
+    def take(self, key: Hashable) -> T | None:
+        """Its room is only given back when the cache is next emptied."""
+        return self._values.pop(key, None)
+
     def put(self, key: Hashable, value: T, size: int = 1) -> T:
         if self._size + size > self._capacity:
             self.clear()

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.prompt_values import ChatPromptValue
 from langchain_core.runnables.config import ensure_config, merge_configs
 
 from turnkeeper.common.caches import BoundedCache
@@ -366,7 +367,9 @@ class Model:
     def _invoke(
         self, runnable: Any, request: Request, ids: dict[str, str], config: Any, options: dict[str, Any]
     ) -> Any:
-        return runnable.invoke(to_langchain(request, ids), config, **options)
+        # Given a list, LangChain would validate every message again.
+        prompt = ChatPromptValue.model_construct(messages=to_langchain(request, ids))
+        return runnable.invoke(prompt, config, **options)
 
     def _shape(self, chat: Any, tools: tuple[ToolSpec, ...], options: dict[str, Any], settings: Settings) -> "_Shape":
         sent_tools = tuple(replace(tool, parameters=with_array_items(tool.parameters)) for tool in tools)

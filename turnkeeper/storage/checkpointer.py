@@ -9,7 +9,6 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
-    BaseCheckpointSaver,
     ChannelVersions,
     Checkpoint,
     CheckpointMetadata,
@@ -17,6 +16,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
+from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, user_of
 from turnkeeper.common.image_blocks import inline_data, read_block
 from turnkeeper.common.images import ImageFile
@@ -26,16 +26,16 @@ from turnkeeper.storage.database import T, marks
 from turnkeeper.storage.images import keep_images
 from turnkeeper.storage.leases import fence, lost_race, was_deleted
 from turnkeeper.storage.messages import newest_place
+from turnkeeper.storage.newest_checkpoint import NewestInMemory
 from turnkeeper.storage.store import Store
 
 _EDITS = ("fork", "update")
 _PLACE = "turnkeeper_message_seq"
 
 
-class Checkpointer(BaseCheckpointSaver[str]):
+class Checkpointer(NewestInMemory):
     """Comes before a stock saver among a class's bases, and shares the store's connections."""
 
-    writes_table: str
     run_id_sql: str
     copied_columns: dict[str, str]
     """For each table, its columns other than `thread_id`."""
@@ -128,6 +128,7 @@ class Checkpointer(BaseCheckpointSaver[str]):
             self.store.catalog.remove([row])
         self.prune([thread_id], strategy="delete")
         self.store.catalog.scrub()
+        forget_messages()
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete"):
