@@ -9,7 +9,7 @@ import pytest
 
 from support.history import assert_valid, text_of
 from support.waiting import until
-from turnkeeper import CallStarted, OutcomeUnknown, ToolContext, tool
+from turnkeeper import CallStarted, InvalidDecision, OutcomeUnknown, ToolContext, tool
 from turnkeeper.testing import call
 
 PATIENCE = 30
@@ -83,6 +83,23 @@ def test_a_late_result_stands_whatever_the_user_decides(db, make_agent, decision
     bank.finish(agent)
     turn = agent.resume("s", decisions=decisions)
     assert (turn.calls[0].result, turn.reply, len(bank.keys)) == ("Paid.", "Done.", 1)
+
+
+def test_a_call_that_still_runs_here_is_neither_run_again_nor_edited(db, make_agent):
+    bank = Bank(timeout=0.05)
+    agent = make_agent(call("pay"), "Done.", tools=[bank.pay])
+    edit = [{"type": "edit", "edited_action": {"name": "pay", "args": {}}}]
+    agent.send("Pay", session_id="s")
+    assert bank.entered.wait(PATIENCE)
+    (pending,) = agent.resume("s", decisions=APPROVE).pending
+    assert (pending.last_attempt, pending.allowed_decisions) == ("running", ["approve", "reject"])
+    with pytest.raises(InvalidDecision, match="still running"):
+        agent.resume("s", decisions=edit)
+    bank.finish(agent)
+    assert agent.sessions.get("s").pending[0].last_attempt == "finished"
+    with pytest.raises(InvalidDecision, match="has finished"):
+        agent.resume("s", decisions=edit)
+    assert (agent.resume("s").calls[0].result, len(bank.keys)) == ("Paid.", 1)
 
 
 def test_an_idempotent_call_that_times_out_is_run_once_more_and_then_called_unknown(db, make_agent):

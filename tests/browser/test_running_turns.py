@@ -7,9 +7,10 @@ from fastapi.responses import HTMLResponse
 from playwright.sync_api import expect
 
 from support.browser import Stalling, button, load_turns, say
-from turnkeeper import ModelError, tool
+from support.waiting import until
+from turnkeeper import ModelError, ToolContext, tool
 from turnkeeper.server import create_app
-from turnkeeper.testing import call
+from turnkeeper.testing import RawCall, RawReply, call
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +22,10 @@ def test_a_reply_streams_and_a_stopped_or_failed_turn_resumes(page, site, make_a
     say(page, "Tell a story")
     expect(page.locator(".markdown")).to_contain_text("Once upon")
     button(page, "Stop").click()
+    expect(page.locator(".turn .badge")).to_have_text("stopped")
+    expect(page.locator(".markdown")).to_contain_text("Once upon")
     button(page, "Resume").click()
+    expect(button(page, "Stop")).to_be_visible()
     expect(page.locator(".markdown")).to_contain_text("Once upon")
     model.released.set()
     expect(page.get_by_role("alert")).to_contain_text("The model is away.")
@@ -31,26 +35,35 @@ def test_a_reply_streams_and_a_stopped_or_failed_turn_resumes(page, site, make_a
     expect(page.locator("#message")).to_have_value("")
 
 
-def test_a_tool_that_outlives_stop_shows_as_running_then_unknown_then_done(page, site, make_agent):
-    released = threading.Event()
+@pytest.mark.parametrize("approval", [True, False])
+def test_a_tool_that_outlives_stop_is_not_run_again_and_its_result_is_used(page, site, make_agent, approval):
+    started, released = [], threading.Event()
 
-    @tool(approval=True)
+    @tool(approval=approval, timeout=None)
     def ship() -> str:
         """Ship the order."""
-        released.wait(60)
+        started.append(1)
+        released.wait(300)
         return "Shipped."
 
-    site.serve(make_agent(call("ship"), tools=[ship]), page)
+    site.serve(make_agent(call("ship"), "On its way.", tools=[ship]), page)
     say(page, "Ship it")
-    button(page, "Approve").click()
-    status = page.locator(".call .badge")
+    if approval:
+        button(page, "Approve").click()
+    status, card = page.locator(".call .badge"), page.locator("fieldset.card")
     expect(status).to_have_text("running")
+    until(lambda: started)
     button(page, "Stop").click()
-    expect(status).to_have_text("outcome unknown")
+    if not approval:
+        button(page, "Resume").click()
+    expect(card.locator("header b")).to_have_text("Still running")
+    expect(card.get_by_role("button")).to_have_text(["Go on without it"])
+    expect(status).to_have_text("running")
     released.set()
     expect(status).to_have_text("ok")
-    page.reload()
-    expect(status).to_have_text("ok")
+    button(page, "Resume" if approval else "Continue").click()
+    expect(page.locator(".markdown")).to_have_text("On its way.")
+    assert started == [1]
 
 
 def test_a_stored_message_does_not_come_back_as_a_draft_after_a_switch_of_session(page, site, make_agent):
@@ -151,3 +164,26 @@ def test_the_reason_for_a_failure_outlasts_the_answers_that_the_session_is_gone(
         page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.locator(".turns")).to_contain_text("no session")
     expect(page.locator(".notice")).to_contain_text("Its record is gone")
+
+
+def test_a_tools_progress_and_the_words_beside_its_call_show_while_it_runs(page, site, make_agent):
+    released = threading.Event()
+
+    @tool(timeout=None)
+    def export(ctx: ToolContext) -> str:
+        """Export."""
+        ctx.progress("已导出 <b>3</b> 行")
+        released.wait(300)
+        return "Exported."
+
+    site.serve(
+        make_agent(RawReply("One moment.", calls=(RawCall("export", "{}", "c1"),)), "Done.", tools=[export]), page
+    )
+    say(page, "Export it")
+    expect(page.locator(".progress")).to_have_text("已导出 <b>3</b> 行")
+    expect(page.locator(".markdown")).to_have_text(["One moment."])
+    page.reload()
+    expect(page.locator(".progress")).to_have_text("已导出 <b>3</b> 行")
+    released.set()
+    expect(page.locator(".markdown")).to_have_text(["One moment.", "Done."])
+    expect(page.locator(".progress")).to_have_count(0)

@@ -99,7 +99,10 @@ class Executor:
     def _attempt(self, attempt: Attempt, limit: float | None, tasks: list[Future[Any]]) -> None:
         tool, call = attempt.tool, attempt.call
         attributes = {"tool.name": tool.name, "tool.call.id": call.id, "tool.type": "function"}
-        with span("execute_tool", tool.name, attributes, self.settings) as current:
+        with (
+            self.ledger.running(call.id, attempt.number),
+            span("execute_tool", tool.name, attributes, self.settings) as current,
+        ):
             current.content("tool.call.arguments", lambda: call.args)
             failures: list[Exception] = []
             work = partial(self._call, attempt, limit, tasks)

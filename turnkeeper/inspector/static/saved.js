@@ -25,7 +25,7 @@ function Saved({ number }) {
     <nav aria-label="Turns">
       ${nearby.map(
         (turn) => html`<a key=${turn.number} href="#turn=${turn.number}" aria-current=${turn.number === number}>
-          <span class="faint">${turn.number}</span> ${preview(turn.steps[0]?.text ?? "")}
+          <span class="faint">${turn.number}</span> ${preview(turn.steps.find(({ kind }) => kind === "user")?.text ?? "")}
         </a>`,
       )}
     </nav>

@@ -1,7 +1,7 @@
 // What the user can do to a session.
 import { request, sessionPath } from "./api.js";
 import { asRequest } from "./attachments.js";
-import { loadSessions, report } from "./loading.js";
+import { loadOpen, loadSessions, report } from "./loading.js";
 import { newId, stop, takeTurn } from "./runs.js";
 import { atSession, go, state, update } from "./state.js";
 import { forgetUnsent, setUnsent, unsent } from "./unsent.js";
@@ -24,8 +24,9 @@ export function send() {
 
 /** See `takeTurn` for the `facts`. */
 export function sendMessage(facts, model) {
-  const { sessionId, message, attachments } = facts;
-  return takeTurn("turns", { sessionId, message, model: model || undefined, ...asRequest(attachments) }, facts);
+  const { sessionId, number, message, attachments, replaces } = facts;
+  const options = { model: model || undefined, replaceTurn: replaces ? number : undefined };
+  return takeTurn("turns", { sessionId, message, ...asRequest(attachments), ...options }, facts);
 }
 
 /** `values` holds `decisions` or an `answer` for the `calls`, or nothing to go on with an unfinished turn. */
@@ -43,6 +44,16 @@ export const remove = reporting(async (id) => {
   forgetUnsent(id);
   await loadSessions();
 });
+
+/** A title that is refused comes back in its dialog. */
+export async function rename(session, title) {
+  try {
+    await request("PATCH", sessionPath(session.id), { title });
+    await Promise.all([loadSessions(), loadOpen()]);
+  } catch (error) {
+    update({ dialog: { kind: "rename", session, title, fault: error.message } });
+  }
+}
 
 export const exportSession = reporting(async (id) => {
   const response = await request("GET", sessionPath(id, "/export"));

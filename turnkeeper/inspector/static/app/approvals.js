@@ -24,7 +24,7 @@ export function Waiting({ session, run }) {
     session.status === "unfinished" &&
     !busy &&
     html`<div class="card unfinished">
-      <span>This turn has no reply yet. Its steps so far are saved.</span>
+      <span>This turn is not finished. Its steps so far are saved.</span>
       <button class="primary" onClick=${() => resume()}>Resume</button>
     </div>`
   );

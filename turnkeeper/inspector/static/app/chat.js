@@ -6,8 +6,10 @@ import { Waiting } from "./approvals.js";
 import { Composer, onFiles } from "./composer.js";
 import { Exchange } from "./conversation.js";
 import { askToFork, ForkedFrom } from "./forks.js";
+import { askToRegenerate, EditForm, isEdited, startEdit } from "./replacing.js";
 import { currentRun, go, href, state, update } from "./state.js";
 import { turnsOf } from "./turns.js";
+import { unsent } from "./unsent.js";
 
 const NEAR_END_PX = 60;
 
@@ -32,6 +34,7 @@ export function Chat() {
 
 const SessionActions = ({ session }) => html`
   <code class="faint id" title=${session.id}>${session.id}</code>
+  <${IconButton} icon="edit" label="Rename" onClick=${() => update({ dialog: { kind: "rename", session } })} />
   ${
     state.agent.mayInspect &&
     html`<${IconButton} icon="scenario" label="Save as scenario" onClick=${() => showScenario(session.id)} />
@@ -84,6 +87,7 @@ class Turns extends Component {
     const last = session?.messages.at(-1)?.turn ?? 0;
     const latest = last >= (session?.turns ?? 0);
     const turns = turnsOf(session, latest && run);
+    const busy = Boolean(run) || session?.running;
     const first = turns[0]?.number;
     const more = (turn, label) => html`<a class="more" href=${href({ turn })}>${label}</a>`;
     return html`<div
@@ -92,7 +96,7 @@ class Turns extends Component {
       ${state.missing && html`<p class="empty" role="alert">${state.missing}</p>`}
       ${first > 1 && more(first - 1, plural(first - 1, "earlier turn"))}
       ${turns.map(
-        (turn) => html`<${Turn} key=${turn.number} turn=${turn} picked=${turn.number === number}>
+        (turn) => html`<${Turn} key=${turn.number} turn=${turn} picked=${turn.number === number} busy=${busy}>
           ${turn.number === session?.turns && html`<${Waiting} session=${session} run=${run} />`}
         <//>`,
       )}
@@ -101,21 +105,27 @@ class Turns extends Component {
   }
 }
 
-function Turn({ turn, picked, children }) {
+function Turn({ turn, picked, busy, children }) {
   const onClick = ({ target }) => {
-    if (!picked && getSelection().isCollapsed && !target.closest("a, button, .card")) go({ turn: turn.number });
+    if (!picked && getSelection().isCollapsed && !target.closest("a, button, .card, form")) go({ turn: turn.number });
   };
   return html`<article class="turn ${picked ? "picked" : ""}" aria-label="Turn ${turn.number}" onClick=${onClick}>
-    <${Exchange} turn=${turn} />
+    <${Exchange} turn=${turn}>
+      ${isEdited(turn) && !turn.running && html`<${EditForm} turn=${turn} busy=${busy} />`}
+    <//>
     ${children}
-    ${
-      !turn.running &&
-      html`<footer>
-      <a href=${href({ turn: turn.number, pane: "timeline" })}><${Icon} name="summary" /> Turn ${turn.number}</a>
-      <button class="quiet" onClick=${() => askToFork(turn)}>
-        <${Icon} name="fork" /> Fork
-      </button>
-    </footer>`
-    }
+    ${!turn.running && html`<${TurnActions} turn=${turn} busy=${busy} />`}
   </article>`;
+}
+
+function TurnActions({ turn, busy }) {
+  const isEditing = unsent(turn.session).edit?.number <= state.open?.session.turns;
+  const action = (icon, label, act, disabled = false) =>
+    html`<button class="quiet" disabled=${disabled} onClick=${() => act(turn)}><${Icon} name=${icon} /> ${label}</button>`;
+  return html`<footer>
+    <a href=${href({ turn: turn.number, pane: "timeline" })}><${Icon} name="summary" /> Turn ${turn.number}</a>
+    ${action("again", "Regenerate", askToRegenerate, busy || isEditing)}
+    ${action("edit", "Edit message", startEdit, busy || isEditing)}
+    ${action("fork", "Fork", askToFork)}
+  </footer>`;
 }

@@ -25,6 +25,7 @@ export function Composer({ run }) {
   const attachments = attached(session);
   const isWhole = (message.trim() || attachments.length > 0) && attachments.every(({ url }) => url);
   const ready = !run && isWhole && (!session || state.open);
+  const canStop = run?.accepted || run?.stored;
   const onSubmit = (event) => {
     event.preventDefault();
     if (ready) send();
@@ -47,7 +48,7 @@ export function Composer({ run }) {
     />
     <div class="buttons">
       <${AttachButton} />
-      ${run?.accepted && html`<${IconButton} class="square" icon="stop" label="Stop" onClick=${() => stop(run)} />`}
+      ${canStop && html`<${IconButton} class="square" icon="stop" label="Stop" onClick=${() => stop(run)} />`}
       <${IconButton} class="primary square" type="submit" icon="send" label="Send" disabled=${!ready} />
     </div>
   </form>`;

@@ -1,25 +1,27 @@
 // A turn as the people in it saw it: the message, the calls and the reply.
-import { argsText, preview, toJson } from "../format.js";
+import { argsText, preview, toJson, valueText } from "../format.js";
 import { Code, Fold, html, Icon, Part, Status } from "../ui.js";
 import { FileChips } from "./files.js";
 import { Images } from "./images.js";
 import { Markdown } from "./markdown.js";
 import { isBelow } from "./turns.js";
 
-export const Exchange = ({ turn }) => html`
+/** Any `children` stand in for the message. */
+export const Exchange = ({ turn, children }) => html`
   <${Images} class="own" session=${turn.session} images=${turn.images} />
   <${FileChips} class="own" session=${turn.session} files=${turn.files} />
-  ${turn.message && html`<div class="message plain">${turn.message}</div>`}
+  ${children || (turn.message && html`<div class="message plain">${turn.message}</div>`)}
   ${turn.items.map((item) =>
     item.call ? html`<${CallItem} session=${turn.session} ...${item} />` : html`<${Markdown} text=${item.text} />`,
   )}
   <${FileChips} session=${turn.session} files=${turn.made} />
-  ${turn.finishReason && turn.finishReason !== "stop" && html`<p><${Status} of=${turn.finishReason} /></p>`}
+  ${turn.ending && turn.ending !== "stop" && html`<p><${Status} of=${turn.ending} /></p>`}
   ${turn.running && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
 `;
 
 const CallItem = ({ session, call, below, questions, images }) => html`
   <${Call} call=${call} below=${below} />
+  ${"progress" in call && html`<p class="progress line" role="status">${preview(valueText(call.progress))}</p>`}
   ${questions.map(
     ({ text, answer }) => html`<p class="question plain">${text}</p>
       ${answer !== null && html`<div class="message plain">${answer}</div>`}`,

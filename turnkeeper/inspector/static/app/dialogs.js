@@ -1,10 +1,11 @@
 // The modal dialogs. `state.dialog.kind` names the open one.
 import { plural, titleOf } from "../format.js";
 import { Code, html } from "../ui.js";
-import { download, remove } from "./actions.js";
+import { download, remove, rename } from "./actions.js";
 import { setKey } from "./api.js";
 import { fork } from "./forks.js";
 import { loadAll } from "./loading.js";
+import { regenerate } from "./replacing.js";
 import { state, update } from "./state.js";
 
 const DIALOGS = {
@@ -26,6 +27,23 @@ const DIALOGS = {
         />
       </label>
       ${dialog.fault && html`<p class="fault" role="alert">${dialog.fault}</p>`}
+    `,
+  }),
+
+  regenerate: ({ turn, warning }) => ({
+    title: `Regenerate turn ${turn.number}?`,
+    action: "Regenerate",
+    submit: () => regenerate(turn),
+    body: html`<p>${warning}</p>`,
+  }),
+
+  rename: ({ session, title = session.title, fault }) => ({
+    title: "Rename this session",
+    action: "Rename",
+    submit: ({ name }) => rename(session, name.value),
+    body: html`
+      <label>Title <input name="name" required autocomplete="off" defaultValue=${title} /></label>
+      ${fault && html`<p class="fault" role="alert">${fault}</p>`}
     `,
   }),
 

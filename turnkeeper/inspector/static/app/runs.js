@@ -18,7 +18,8 @@ export function newId() {
 /**
  * Takes a turn, and returns its run with any `failure`, which has been reported.
  * `facts` holds the `sessionId` and the turn's `number`. For a message it also holds `message`, `attachments`, and
- * `isNew` if that opens the session. For decisions or an answer it holds the ids of the `cards`.
+ * `isNew` if that opens the session or `replaces` if the turn exists. For decisions or an answer it holds the ids of
+ * the `cards`.
  */
 export function takeTurn(path, values, facts) {
   const id = newId();
@@ -37,11 +38,17 @@ export async function stop(run) {
 const EVENTS = {
   session: (run) => (run.accepted = true),
   text: (run, { text }) => (run.text += text),
-  withdraw: (run) => (run.text = ""),
+  withdraw(run, { kept }) {
+    // Words beside a call are stored with it, and stay in view until that has loaded.
+    const words = kept ? run.text : "";
+    Object.assign(run, { text: "", kept: words });
+    if (kept) loadOpen().then(() => run.kept === words && (run.kept = ""));
+  },
   call(run, call) {
     run.calls.set(call.id, { ...call, status: "running" });
     if (run.sessionId === state.route.session) loadOpen();
   },
+  progress: (run, { id, data }) => Object.assign(run.calls.get(id) ?? {}, { progress: data }),
   result: (run, call) => run.calls.set(call.id, call),
   // A waiting turn has a reply only when the message was not taken, because a call is an approver's.
   turn: (run, { pending, reply }) => Object.assign(run, { finished: true, turnedAway: pending.length > 0 && reply }),
@@ -72,22 +79,23 @@ async function follow(made, stream, { rejoined = false } = {}) {
   update({ runs: state.runs.filter((other) => other !== run) });
   if (run.finished && made.cards) clearCards(made.sessionId, made.cards);
   if (hasMessage && !run.stored) notStored(run);
-  if (run.failure?.status !== 0 && run.failure) report(run.failure);
+  if (run.failure && run.failure.status !== 0) report(run.failure);
   return run;
 }
 
 /** The stream does not say when the message is stored, and a slow model may send nothing for a long time. */
 async function watchUntilStored(run) {
   while (!run.stored && !run.ended) {
-    if (run.accepted) await lookForMessage(run).catch(() => null);
     await pause(QUICK_PAUSE_MS);
+    if (!run.ended) await lookForMessage(run).catch(() => null);
   }
 }
 
 /** Whether it is now certain that the message was stored, or that it never will be. */
 async function isSettled(run) {
   const answered = !run.rejoined && run.failure?.status !== 0;
-  if (answered && run.finished && !run.turnedAway) markStored(run);
+  // A typed yes is not among the messages, but a call that it released shows that it was taken.
+  if (answered && !run.turnedAway && (run.finished || run.calls.size)) markStored(run);
   if (run.stored || (answered && (run.finished || !run.accepted))) return true;
   try {
     const { running } = await lookForMessage(run);
@@ -107,8 +115,9 @@ async function lookForMessage(run) {
 
 function markStored(run) {
   if (run.stored) return;
-  const { sessionId, isNew } = run.request;
+  const { sessionId, isNew, replaces } = run.request;
   Object.assign(run, { stored: true, sessionId });
+  if (replaces) setUnsent(sessionId, { edit: null });
   if (isNew && !state.route.session && !state.route.queue) {
     setUnsent(sessionId, unsent(null));
     forgetUnsent(null);
@@ -117,7 +126,8 @@ function markStored(run) {
   loadSessions();
 }
 
-function notStored({ request: { message, attachments }, sessionId, turnedAway, rejoined }) {
+function notStored({ request: { message, attachments, replaces }, sessionId, turnedAway, rejoined }) {
+  if (replaces) return; // The turn is as it was, and an edit is still in its form.
   // The approver's card has the text of a message that was turned away, and the session its files, but not its images.
   if (!turnedAway || attachments.some(({ isImage }) => isImage)) giveBack(sessionId, { message, attachments });
   if (turnedAway || rejoined) update({ error: turnedAway || NOT_RECEIVED });

@@ -19,7 +19,7 @@ export function turnsOf(session, run) {
   if (session?.running && !run && turns.has(session.turns)) markRunning(turns.get(session.turns));
   else if (!run && turns.has(session?.turns)) markWaiting(turns.get(session.turns), pending);
   if (run && "message" in run.request && !messages.some(({ requestId }) => requestId === run.request.id)) {
-    turns.delete(run.number);
+    for (const number of turns.keys()) if (number >= run.number) turns.delete(number);
     const { message, attachments } = run.request;
     const [images, files] = [true, false].map((kind) => attachments.filter(({ isImage }) => Boolean(isImage) === kind));
     Object.assign(turn(run.number), { message, images, files });
@@ -37,14 +37,14 @@ const ADD = {
     turn.files.push(...files.filter((file) => !isOverflow(file)));
   },
 
-  assistant(turn, { content, calls, subAgentCalls, questions, finishReason, stopped }) {
+  assistant(turn, { content, calls, subAgentCalls, questions, finishReason, stopped, interrupted }) {
     const item = (call) => ({
       call,
       below: subAgentCalls.filter(({ id }) => isBelow(id, call)),
       questions: questions.filter(({ callId }) => callId === call.id || isBelow(callId, call)),
     });
-    turn.items.push(...(content ? [{ text: content }] : []), ...calls.map(item));
-    Object.assign(turn, { answered: calls.length === 0, finishReason: stopped ? "stopped" : finishReason });
+    turn.items.push(...(content ? [{ text: content, interrupted }] : []), ...calls.map(item));
+    Object.assign(turn, { answered: !calls.length && !interrupted, ending: stopped || interrupted ? "stopped" : finishReason });
   },
 
   tool: (turn, { callId, images }) => Object.assign(turn.items.find(({ call }) => call?.id === callId) ?? {}, { images }),
@@ -89,6 +89,9 @@ function markWaiting(turn, pending) {
 
 function overlay(turn, run) {
   markRunning(turn);
+  // A resumed turn writes its reply anew.
+  if (!turn.answered) Object.assign(turn, { items: turn.items.filter((item) => !item.interrupted), ending: null });
+  if (run.kept && !turn.items.some(({ text }) => text === run.kept.trim())) turn.items.push({ text: run.kept });
   for (const call of run.calls.values()) {
     const stored = turn.items.find((item) => item.call?.id === call.id);
     if (stored) stored.call = call;

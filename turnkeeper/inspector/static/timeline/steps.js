@@ -118,6 +118,14 @@ const delegation = ({ details: { name, steps } }) => ({
   steps,
 });
 
+/** What a regenerated or edited turn took the place of. */
+const earlierTry = ({ details: { steps = [] } }) => ({
+  title: "Earlier try",
+  icon: "again",
+  line: steps.findLast(({ kind }) => kind === "assistant")?.text || plural(steps.length, "step"),
+  steps,
+});
+
 const question = ({ text, details: { name } }) => ({
   title: `Question from ${name}`,
   icon: "assistant",
@@ -128,7 +136,7 @@ const question = ({ text, details: { name } }) => ({
 const answer = ({ text }) => ({ title: "Answer", icon: "user", line: text, body: part("Answer", text) });
 
 /** The notes that read in a way of their own, each by a detail that only it has. */
-const NOTES = { delegated: delegation, edit: stateEdit, asks: question, answers: answer };
+const NOTES = { delegated: delegation, replaces: earlierTry, edit: stateEdit, asks: question, answers: answer };
 
 /** A message that was replaced later is shown as it was written. */
 function asWritten(step) {

@@ -6,7 +6,8 @@ import { describe } from "./steps.js";
 const sum = (steps, value) => steps.reduce((total, step) => total + (value(step) ?? 0), 0);
 const isRequest = (step) => step.kind === "model";
 const withNested = (steps) => steps.flatMap((step) => [step, ...withNested(nestedIn(step))]);
-const nestedIn = ({ kind, details }) => (kind === "note" && details.delegated ? details.steps : []);
+// The steps of a sub-agent or of an earlier try. The turn's totals include what they cost.
+const nestedIn = ({ kind, details }) => (kind === "note" && (details.delegated || details.replaces) && details.steps) || [];
 // A request for one of these is no part of the conversation, so it is compared only with its own kind.
 const aside = ({ details }) => (["summary", "output"].includes(details.purpose) ? details.purpose : null);
 
