@@ -42,8 +42,8 @@ def test_a_conversation_with_an_image_and_each_kind_of_decision(connect, make_ag
     assert run(js, [{"type": "text", "text": "Its colour?"}, image]) == ["红色。"]
     assert seen(agent.script.requests[0]) == [RED]
 
-    (calls,) = run(js, "Bill them")
-    assert calls[0] == {"name": "bill", "arguments": '{"customer_name":"Ada"}'}
+    text, calls = run(js, "Bill them")
+    assert text == "One moment." and calls[0] == {"name": "bill", "arguments": '{"customer_name":"Ada"}'}
     assert [each["reason"] for each in js("return agent.pendingInterrupts")] == ["tool_call"] * 3
     with pytest.raises(ClientError, match="422"):
         run(js, None, {"approved": True}, {"approved": True, "args": {}}, None)

@@ -47,10 +47,14 @@ def test_a_conversation_with_calls_an_image_and_approvals(connect, make_agent):
     agent = make_agent("你好。\u2028Hi.", call("missing"), both, "Billed Ada.", "Red.", tools=[bill])
     js = connect(agent, user=lambda request: "ann")
     assert say(js, "Hello") == ["你好。\u2028Hi."]
-    assert say(js, "Bill both") == [("tool-missing", "output-error"), *[("tool-bill", "approval-requested")] * 2]
+    assert say(js, "Bill both") == [
+        ("tool-missing", "output-error"),
+        "One moment.",
+        *[("tool-bill", "approval-requested")] * 2,
+    ]
     assert not billed
     decided = answer(js, {"approved": True}, {"approved": False, "reason": "Bo has paid."})
-    assert decided[1:] == [("tool-bill", "output-available"), ("tool-bill", "output-denied"), "Billed Ada."]
+    assert decided[2:] == [("tool-bill", "output-available"), ("tool-bill", "output-denied"), "Billed Ada."]
     assert billed == ["Ada"] and "Bo has paid." in agent.script.requests[-1].messages[-1].content
 
     image = {"type": "file", "mediaType": "image/png", "url": image_part(RED)["image_url"]["url"]}
