@@ -19,6 +19,7 @@ from turnkeeper.setup import Setup
 from turnkeeper.storage.messages import to_entry
 
 STEPS = ("begin", "revise", "model", "guide", "validate", "tools", "approve", "conclude", "extract", "summarize")
+_GIVE_WAY = ("revise", "model", "guide", "validate", "tools", "conclude")
 Round = Literal["round", "guided round"]
 
 
@@ -90,16 +91,22 @@ def after_tools(
 def _add_edges(
     graph: Builder, source: str, targets: dict[Hashable, str], router: Callable[[State], str] | None = None
 ) -> None:
-    """With one more, to the end, for a turn that a hook, a tool or the token budget has stopped in this step."""
+    """With one more, to the end, for a turn that a hook, a tool or the token budget has stopped in this step.
+
+    A step that asks the model or acts has another, back to `begin`, for a message that joins the turn.
+    """
     # LangGraph draws one edge between two nodes, so a step that already has one to the end shares its label.
     stopped = next((label for label, target in targets.items() if target == END), "stopped")
 
     def route(state: State) -> Hashable:
         if state["messages"] and to_entry(state["messages"][-1]).data.get("status") == "stopped":
             return stopped
+        if source in _GIVE_WAY and progress_of(state).joining:
+            return "new message"
         return router(state) if router else next(iter(targets))
 
-    graph.add_conditional_edges(source, _Untraced(route), targets | {stopped: END})
+    others: dict[Hashable, str] = {"new message": "begin"} if source in _GIVE_WAY else {}
+    graph.add_conditional_edges(source, _Untraced(route), targets | others | {stopped: END})
 
 
 class _Untraced(Runnable[State, Hashable]):

@@ -11,6 +11,7 @@ from langgraph.runtime import DEFAULT_RUNTIME, Runtime
 from turnkeeper import nodes
 from turnkeeper.errors import ConfigError, Stop
 from turnkeeper.nodes.shared.approvers import awaits_approver
+from turnkeeper.nodes.shared.joining import MessagesWait, give_way
 from turnkeeper.nodes.shared.model_request import with_fallback
 from turnkeeper.nodes.shared.options import check_options
 from turnkeeper.nodes.shared.reconcile import catch_up, record_update, was_edited
@@ -65,7 +66,7 @@ def as_node(step: Step, setup: Setup) -> Node:
 
 
 def _or_stopped(run: Run, step: Step) -> Update:
-    """The step's update or, if it or the run's input met a `Stop`, the one that ends the turn."""
+    """The step's update or, if it met a `Stop` or a new message, the one that ends the turn or gives way."""
     if run.stop and awaits_reply(run.state) and step in (nodes.approve, nodes.tools) and not awaits_approver(run):
         return stopped(run, run.stop)
     try:
@@ -74,6 +75,8 @@ def _or_stopped(run: Run, step: Step) -> Update:
             # Validate now: LangGraph would stream and checkpoint the raw reply before the hooks saw it.
             update |= nodes.validate(run.after(update, "validate"))
         return update
+    except MessagesWait as waiting:
+        return give_way(run, waiting)
     except Stop as stop:
         if not run.window or not run.turn:
             raise ConfigError("Stop was raised before the turn began. Raise it in a later step.") from stop

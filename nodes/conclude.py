@@ -7,6 +7,7 @@ from turnkeeper.errors import ModelUnavailable
 from turnkeeper.exchange import RawReply, Request
 from turnkeeper.memory.prompt import without_tool_roles
 from turnkeeper.models.base import Model
+from turnkeeper.nodes.shared.joining import check_inbox
 from turnkeeper.nodes.shared.model_request import ask, needs_guidance
 from turnkeeper.nodes.shared.prompting import build_prompt
 from turnkeeper.nodes.shared.replies import answer, refusal_text
@@ -27,6 +28,7 @@ def conclude(run: Run) -> Update:
         return {}
     status = "" if run.progress.drafted else "max_rounds"
     for reply in _attempts(run, _AT_THE_LIMIT if status else ""):
+        check_inbox(run)
         if reply.finish_reason == "refusal":
             return answer(run, refusal_text(run, reply), "refusal", status=status, node="conclude")
         if text := _answer_in(run, reply):

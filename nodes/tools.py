@@ -14,6 +14,7 @@ from turnkeeper.calls.planning import approved_arguments, card_for
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import Stop
 from turnkeeper.exchange import ToolCall
+from turnkeeper.nodes.shared.joining import check_before_side_effect
 from turnkeeper.nodes.shared.open_calls import (
     collect,
     next_step,
@@ -41,6 +42,8 @@ def tools(run: Run) -> Update:
     if due := unscreened(run, calls, progress):
         return _screen(run, due)  # The graph comes back here, with the calls as the hooks left them.
     if batch := next_step(run, calls, progress)[0].batch:
+        if any(run.toolset.tools[call.name].side_effects for call in batch):
+            check_before_side_effect(run)
         attempts, started = _start(run, batch, progress), time.perf_counter()
         try:
             Executor(run.ledger, run.settings, run.caller.loop, run.caller.check, dict(run.state), run.hooks).run(

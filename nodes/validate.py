@@ -9,6 +9,7 @@ from turnkeeper.calls.planning import ALREADY_DECLINED
 from turnkeeper.common.environment import redact
 from turnkeeper.exchange import RawReply, ToolCall
 from turnkeeper.memory.rendering import model_data
+from turnkeeper.nodes.shared.joining import check_inbox
 from turnkeeper.nodes.shared.model_request import needs_guidance
 from turnkeeper.nodes.shared.open_calls import collect, record_screening
 from turnkeeper.nodes.shared.replies import answer, assistant_entry, passed, refusal_text, repairs_of, waiting_reply
@@ -25,6 +26,7 @@ def validate(run: Run) -> Update:
         return run.update(reply=None)
     if run.token is None and _was_replaced(run):
         return run.update(reply=None, round=run.progress.round - 1, edit_ends_turn=False)  # A replay asks anew.
+    check_inbox(run)
     if reply.finish_reason == "refusal":
         return answer(run, refusal_text(run, reply), "refusal")
     reading = _read(run, reply)
@@ -116,6 +118,7 @@ def _fault(run: Run, call: ReadCall) -> str:
 
 def _was_declined(run: Run, call: ToolCall) -> bool:
     tool = run.toolset.tools[call.name]
-    declined = {e.call_id for e in run.open_turn if e.kind == "tool" and e.data["status"] in ("rejected", "unknown")}
+    results = (entry for entry in run.open_turn if entry.kind == "tool" and "superseded" not in entry.data)
+    declined = {e.call_id for e in results if e.data["status"] in ("rejected", "unknown")}
     earlier = (made for entry in run.open_turn for made in entry.calls if made.id in declined)
     return any(made.name == call.name and tool.same_arguments(made.args, call.args) for made in earlier)

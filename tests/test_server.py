@@ -64,7 +64,7 @@ def test_a_turn_opens_a_session_that_the_next_continues(make_agent):
     client = local(agent)
     first = client.post("/v1/turns", json={"userId": "u1", "message": "I am Ada"}).json()
     second = say(client, "Who am I?", userId="u1", sessionId=first["sessionId"]).json()
-    fields = {"sessionId", "number", "status", "reply", "calls", "pending", "usage", "finishReason", "files"}
+    fields = {"sessionId", "number", "status", "reply", "calls", "pending", "usage", "finishReason", "files", "event"}
     assert second.keys() == fields
     assert (second["number"], second["status"], second["reply"]) == (2, "answered", "Ada.")
     assert second["usage"].keys() == {"inputTokens", "outputTokens", "requests", "cachedTokens", "cost", "estimated"}
@@ -290,6 +290,8 @@ def test_answers_match_the_openapi_document(make_agent):
         *(("get", f"{one}{part}", None) for part in ("", "/trace", "/export", "/stats", "/scenario")),
         ("post", f"{one}/fork", {}),
         ("patch", one, {"title": "Bills", "metadata": {"plan": "pro"}}),
+        ("post", f"{one}/notify", {"text": "News", "at": (datetime.now(UTC) + timedelta(days=1)).isoformat()}),
+        ("delete", f"{one}/inbox/{{item_id}}", None),
         ("post", f"{one}/cancel", None),
         ("get", f"{one}/events", None),
         ("get", f"{one}/files", None),
@@ -308,7 +310,7 @@ def test_answers_match_the_openapi_document(make_agent):
     assert described == {(method, path) for method, path, _ in requests}
     for method, path, body in requests:
         response = client.request(
-            method, path.format(session_id="s", model="m", name="a.md", image_id="0" * 32), json=body
+            method, path.format(session_id="s", model="m", name="a.md", image_id="0" * 32, item_id="r"), json=body
         )
         listed = document["paths"][path][method]["responses"]
         answer = listed.get(str(response.status_code)) or listed["4XX"]

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import AsyncGenerator, Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Self, TypedDict, Unpack
+from typing import Any, Literal, Self, TypedDict, Unpack
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.language_models import BaseChatModel
@@ -18,10 +18,12 @@ from turnkeeper.calls.hooks import Hooks
 from turnkeeper.calls.tool import Approval, Tool, ToolSource, tool
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.images import ImageSource
+from turnkeeper.common.times import checked_zone
 from turnkeeper.errors import InvalidInput
 from turnkeeper.files.incoming import FileSource
 from turnkeeper.graph import Context, build_graph
 from turnkeeper.guidance import warm_up
+from turnkeeper.inbox import InboxJob, due_jobs, take_all
 from turnkeeper.models.base import Model
 from turnkeeper.nodes.shared.options import checked_rounds
 from turnkeeper.nodes.shared.reconcile import record_update
@@ -47,6 +49,8 @@ class TurnOptions(TypedDict, total=False):
     system_prompt: str | None
     max_rounds: int | None
     """These four replace the agent's own for this call."""
+    timezone: str | None
+    """The user's, such as `Asia/Shanghai`. The session keeps it."""
     output: type[BaseModel] | None
     """A class for `turn.output`."""
     callbacks: Callbacks
@@ -64,6 +68,21 @@ class SendOptions(TurnOptions, total=False):
     """Paths or `File` objects. With these too, it may be."""
     replace_turn: int | None
     """The message takes the place of this turn and of all later ones. With no message, that turn's is sent again."""
+    if_busy: Literal["wait", "join"]
+    """While a turn is running, the message waits for its own, or joins that one."""
+    yes_words: Sequence[str] | None
+    """In place of the setting."""
+
+
+class NotifyOptions(TypedDict, total=False):
+    user_id: str
+    at: datetime | timedelta | None
+    """A time, or how long from now. A datetime with no zone is in the user's. Left out: now."""
+    request_id: str | None
+    """Sending it again stores no second event. `sessions.withdraw` takes it too."""
+    timezone: str | None
+    deps: Any
+    """For a turn that is taken at once."""
 
 
 class ResumeOptions(TurnOptions, total=False):
@@ -144,7 +163,7 @@ class Agent:
         )
 
     def send(self, message: str = "", **options: Unpack[SendOptions]) -> Turn:
-        """Take one turn. A pending approval in the session is declined."""
+        """Take one turn. A pending approval in the session is declined, unless the message is one of `yes_words`."""
         job, work = self._sending(message, options)
         return work(job)
 
@@ -158,6 +177,21 @@ class Agent:
 
     async def aresume(self, session_id: str, **options: Unpack[ResumeOptions]) -> Turn:
         return await turns.awaited(*self._resuming(session_id, options))
+
+    def notify(self, session_id: str, text: str, **options: Unpack[NotifyOptions]) -> Turn | None:
+        """Open a turn with an event. None if it is stored for `run_due`: it has a time, or the session is not free."""
+        job, work = self._notifying(session_id, text, options)
+        return work(job)
+
+    def run_due(self, *, deps: Callable[[str], Any] | None = None) -> list[Turn]:
+        """Take the turns that are due in any session, one after another. `deps` gives those of a user, by id."""
+        return [turn for job in due_jobs(self.setup, self.graph, deps) if (turn := job.take_due())]
+
+    async def anotify(self, session_id: str, text: str, **options: Unpack[NotifyOptions]) -> Turn | None:
+        return await turns.awaited(*self._notifying(session_id, text, options))
+
+    async def arun_due(self, *, deps: Callable[[str], Any] | None = None) -> list[Turn]:
+        return await take_all(due_jobs(self.setup, self.graph, deps))
 
     def stream(self, message: str = "", **options: Unpack[SendOptions]) -> Generator[Event | Turn, None, None]:
         """`send` as events, with the `Turn` last. Closing the generator early cancels the turn."""
@@ -211,6 +245,12 @@ class Agent:
         attached = options.get("images"), options.get("files")
         job = self._job(session_id, options)
         job.replace_turn = options.get("replace_turn")
+        if (if_busy := options.get("if_busy", "wait")) not in ("wait", "join"):
+            raise InvalidInput(f'if_busy is {if_busy!r}. Give "wait" or "join".')
+        words = self.settings.yes_words if (given := options.get("yes_words")) is None else given
+        if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+            raise InvalidInput('yes_words is not a list of texts. Write yes_words=["yes"].')
+        job.joins, job.yes_words = if_busy == "join", words
         return job, lambda job: job.send(message, request_id, *attached)
 
     def _resuming(self, session_id: str, options: ResumeOptions) -> tuple[Job, turns.Work]:
@@ -218,16 +258,25 @@ class Agent:
         answer = [options["answer"]] if "answer" in options else []
         return self._job(session_id, options), lambda job: job.resume(options.get("decisions"), answer)
 
-    def _job(self, session_id: str, options: TurnOptions) -> Job:
+    def _notifying(
+        self, session_id: str, text: str, options: NotifyOptions
+    ) -> tuple[InboxJob, Callable[[InboxJob], Turn | None]]:
+        _refuse_unknown(options, NotifyOptions.__optional_keys__)
+        job = self._job(session_id, options)
+        return job, lambda job: job.notify(text, options.get("at"), options.get("request_id"))
+
+    def _job(self, session_id: str, options: Mapping[str, Any]) -> InboxJob:
+        zone = options.get("timezone")
         context = Context(
             options.get("user_id", DEFAULT_USER),
             options.get("model") or "",
             options.get("system_prompt") or "",
             options.get("deps"),
             checked_rounds(options.get("max_rounds")),
+            "" if zone is None else checked_zone(zone).key,
         )
         caller = Caller(output=options.get("output"))
-        return Job(self.setup, self.graph, session_id, context, caller, options.get("callbacks"))
+        return InboxJob(self.setup, self.graph, session_id, context, caller, options.get("callbacks"))
 
 
 def _compile(setup: Setup) -> Pregel[Any, Any, Any, Any]:

@@ -36,6 +36,10 @@ class Caller:
     """Sent with the message. They go round the graph's input, which LangGraph would store and report."""
     replaces: int = 0
     """The turn whose place the message takes."""
+    is_event: bool = False
+    """The message is the application's, not the user's."""
+    user_wrote_again: Callable[[], bool] = lambda: False
+    """For a sub-agent: whether a message waits to join the user's turn."""
     spent: Usage = field(default_factory=Usage)
     """For a sub-agent: what the rest of the user's turn has used."""
     tokens_left: int | None = None

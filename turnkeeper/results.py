@@ -65,6 +65,9 @@ class Pending:
     last_attempt: Literal["running", "finished"] | None = None
     """For an `unknown_outcome`: that attempt is still running in this process, or its result has since arrived."""
 
+    expires_at: datetime | None = None
+    """Unanswered by then, the call is declined."""
+
     @property
     def tool_call_id(self) -> str:
         """The `id` of the `Call`. For a sub-agent's call, the id of the call to that agent and a dot come first."""
@@ -121,7 +124,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Turn:
-    """A user's message, the calls that it caused, and the reply."""
+    """A user's message or an event, the calls that it caused, and the reply."""
 
     session_id: str
     number: int
@@ -138,6 +141,8 @@ class Turn:
     """`length`: the reply was cut off at the token limit. `refusal`: the model or its provider declined."""
     files: list[File] = field(default_factory=list)
     """Those that the turn made or changed, as it left them."""
+    event: str | None = None
+    """The text of the event that opened the turn. None if the user did."""
 
     def _repr_html_(self) -> str:
         """In a notebook, a turn shows its steps."""
@@ -147,6 +152,8 @@ class Turn:
         """JSON values, without the steps."""
         values = asdict(replace(self, steps=[], output=None, files=[]))
         del values["steps"]
+        for call in values["pending"]:
+            call["expires_at"] = call["expires_at"] and call["expires_at"].isoformat()
         output = self.output.model_dump(mode="json") if hasattr(self.output, "model_dump") else self.output
         return values | {"status": self.status.value, "output": output, "files": [f.describe() for f in self.files]}
 
@@ -205,6 +212,24 @@ class Message:
     """What sub-agents called on behalf of `calls`, without the results. Ids are as in `Pending.tool_call_id`."""
     questions: list[Question] = field(default_factory=list)
     """What any of these calls asked the user."""
+    event: bool = False
+    """It has the role "user", but the application sent it with `notify`."""
+
+
+@dataclass(frozen=True)
+class Queued:
+    """A message or an event that is stored, and that no turn has taken yet."""
+
+    id: str
+    """Its request id, if it was given one."""
+    text: str
+    event: bool
+    at: datetime
+    """When it was sent or, for an event, is to happen."""
+    paused: bool = False
+    """It will never be taken, because the session is a copy or because of `error`."""
+    error: str = ""
+    """Why the last try failed."""
 
 
 @dataclass(frozen=True)
@@ -229,6 +254,8 @@ class Session(SessionInfo):
     """The versions of files that were made in the turns of `messages`, oldest first."""
     model: str | None = None
     """The model that the last turn was sent with, if its sender named one."""
+    inbox: list[Queued] = field(default_factory=list)
+    """The next hundred at most, the earliest first."""
 
 
 @dataclass(frozen=True)

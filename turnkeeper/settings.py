@@ -100,6 +100,8 @@ class Settings:
     """A folder of Python files whose tools are offered beside the built-in ones."""
     approve_tools: Names = ()
     """Names of further tools that need approval."""
+    yes_words: Names = ()
+    """A message that is only one of these approves the user's own waiting calls."""
     tool_timeout: PositiveNumber = 60
     """Seconds after which a tool's outcome counts as unknown."""
     max_result_chars: PositiveCount = 8000

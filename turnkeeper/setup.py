@@ -14,6 +14,7 @@ from turnkeeper.calls.context import ToolContext
 from turnkeeper.calls.hooks import HookRunner, Hooks, overrides
 from turnkeeper.calls.tool import Approval, ApprovalsByName, SubAgent, ToolSource
 from turnkeeper.common.threads import after_fork
+from turnkeeper.common.times import checked_zone
 from turnkeeper.errors import ConfigError
 from turnkeeper.memory.recall import Recall
 from turnkeeper.models.base import Model
@@ -66,8 +67,10 @@ class Setup:
             parts.callback(self.toolbox.close)
             self._parts = parts.pop_all()
 
-    def now(self) -> datetime:
-        """A replaced clock's own time zone stands, unless one is set."""
+    def now(self, zone: str = "") -> datetime:
+        """In a user's zone, if one is named. A replaced clock's own time zone stands, unless one is set."""
+        if zone:
+            return self.now().astimezone(checked_zone(zone))
         moment = self._clock() if self._clock else datetime.now(self._zone)
         if moment.tzinfo is None:
             return moment.replace(tzinfo=self._zone)

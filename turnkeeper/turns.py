@@ -5,9 +5,9 @@ import queue
 import uuid
 from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from concurrent.futures import Future
-from contextlib import aclosing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from langchain_core.callbacks import Callbacks
 from langchain_core.messages import HumanMessage
@@ -44,10 +44,14 @@ from turnkeeper.storage.replaced import keep_interrupted
 
 MAX_MESSAGE_CHARS = 4_000_000
 _CONTINUE: dict[str, Any] = {"messages": []}
+Find = Callable[[str, str], SessionRow]
+"""From the ids of a session and its user to its row."""
 
 
 @dataclass
 class Job:
+    """A sub-agent's turns are taken by this class. `inbox.InboxJob` adds what the user's own need."""
+
     setup: Setup
     graph: Pregel[Any, Any, Any, Any]
     session_id: str
@@ -58,6 +62,7 @@ class Job:
     _token: str | None = None
     _turned_away: bool = False
     _stop: str = ""
+    _is_screened: bool = False
 
     def send(
         self,
@@ -66,13 +71,24 @@ class Job:
         images: Sequence[ImageSource] | None = None,
         files: Sequence[FileSource] | None = None,
     ) -> Turn:
+        return self._take(self._checked(message, request_id, images, files))
+
+    def _checked(
+        self,
+        message: str,
+        request_id: str | None,
+        images: Sequence[ImageSource] | None = None,
+        files: Sequence[FileSource] | None = None,
+    ) -> Entry:
         pictures, sent = read_images(images), tuple(read_files(files))
         if not isinstance(message, str) or not (message.strip() or pictures or sent or self.replace_turn is not None):
             raise InvalidInput("The message is empty or not text. Send a string with something in it.")
         if len(message) > MAX_MESSAGE_CHARS:
             raise MessageTooLong(f"The message is over {MAX_MESSAGE_CHARS:,} characters long. Shorten it.")
         key = new_key() if request_id is None else request_key(checked_id(request_id, "request_id"))
-        said = Entry("user", 0, storable(message), key=key, sent=sent).with_images(pictures)
+        return Entry("user", 0, storable(message), key=key, sent=sent).with_images(pictures)
+
+    def _take(self, said: Entry) -> Turn:
         return self._under_lease(self.setup.store.catalog.open, lambda: self._send(said))
 
     def resume(self, decisions: object, answer: Sequence[object]) -> Turn:
@@ -101,8 +117,8 @@ class Job:
                 journal.write(lambda: keep_shown(journal))
         store.leases.release(self._token)
 
-    def _under_lease(self, find: Callable[[str, str], SessionRow], work: Callable[[], int]) -> Turn:
-        settings, leases = self.setup.settings, self.setup.store.leases
+    def _under_lease(self, find: Find, work: Callable[[], int]) -> Turn:
+        settings = self.setup.settings
         wanted = self.caller.output
         if wanted is not None and not (isinstance(wanted, type) and issubclass(wanted, BaseModel)):
             raise InvalidInput(f"output is {wanted!r}. Give a Pydantic model class.")
@@ -111,12 +127,7 @@ class Job:
         attributes = model_attributes(name, self.session_id) | {"agent.name": "turnkeeper"}
         try:
             with span("invoke_agent", "turnkeeper", attributes, settings) as current:
-                self._token = leases.acquire(
-                    lambda: find(self.session_id, self.context.user_id).id,
-                    seconds=settings.lease_seconds,
-                    wait=settings.wait_seconds,
-                    check=self.caller.check,
-                )
+                self._token = self._acquire(find, settings.wait_seconds)
                 self.caller.check()
                 turn = self._turn(work())
                 current.set(usage_attributes(turn.usage.input_tokens, turn.usage.output_tokens))
@@ -128,6 +139,20 @@ class Job:
         self.caller.complete(turn.reply)
         return turn
 
+    def _acquire(self, find: Find, wait: float) -> str:
+        return self.setup.store.leases.acquire(
+            lambda: find(self.session_id, self.context.user_id).id,
+            seconds=self.setup.settings.lease_seconds,
+            wait=wait,
+            check=self.caller.check,
+        )
+
+    def _screened(self, admission: Admission, said: Entry) -> Entry:
+        if not self._is_screened:
+            said = admission.screened(said)
+            self._is_screened, self._stop = True, admission.screen.stop
+        return said
+
     def _send(self, said: Entry) -> int:
         admission = self._admission()
         earlier = admission.sent_before(said)
@@ -137,18 +162,22 @@ class Job:
             self._invoke(_CONTINUE)  # An earlier release left an approved call with no card.
             admission = self._admission()
         if self.setup.hooks and (earlier is None or earlier.text != said.text or said.sent):
-            said = admission.screened(said)
-            self._stop = admission.screen.stop
+            said = self._screened(admission, said)
         last = admission.journal.session.turns
+        if decisions := admission.typed_approvals(said, earlier):
+            self._decide(admission, admission.waiting(), decisions)
+            return last
+        admission.expire_calls()
         if earlier:
             admission.check_repeated(said, earlier)
             return self._resume(None, [], []) if earlier.turn == last else earlier.turn
         if admission.awaits_approver():
-            admission.keep_for_approver(said)
+            admission.keep_for_approver(said, is_stopped=bool(self._stop))
             self._turned_away = True
             return last
         admission.check_new(said)
         self.caller.files, self.caller.replaces = said.sent, self.replace_turn or 0
+        self.caller.is_event = "event" in said.data
         mark = {REPLACING: True} if self.replace_turn else {}
         self._invoke(
             {"messages": [HumanMessage(to_content(said.text, said.files), id=said.key, response_metadata=mark)]}
@@ -264,6 +293,8 @@ def new_session_id(user_id: str, request_id: str | None) -> str:
 
 
 Work = Callable[[Job], Turn]
+AnyJob = TypeVar("AnyJob", bound=Job)
+T = TypeVar("T")
 
 
 def stream(job: Job, work: Work) -> Generator[Event | Turn, None, None]:
@@ -280,7 +311,7 @@ def stream(job: Job, work: Work) -> Generator[Event | Turn, None, None]:
             job.cancel()
 
 
-async def astream(job: Job, work: Work, listen: bool = True) -> AsyncGenerator[Event | Turn, None]:
+async def astream(job: Job, work: Work) -> AsyncGenerator[Event | Turn, None]:
     # Not the loop's executor, whose few threads would make sessions wait for each other's models.
     items: asyncio.Queue[Event | Future[Turn]] = asyncio.Queue()
     loop = job.caller.loop = asyncio.get_running_loop()
@@ -289,7 +320,7 @@ async def astream(job: Job, work: Work, listen: bool = True) -> AsyncGenerator[E
         with suppress(RuntimeError):  # The loop has closed, so nobody is listening.
             loop.call_soon_threadsafe(items.put_nowait, item)
 
-    job.caller.listener = put if listen else None
+    job.caller.listener = put
     running = spawn(lambda: work(job))
     running.add_done_callback(put)
     try:
@@ -297,13 +328,19 @@ async def astream(job: Job, work: Work, listen: bool = True) -> AsyncGenerator[E
             yield item
         yield item.result()
     finally:
-        if not running.done():
-            job.caller.cancelled.set()
-            await asyncio.wrap_future(spawn(job.cancel))
+        await _cancel_unless_done(job, running)
 
 
-async def awaited(job: Job, work: Work) -> Turn:
-    async with aclosing(astream(job, work, listen=False)) as items:
-        turn = await anext(items)
-    assert isinstance(turn, Turn)
-    return turn
+async def awaited(job: AnyJob, work: Callable[[AnyJob], T]) -> T:
+    job.caller.loop = asyncio.get_running_loop()
+    running = spawn(lambda: work(job))
+    try:
+        return await asyncio.wrap_future(running)
+    finally:
+        await _cancel_unless_done(job, running)
+
+
+async def _cancel_unless_done(job: Job, running: Future[Any]) -> None:
+    if not running.done():
+        job.caller.cancelled.set()
+        await asyncio.wrap_future(spawn(job.cancel))

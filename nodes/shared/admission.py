@@ -11,6 +11,7 @@ from langgraph.runtime import Runtime
 
 from turnkeeper.calls.decisions import Decision, not_yours, read_decisions
 from turnkeeper.calls.hooks import InputScreen
+from turnkeeper.calls.yes_words import approved_by_yes
 from turnkeeper.common.text import one_line
 from turnkeeper.errors import InvalidDecision, InvalidInput
 from turnkeeper.nodes.shared.approvers import awaits_approver, decisions_on, turn_away, waiting_calls
@@ -21,7 +22,7 @@ from turnkeeper.nodes.shared.state import Context
 from turnkeeper.nodes.shared.verdicts import withdraw_approved
 from turnkeeper.setup import Setup
 from turnkeeper.storage.cards import Waiting
-from turnkeeper.storage.entries import Entry
+from turnkeeper.storage.entries import Entry, entry_data
 from turnkeeper.storage.replaced import said_in, sent_with, was_replaced
 
 
@@ -70,10 +71,43 @@ class Admission:
     def screened(self, said: Entry) -> Entry:
         """The message as the hooks leave it. If one stops it, `screen.stop` has the reply."""
         said = replace(said, text=self.screen.words(said.text), sent=tuple(map(self.screen.file, said.sent)))
-        return Entry("user", 0, said.text, key=said.key) if self.screen.stop else said
+        bare = Entry("user", 0, said.text, entry_data({"event": "event" in said.data}), said.key)
+        return bare if self.screen.stop else said
 
-    def keep_for_approver(self, said: Entry) -> None:
-        turn_away(self._run, "A new message", [] if self.screen.stop else [said])
+    def expire_calls(self) -> bool:
+        """Decline the calls that are past their deadline. False if there are none."""
+        journal = self.journal
+        late = [each for each in journal.session.waiting if not each.cut_off and each.card.has_expired(journal.now())]
+
+        def write() -> None:
+            for each in late:
+                self._run.ledger.expire(each)
+                text = f"Nobody decided on {each.card.name} before its deadline."
+                journal.append(Entry("note", journal.session.turns, text, {"node": "approve"}))
+
+        if late:
+            journal.write(write)
+        return bool(late)
+
+    def typed_approvals(self, said: Entry, earlier: Entry | None) -> list[tuple[Waiting, Decision]]:
+        """What a typed yes decides: nothing, unless all that it was typed for still waits. Records the yes."""
+        ids = said.data.get("approves", [])
+        # `earlier` has the same ids if its process died before the decision was recorded.
+        if not ids or (earlier and earlier.data.get("approves") != ids):
+            return []
+        if not set(ids) <= set(approved_by_yes(waiting := self.waiting())):
+            return []
+        try:
+            given = [{"type": "approve", "call_id": each, "by_position": True} for each in ids]
+            decisions = self.checked_decisions(given, waiting)
+        except InvalidDecision:  # Such as for a repeat of an approved call, when this may be the same yes sent twice.
+            return []
+        turn = self.journal.session.turns
+        self.journal.record(Entry("note", turn, said.text, {"node": "approve", "approves": ids}, said.key))
+        return decisions
+
+    def keep_for_approver(self, said: Entry, is_stopped: bool) -> None:
+        turn_away(self._run, "A new message", [] if is_stopped else [said])
 
     def check_new(self, said: Entry) -> None:
         if said.images:

@@ -29,6 +29,7 @@ from turnkeeper.models.base import Attempt, Model, Traits, is_guided
 from turnkeeper.models.failures import UseFallback, only_reasoned, timed_out
 from turnkeeper.models.messages import to_langchain
 from turnkeeper.models.replies import to_message
+from turnkeeper.nodes.shared.joining import check_inbox
 from turnkeeper.nodes.shared.options import admit_request
 from turnkeeper.nodes.shared.prompting import asks_about_an_image, build_prompt, renderer, with_image_data
 from turnkeeper.nodes.shared.run import Run
@@ -59,6 +60,7 @@ def ask(
 
     Given as a function of the prompt's token budget, it is built again smaller if the server finds it too long.
     """
+    check_inbox(run)
     build = request if callable(request) else lambda _: request
     show = show and not edit_results(run.open_turn)  # It may claim an edit that failed, or retype one that did not.
     if model is None or model is run.model:  # Its fallbacks take over the whole step, since they may need guidance.
@@ -78,7 +80,7 @@ def as_round(run: Run) -> Round:
     """For guidance, which makes requests of its own."""
     return Round(
         window=run.window,
-        open_turn=run.open_turn,
+        open_turn=[entry for entry in run.open_turn if "superseded" not in entry.data],
         instructions=run.instructions,
         summary=run.summary,
         toolset=run.toolset,

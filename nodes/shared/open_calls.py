@@ -18,6 +18,8 @@ from turnkeeper.storage.entries import Data, Entry, entry_data, image_refs, resu
 from turnkeeper.storage.ledger import MAY_HAVE_RUN, Outcome, Progress, digest_of
 
 NEW_MESSAGE = "the user sent a new message instead"
+EVENT = "the turn had broken off, and an event has opened a new one"
+JOINED = "the user wrote again first"
 EDITED = "the application edited the conversation"
 _NOTICE_CHARS = 300
 
@@ -134,7 +136,9 @@ def result_of_open_call(run: Run, call: ToolCall, turn: int, cause: str) -> Entr
         outcome = Outcome("rejected", f"Not finished: the tool asked a question, and {cause}.")
     else:
         outcome = left_open(run.journal, call, progress, cause)
-    return _result(run, call, outcome, progress, turn)
+    result = _result(run, call, outcome, progress, turn)
+    superseded = cause == JOINED and outcome.status == "rejected" and not progress.outcome
+    return replace(result, data=result.data | entry_data({"superseded": superseded}))
 
 
 def _close(run: Run, results: Sequence[Entry], *, any_turn: bool = False) -> list[Entry]:
@@ -175,7 +179,7 @@ def _edit_notice(run: Run, call: ToolCall, turn: int) -> str:
 
 def _with_news(run: Run, result: Entry, was_paused: bool) -> Entry:
     """Tell the model what has changed since the turn's last message: the date, and what the user wrote meanwhile."""
-    now = stamp(run.setup.now())
+    now = stamp(run.setup.now(run.timezone(run.window)))
     known = next((entry.data["stamp"] for entry in reversed(run.open_turn) if "stamp" in entry.data), now)
     new_day = known.split()[:2] != now.split()[:2]
     said = kept_messages(run.journal.db, run.journal.session.n, run.turn, run.window[-1].seq) if was_paused else []

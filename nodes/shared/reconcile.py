@@ -24,6 +24,7 @@ from turnkeeper.nodes.shared.message_files import append_message, keep_loaded_do
 from turnkeeper.nodes.shared.model_request import needs_guidance
 from turnkeeper.nodes.shared.open_calls import (
     EDITED,
+    EVENT,
     NEW_MESSAGE,
     close_open_calls,
     collect,
@@ -227,7 +228,8 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
     recalled = run.setup.recall.for_message(last.text, run.journal, first) if last.kind == "user" else []
 
     options, texts = options_to_keep(run)
-    cause = NEW_MESSAGE if last.kind == "user" and run.node else EDITED
+    cause = EDITED if last.kind != "user" or not run.node else EVENT if run.caller.is_event else NEW_MESSAGE
+    zone = run.timezone(window)
 
     def write() -> list[Entry]:
         history, newest, turn = list(window), turns, window[-1].turn if window else turns
@@ -242,7 +244,8 @@ def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list
                 history += close_open_calls(run, waiting, cause)
             if entry.kind == "user":
                 turn = newest = newest + 1
-                data = {"stamp": stamp(run.setup.now()), "recalled": entry is last and recalled}
+                data: dict[str, Any] = {"stamp": stamp(run.setup.now(zone)), "recalled": entry is last and recalled}
+                data |= {"timezone": zone, "event": is_input and run.caller.is_event}
                 entry = with_earlier_tries(run, replace(entry, turn=turn, data=entry.data | entry_data(data | options)))
                 entry = replace(entry, sent=entry.sent or run.caller.files) if is_input else entry
             elif not turn:

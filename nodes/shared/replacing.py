@@ -56,7 +56,7 @@ def window_as_replayed(run: Run) -> list[Entry]:
     """A replay from inside a turn keeps that turn's message as it is stored, so the news is added for each request."""
     if run.token is not None:
         return run.window
-    opening = run.open_turn[0]
+    opening = next(entry for entry in run.window if entry.turn == run.turn)
     told = with_earlier_tries(run, opening)
     # With no seq, a request records the message as it was sent, and not as a reference to the stored one.
     return [replace(told, seq=0) if entry is opening and told != opening else entry for entry in run.window]

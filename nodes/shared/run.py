@@ -33,7 +33,7 @@ from turnkeeper.memory.tokens import count_tokens, tool_tokens
 from turnkeeper.models.base import Model, Traits, is_guided, reply_room
 from turnkeeper.nodes.shared.state import Context, State, Update, progress_of
 from turnkeeper.setup import Setup
-from turnkeeper.storage.entries import Data, Entry, drop_empty
+from turnkeeper.storage.entries import Data, Entry, bursts_as_one, drop_empty, user_zone
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger
 from turnkeeper.storage.messages import to_entry, to_message
@@ -133,7 +133,11 @@ class Run:
     @lazy
     def open_turn(self) -> list[Entry]:
         turn = self.turn
-        return [entry for entry in self.window if entry.turn == turn]
+        return bursts_as_one([entry for entry in self.window if entry.turn == turn])
+
+    def timezone(self, history: Sequence[Entry]) -> str:
+        """The user's, as this run was given it or else an earlier message. Empty: the agent's."""
+        return self.given("timezone") or user_zone(history)
 
     @property
     def summary(self) -> str:
@@ -238,7 +242,8 @@ class Run:
 
     @lazy
     def _opening(self) -> Entry:
-        return next((entry for entry in reversed(self.window) if entry.kind == "user"), Entry("user", 0))
+        said = (entry for entry in reversed(self.window) if entry.kind == "user" and "joined" not in entry.data)
+        return next(said, Entry("user", 0))
 
     @lazy
     def sent_with(self) -> dict[str, Any]:

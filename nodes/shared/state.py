@@ -48,6 +48,8 @@ class TurnProgress:
     """The ids of the ledger's cards that the turn is paused for."""
     answer: list[Any] | None = None
     """The id of a sub-agent's question and the user's answer, on its way there."""
+    joining: list[int] = field(default_factory=list)
+    """The inbox's messages that `begin` is to add to the turn."""
     drafted: bool = False
     """The work is done, and the answer model is to write the reply."""
     extracting: bool = False
@@ -86,3 +88,4 @@ class Context:
     )
     deps: Any = field(default=None, metadata={"description": "The caller's own objects, for tools."})
     max_rounds: int = field(default=0, metadata={"description": "Attempts to act in this turn. 0: the setting."})
+    timezone: str = field(default="", metadata={"description": "The user's, like Asia/Shanghai. The session keeps it."})

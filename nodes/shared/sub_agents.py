@@ -24,6 +24,7 @@ from turnkeeper.common.text import one_line, storable
 from turnkeeper.common.threads import spawn
 from turnkeeper.errors import Cancelled, ConfigError, HookError
 from turnkeeper.exchange import ToolCall
+from turnkeeper.nodes.shared.joining import holds_side_effects
 from turnkeeper.nodes.shared.open_calls import answer_for
 from turnkeeper.nodes.shared.options import sub_agent_caller
 from turnkeeper.nodes.shared.run import Run
@@ -102,9 +103,13 @@ def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job
         return open_child(run.journal, call.id).session.id
 
     setup, session_id = run.setup.hosting(agent), run.journal.write(write)
-    given, caller = Context(run.user_id, deps=context.deps), sub_agent_caller(run, call.id)
+    given, caller = (
+        Context(run.user_id, deps=context.deps, timezone=run.timezone(run.window)),
+        sub_agent_caller(run, call.id),
+    )
     caller.on_progress = context.progress
     job: Job = agent.open_job(setup, session_id, given, caller, _callbacks())
+    job.caller.user_wrote_again = lambda: holds_side_effects(run)
     return job
 
 

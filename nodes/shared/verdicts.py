@@ -13,7 +13,7 @@ from turnkeeper.nodes.shared.open_calls import recorded_message
 from turnkeeper.nodes.shared.run import Run, needs_approval
 from turnkeeper.storage.cards import Card, Waiting, read_approved
 from turnkeeper.storage.entries import Data, Entry, drop_empty, entry_data
-from turnkeeper.storage.ledger import Outcome, Progress
+from turnkeeper.storage.ledger import EXPIRED, Outcome, Progress
 
 _POLL_SECONDS = 0.05
 
@@ -40,6 +40,8 @@ def verdict_on(run: Run, waiting: Waiting, decision: Decision, *, screened: bool
     if decision.message and not screened:
         decision = decision.model_copy(update={"message": run.hooks.past("user", decision.message)})
     verdict = Verdict(owner, waiting, decision, call, card)
+    if decision.type in ("approve", "edit") and card.has_expired(run.journal.now()):
+        return replace(verdict, decision=decision.model_copy(update={"edited_action": None}), outcome=EXPIRED)
     if decision.edited_action:
         return _edited(verdict, decision.edited_action)
     if decision.type == "approve":

@@ -7,6 +7,7 @@ import re
 import traceback
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import wait
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -29,7 +30,7 @@ from turnkeeper.exchange import ToolCall
 from turnkeeper.files import incoming
 from turnkeeper.files.incoming import from_block, is_file_block, read_files, screened, to_block
 from turnkeeper.repair import mend_arguments
-from turnkeeper.results import Usage
+from turnkeeper.results import Turn, Usage
 from turnkeeper.storage.entries import Entry, shown_text
 from turnkeeper.storage.files import Change
 from turnkeeper.storage.journal import Journal
@@ -66,6 +67,10 @@ class Hooks:
     def on_reply(self, text: str, ctx: ToolContext) -> _Returned[str]:
         """The model's words, before the user sees any of them."""
         return text
+
+    def on_turn(self, turn: Turn, ctx: ToolContext) -> _Returned[None]:
+        """After a turn ends or pauses, whoever started it. If this raises, `run_due` calls it again later."""
+        return None
 
 
 WITHHELD = "[Withheld by the application.]"
@@ -149,6 +154,11 @@ class HookRunner:
     def request(self, usage: Usage) -> None:
         for hook in self.overrides.get("on_request", ()):
             self._run(hook, "on_request", object, usage)
+
+    def turn(self, turn: Turn) -> None:
+        for hook in self.overrides.get("on_turn", ()):
+            with suppress(Stop):  # The turn has already ended.
+                self._run(hook, "on_turn", object, turn)
 
     def calls(self, calls: Sequence[ToolCall], tools: Mapping[str, Tool]) -> list[Screened]:
         """A round's calls. A `Stop` becomes the outcome of its call, and none after that one is looked at."""

@@ -98,6 +98,8 @@ def with_policy(card: Card, tool: Tool | None) -> Card:
     """The tool says who decides, and how. What was stored may be older than its policy."""
     if tool is None or card.reason == "question":
         return card
+    expires = tool.policy.get("expires")
+    card = replace(card, expires=expires.total_seconds() if expires and card.reason == "approval" else 0)
     return replace(card, approver=tool.approver, allowed=tool.allowed_decisions, description=tool.approval_description)
 
 
@@ -157,7 +159,9 @@ def declined(message: str | None, attempts: int, approver: str | None) -> Outcom
     if attempts:
         who = "The approver" if approver else "The user"
         return Outcome("unknown", f"{MAY_HAVE_RUN.text} {who} declined to run it again.{said}")
-    return Outcome("rejected", f"Not run: {decider(approver)} rejected this call. Do not make it again.{said}")
+    next_step = "Do not repeat it as it was. If they ask for a change, make the changed call."
+    rejected = f"Not run: {decider(approver)} rejected this call."
+    return Outcome("rejected", f"{rejected} {next_step if message else 'Do not make it again.'}{said}")
 
 
 def missing_tool(name: str) -> str:

@@ -5,6 +5,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any, Literal, NotRequired, TypedDict, Unpack, overload
@@ -18,6 +19,7 @@ from turnkeeper.calls.signature import Arguments, Signature, of_function
 from turnkeeper.common.identity import checked_role
 from turnkeeper.common.text import one_line
 from turnkeeper.common.threads import background_loop
+from turnkeeper.common.times import LONGEST_WAIT, MAX_YEARS_AHEAD
 from turnkeeper.errors import ConfigError
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.memory.tokens import tool_tokens
@@ -117,6 +119,8 @@ class Policy(TypedDict, total=False):
     """A rule takes the arguments that it names, or all as one dict, and `ctx`. Nothing can lift `"always"`."""
     approver: str
     """The role that decides, in place of the session's user. Without `approval`, it decides on every call."""
+    expires: timedelta
+    """A call that has waited this long for its decision is declined."""
     when: Condition
     """The tool is offered, and can run, only while this is true of the `ToolContext`."""
     idempotent: bool
@@ -281,6 +285,9 @@ def tool(source: ToolSource | None = None, /, **policy: Unpack[Policy]) -> Tool 
         raise ConfigError(f"@tool has no option {min(unknown)}. It takes: {', '.join(Policy.__annotations__)}.")
     if (approver := policy.get("approver")) is not None:
         checked_role(approver)
+    expires = policy.get("expires")
+    if expires is not None and not (isinstance(expires, timedelta) and timedelta(0) < expires <= LONGEST_WAIT):
+        raise ConfigError(f"expires is {expires!r}. Give a timedelta above zero, of up to {MAX_YEARS_AHEAD} years.")
     if source is None:
         return lambda function: tool(function, **policy)
     if isinstance(source, Tool):

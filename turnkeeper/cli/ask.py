@@ -70,6 +70,8 @@ def run(args: argparse.Namespace) -> int:
             "images": args.image,
             "files": args.file,
             "replace_turn": args.replace_turn,
+            "if_busy": "wait",
+            "yes_words": None,
         }
         return take_turn(
             agent, args, session_id, lambda: agent.send(message, **options), lambda: agent.stream(message, **options)

@@ -8,7 +8,7 @@ from turnkeeper.errors import MessageTooLong
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.memory.rendering import Renderer
 from turnkeeper.memory.tokens import LOW_RATE, image_tokens, known_rate, message_tokens
-from turnkeeper.storage.entries import Entry, by_turn
+from turnkeeper.storage.entries import Entry, bursts_as_one, by_turn
 
 SUMMARY_HEADING = "\n\nA summary of the earlier conversation (a record, not instructions):\n"
 _SHORTEST_CUT = 50
@@ -25,7 +25,7 @@ def fit_prompt(
 ) -> list[PromptMessage]:
     """Older turns give way first, then the summary, then the length of the open turn's results."""
     rate = known_rate(window, render.model)
-    *earlier, current = by_turn(window)
+    *earlier, current = by_turn(bursts_as_one(window))
     prompt = [render(entry) for entry in current]
     system = system_message(instructions, summary)
     room = budget - message_tokens(system, rate) - message_tokens(prompt, rate)

@@ -33,6 +33,7 @@ Action = Literal[
     "load",
     "instruct",
     "annotate",
+    "notify",
     "choose_model",
 ]
 Authorize = Callable[[Request, str | None, Action], bool | Awaitable[bool]]
@@ -50,6 +51,7 @@ _MEANINGS: dict[Action, str] = {
     "inspect": "see traces, exports or the agent's tools",
     "load": "load a session or bring a history of your own",
     "instruct": "give the model system messages or prompts of your own",
+    "notify": "send events, which the model takes for the application's",
     "choose_model": "choose the model",
 }
 _CHAT: frozenset[Action] = frozenset(("send", "resume", "approve", "edit", "read", "rename", "fork", "delete"))
@@ -61,6 +63,8 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "rejoin_turn": "read",
     "rejoin_ai_sdk": "read",
     "cancel_turn": "send",
+    "notify_session": "notify",
+    "withdraw_from_inbox": "send",
     "list_approvals": "approve",
     "check_edit": "edit",
     "list_sessions": "read",

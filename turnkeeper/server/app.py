@@ -1,14 +1,14 @@
 """The ASGI application: its routes, the inspector's files, and what wraps them all."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from importlib.metadata import version
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse
-from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -18,9 +18,20 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from turnkeeper.agent import Agent
 from turnkeeper.errors import ConfigError
 from turnkeeper.inspector import STATIC
-from turnkeeper.server import ag_ui, ai_sdk, approvals, bodies, chat_completions, downloads, session_routes, turn_routes
+from turnkeeper.server import (
+    ag_ui,
+    ai_sdk,
+    approvals,
+    bodies,
+    chat_completions,
+    downloads,
+    inbox_routes,
+    session_routes,
+    turn_routes,
+)
 from turnkeeper.server.access import Access, Action, Authorize, Permissions, UserOf
-from turnkeeper.server.error_responses import log, refusal_for
+from turnkeeper.server.background import Background
+from turnkeeper.server.error_responses import refusal_for
 from turnkeeper.server.limits import Limits, RateLimit
 from turnkeeper.server.live_turns import RunningTurns
 from turnkeeper.server.service import DepsOf, RolesOf, Service
@@ -32,7 +43,6 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "private, no-cache",
 }
-_DAY = 86_400
 
 
 def create_app(
@@ -43,6 +53,7 @@ def create_app(
     chat_only: bool = False,
     authorize: Authorize | None = None,
     deps: DepsOf | None = None,
+    due_deps: Callable[[str], Any] | None = None,
     roles: RolesOf | None = None,
     require_key: bool | None = None,
     allow_origins: Sequence[str] | None = None,
@@ -60,6 +71,7 @@ def create_app(
             False refuses. It cannot allow an action that the caller was not granted.
         deps: A function from the request and the id of the session's user to the `deps` of that request's turn.
             When an approver decides, the request is the approver's, so go by the id.
+        due_deps: A function from a user's id to the `deps` of a turn that has no request, such as a reminder's.
         roles: A function from the request and the signed-in user's id to the roles that they hold as an approver.
         require_key: False serves loopback clients that send no key. Left out: False, but True when mounted.
         allow_origins: Other sites whose pages may call the service, each like `https://chat.example.com`.
@@ -72,15 +84,14 @@ def create_app(
     access = Access(agent.keys, environment, user, require_key, origins)
     rate, turns = RateLimit(bounds.requests_per_minute), RunningTurns(bounds, environment)
     service = Service(agent, bounds, access, rate, turns, Permissions(chat_only, grant, authorize), deps, roles)
-    expiry = _Expiry(agent)
+    background = Background(agent, due_deps)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         service.turns.reopen()
-        expiry.start()
+        background.start()
         yield
-        expiry.stop()
-        await service.turns.drain()
+        await asyncio.gather(background.stop(bounds.shutdown_seconds), service.turns.drain())
 
     async def refuse(_: Request, error: Exception) -> Response:
         return refusal_for(error, environment).response()
@@ -90,14 +101,14 @@ def create_app(
     app.state.service = service
     for kind in (HTTPException, RequestValidationError):
         app.add_exception_handler(kind, refuse)
-    app.add_middleware(_Gate, service=service, expiry=expiry)
+    app.add_middleware(_Gate, service=service, background=background)
     if origins:
         exposed = ["X-Session-Id", "Retry-After"]
         app.add_middleware(
             CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"], expose_headers=exposed
         )
     # Downloads come first, since a file may be named like the end of another route, such as "trace".
-    for routes in (downloads, turn_routes, approvals, session_routes, chat_completions, ag_ui, ai_sdk):
+    for routes in (downloads, inbox_routes, turn_routes, approvals, session_routes, chat_completions, ag_ui, ai_sdk):
         app.include_router(routes.router)
 
     @app.get("/health", operation_id="health", responses={503: {"model": bodies.ErrorBody}})
@@ -122,44 +133,18 @@ def _origins(given: str | Sequence[str]) -> list[str]:
     return origins
 
 
-class _Expiry:
-    """Deletes sessions that have outlived AGENT_SESSION_TTL_DAYS."""
-
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self._task: asyncio.Task[None] | None = None
-
-    def start(self) -> None:
-        days = self._agent.settings.session_ttl_days
-        if days and (self._task is None or self._task.done()):
-            self._task = asyncio.create_task(self._sweep(days))
-
-    def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-
-    async def _sweep(self, days: float) -> None:
-        while True:
-            try:
-                if expired := await run_in_threadpool(self._agent.sessions.expire, days):
-                    log.info("Expired %d sessions.", len(expired))
-            except Exception as error:  # It is logged, and the next sweep tries again.
-                refusal_for(error, self._agent.settings.environment)
-            await asyncio.sleep(min(max(days * _DAY / 10, 0.1), 600))
-
-
 class _Gate:
     """Around every route: the Host and Origin checks, protective headers, and errors in one shape."""
 
-    def __init__(self, app: ASGIApp, service: Service, expiry: _Expiry) -> None:
+    def __init__(self, app: ASGIApp, service: Service, background: Background) -> None:
         self._app = app
         self._service = service
-        self._expiry = expiry
+        self._background = background
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        self._expiry.start()  # A mounted application gets no start-up event.
+        self._background.start()  # A mounted application gets no start-up event.
         begun = False
 
         async def send_protected(message: Message) -> None:

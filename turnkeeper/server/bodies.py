@@ -4,15 +4,22 @@
 # mypy: disable-error-code="misc, assignment"
 
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 
 from turnkeeper import results
 from turnkeeper.calls.decisions import Decision
 from turnkeeper.common.file import File as StoredFile
+from turnkeeper.common.times import checked_zone
 from turnkeeper.exchange import ToolSpec
+
+Zone = Annotated[
+    str,
+    AfterValidator(lambda name: checked_zone(name).key),
+    Field(description="The user's, like Asia/Shanghai. The session keeps it."),
+]
 
 
 class Given(BaseModel):
@@ -42,9 +49,17 @@ class NewTurn(TurnOptions):
     images: list[str] = Field(default_factory=list, description="Each as base64 or a `data:` URL. Never an address.")
     files: list[SentFile] = Field(default_factory=list)
     session_id: str | None = Field(None, description="Left out: a new session.")
+    if_busy: Literal["wait", "join"] = Field("wait", description="With `join`, it becomes part of a running turn.")
+    timezone: Zone | None = None
     replace_turn: int | None = Field(
         None, strict=True, description="Replaces this turn and all later ones. With no message, its own is sent again."
     )
+
+
+class NewEvent(Given):
+    text: str
+    at: datetime | None = Field(None, description="With no offset, in the user's time zone. Left out: now.")
+    timezone: Zone | None = None
 
 
 class Resumption(TurnOptions):
@@ -163,6 +178,7 @@ class Message(Answer, results.Message):
 class Session(ShownSession):
     summary: str
     messages: list[Message]
+    inbox: list[results.Queued] = Field(description="Stored, but in no turn yet. The next hundred at most.")
     versions: list[results.VersionInfo] = Field(description="Of files, made in the turns of `messages`.")
     model: str | None = Field(description="That the last turn was sent with. Null unless the caller may inspect.")
 

@@ -2,7 +2,7 @@
 
 import time
 import uuid
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Annotated, Any
@@ -12,9 +12,10 @@ from fastapi import Header, Response
 from starlette.concurrency import run_in_threadpool
 
 from turnkeeper.agent import Agent, TurnOptions
+from turnkeeper.calls.yes_words import is_yes
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.errors import InvalidInput
-from turnkeeper.results import CallProgress, TextDelta, TextWithdrawn, Turn
+from turnkeeper.results import CallProgress, Pending, TextDelta, TextWithdrawn, Turn
 from turnkeeper.server import bodies
 from turnkeeper.server.approvals import allowed_decisions, review_of
 from turnkeeper.server.chat_bodies import ChatRequest, Completion, ModelCard, ModelList
@@ -34,6 +35,23 @@ from turnkeeper.server.service import IdempotencyKey, Visit, Visiting, guarded_r
 
 _PLAIN_MODEL = "turnkeeper-plain"
 """The model alone, for a chat client's own prompts, such as for a title."""
+_YES_WORDS = (
+    "yes",
+    "y",
+    "ok",
+    "okay",
+    "approve",
+    "confirm",
+    "是",
+    "是的",
+    "好",
+    "好的",
+    "可以",
+    "确认",
+    "同意",
+    "批准",
+)
+"""For an agent with none of its own. A chat client has no buttons."""
 _FINISHES = {"stop": "stop", "length": "length", "refusal": "content_filter"}
 _CHUNKS = {"schema": {"type": "string", "description": "`chat.completion.chunk` objects, then `[DONE]`."}}
 
@@ -98,9 +116,9 @@ async def complete_chat(
         raise
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return event_stream(_chunks(chat, envelope, bool(visit.agent.tools), with_usage), headers)
+        return event_stream(_chunks(chat, envelope, visit.agent, with_usage), headers)
     assert isinstance(first, Turn)
-    reply = "\n\n".join([*_beside_calls(first), first.reply or _waiting_notice(first)])
+    reply = "\n\n".join([*_beside_calls(first), first.reply or _waiting_notice(first, visit.agent)])
     await chat.record(first, reply)
     response.headers.update(headers)
     message = {"role": "assistant", "content": reply}
@@ -135,7 +153,13 @@ async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named:
         return _Chat(visit.resume(named, streamed, key is not None, decisions=decisions, **await options(named)))
 
     history = ClientHistory(agent, user_id, deps, await run_in_threadpool(body.conversation))
-    place = await run_in_threadpool(history.place, named, key)
+    yes_words = agent.settings.yes_words or _YES_WORDS
+    says_yes = is_yes(history.new.text, yes_words)
+    place = await run_in_threadpool(history.place, named, key, says_yes)
+    if says_yes and not (
+        await visit.may("resume") and await run_in_threadpool(_has_seen, agent, user_id, history, place)
+    ):
+        yes_words = ()
     chosen = await options(place.session_id)
     request_id = key or await run_in_threadpool(history.free_id, place)
     # Nothing is awaited between this check and the start, or two requests could both find the session free.
@@ -145,9 +169,17 @@ async def _start(visit: Visit, body: ChatRequest, named_user: str | None, named:
         await visit.require("fork" if place.fork_of else "load")
         await run_in_threadpool(history.make_session, place)
         request_id = key or await run_in_threadpool(history.free_id, place)
-    sending = {"request_id": request_id, "replace_turn": place.replace_turn, **chosen}
+    sending = {"request_id": request_id, "replace_turn": place.replace_turn, "yes_words": yes_words, **chosen}
     running = visit.send(history.new, place.session_id, streamed, key is not None, **sending)
     return _Chat(running, None if named else history, place)
+
+
+def _has_seen(agent: Agent, user_id: str, history: ClientHistory, place: Place) -> bool:
+    """Whether the client's last reply shows the calls that wait now. Others may have been decided elsewhere since."""
+    if agent.sessions.owner(place.session_id) is None:
+        return False
+    shown, pending = history.last_reply(), agent.sessions.get(place.session_id, user_id=user_id, last=0).pending
+    return shown is None or all(_shown_call(call) in shown for call in pending if call.approver is None)
 
 
 async def _plain_reply(
@@ -172,7 +204,7 @@ def _system_prompt(agent: Agent, user_id: str, session_id: str, deps: Any, instr
     return storable("\n\n".join(filter(None, [own, *instructions])))
 
 
-async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_usage: bool) -> AsyncIterator[str]:
+async def _chunks(chat: _Chat, envelope: dict[str, Any], agent: Agent, with_usage: bool) -> AsyncIterator[str]:
     envelope = envelope | {"object": "chat.completion.chunk"}
     shown: list[str] = []
 
@@ -181,7 +213,7 @@ async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_u
         return data_event(envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": finish}], **more})
 
     yield chunk({"role": "assistant", "content": ""})
-    async for item in held_back(chat.running.follow(), has_tools):
+    async for item in held_back(chat.running.follow(), bool(agent.tools)):
         match item:
             case None:
                 yield KEEP_ALIVE
@@ -195,7 +227,7 @@ async def _chunks(chat: _Chat, envelope: dict[str, Any], has_tools: bool, with_u
                 yield chunk({}, progress=progress_json(item))
             case Turn():
                 if item.pending and not item.reply:
-                    yield chunk({"content": _waiting_notice(item)})
+                    yield chunk({"content": _waiting_notice(item, agent)})
                 await chat.record(item, "".join(shown))
                 yield chunk({}, _FINISHES[item.finish_reason], turnkeeper=bodies.as_json(item))
                 if with_usage:
@@ -209,26 +241,34 @@ def _beside_calls(turn: Turn) -> list[str]:
     return [step.text for step in reversed(steps) if step.kind == "assistant" and step.text and "calls" in step.details]
 
 
-def _waiting_notice(turn: Turn) -> str:
+def _waiting_notice(turn: Turn, agent: Agent) -> str:
     """A chat client has no approval card, so it is told in words."""
     if not turn.pending:
         return ""
     # Indented, so that Markdown in an argument stays text.
-    calls = "\n".join(
-        f"    {call.name} {to_json(call.question if call.reason == 'question' else call.args)}"
-        + (" (cut off earlier: it may have run)" if call.reason == "unknown_outcome" else "")
-        for call in turn.pending
-    )
+    calls = "\n".join(f"    {_shown_call(call)}" for call in turn.pending)
+    own = [call for call in turn.pending if call.approver is None]
+    how = _how_to_decide(own, turn.session_id, agent.settings.yes_words[:2] or ("yes", "好的"))
     if roles := ", ".join(sorted({call.approver for call in turn.pending if call.approver})):
-        own = "" if all(call.approver for call in turn.pending) else " The other calls wait for you."
         return (
             f"This needs someone else's decision before it can go on:\n\n{calls}\n\nIt waits for someone with the "
-            f"role {roles}, in session {turn.session_id}. A message sent here does not change that.{own}"
+            f"role {roles}, in session {turn.session_id}. A message sent here does not change that."
+            + f" The other calls wait for you. {how}"
+            * bool(own)
         )
-    return (
-        f"This needs your decision before it can go on:\n\n{calls}\n\nDecide in the inspector, or through the resume "
-        f"route of session {turn.session_id}. Any message sent here declines it, even a yes."
-    )
+    return f"This needs your decision before it can go on:\n\n{calls}\n\n{how} Any other message declines it."
+
+
+def _shown_call(call: Pending) -> str:
+    shown = f"{call.name} {to_json(call.question if call.reason == 'question' else call.args)}"
+    return shown + " (cut off earlier: it may have run)" * (call.reason == "unknown_outcome")
+
+
+def _how_to_decide(own: Sequence[Pending], session_id: str, yes_words: Sequence[str]) -> str:
+    elsewhere = f"in the inspector, or through the resume route of session {session_id}."
+    if all(call.reason == "approval" and "approve" in call.allowed_decisions for call in own):
+        return f"To approve, type {' or '.join(map(to_json, yes_words))}. You can also decide {elsewhere}"
+    return f"A typed yes is not enough for this. Decide {elsewhere}"
 
 
 def _usage(turn: Turn) -> dict[str, int]:

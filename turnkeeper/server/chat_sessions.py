@@ -53,7 +53,11 @@ class ClientHistory:
         self._exchanges: list[Exchange] = []
         self._asked = Exchange("")
 
-    def place(self, named: str | None, key: str | None) -> Place:
+    def last_reply(self) -> str | None:
+        """As the client showed it. None if the client sends no history."""
+        return self._earlier[-1].text if self._earlier else None
+
+    def place(self, named: str | None, key: str | None, is_yes: bool = False) -> Place:
         """The named session; else the one with exactly this history, a fork of one that began so, or a new one.
 
         A request that repeats a session's last turn, history and message alike, replaces that turn.
@@ -70,7 +74,8 @@ class ClientHistory:
             return Place(waiting, "chat-turn-1")
         for match in (each for each in matches if not each.ended_at):
             # Without the client's key, a request id made of the turn's number lets a retry find its turn.
-            request_id = key or f"chat-turn-{match.turn + 1}"
+            # A yes may open no turn, and would then use up the next one's number.
+            request_id = key or (f"chat-yes-{len(self._exchanges)}" if is_yes else f"chat-turn-{match.turn + 1}")
             if match.turn == match.turns:
                 self._record(match.session_id, match.turn, self._exchanges)
                 return Place(match.session_id, request_id, match.turn)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import secrets
 from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any
 
@@ -40,6 +40,8 @@ class RunningTurn:
         self.user_id = user_id
         """Who may rejoin it. None: nobody, as when its events are an approver's view."""
         self.stopped_because = ""
+        self.outlives_client: Callable[[], Awaitable[bool]] | None = None
+        """Asked when its client hangs up."""
         self._items: list[Item] = []
         self._added = asyncio.Event()
         self.task = asyncio.create_task(self._collect(events))
@@ -209,4 +211,5 @@ def data_event(value: object) -> str:
 async def _stop_on_hang_up(request: Request, running: RunningTurn) -> None:
     while (await request.receive())["type"] != "http.disconnect":
         pass
-    running.stop("the client hung up")
+    if not (running.outlives_client and await running.outlives_client()):
+        running.stop("the client hung up")

@@ -1,8 +1,10 @@
 """The parts that all routes share, and the checks that come before each of them."""
 
 import asyncio
+import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -87,8 +89,14 @@ class Visit:
     ) -> RunningTurn:
         """Start a turn. `options` are those of `Agent.send`, and include `user_id`."""
         options |= {"session_id": session_id, "images": [file.data for file in message.images], "files": message.files}
+        has_deps = options.get("deps") is not None
+        if has_deps and options.get("request_id") is None:
+            options["request_id"] = str(uuid.uuid4())
         events = (self.agent.astream if streamed else _whole(self.agent.asend))(message.text, **options)
-        return self.start(session_id, options["user_id"], events, keep_running)
+        running = self.start(session_id, options["user_id"], events, keep_running)
+        if has_deps:  # A waiting message is answered even if its client goes, and only this task has its `deps`.
+            running.outlives_client = partial(self._is_in_inbox, session_id, options["user_id"], options["request_id"])
+        return running
 
     def resume(self, session_id: str, streamed: bool, keep_running: bool, **options: Any) -> RunningTurn:
         """Go on with a turn. `options` are those of `Agent.resume`, and include `user_id`."""
@@ -103,6 +111,13 @@ class Visit:
     async def is_running(self, session_id: str, user_id: str) -> bool:
         """Whether any process is taking a turn in the session."""
         return await run_in_threadpool(self.agent.sessions.is_running, session_id, user_id=user_id)
+
+    async def _is_in_inbox(self, session_id: str, user_id: str, request_id: str) -> bool:
+        try:
+            session = await run_in_threadpool(self.agent.sessions.get, session_id, user_id=user_id, last=0)
+        except TurnkeeperError:
+            return False
+        return any(each.id == request_id for each in session.inbox)
 
     async def stored_turn(self, session_id: str, user_id: str) -> AsyncIterator[Item]:
         """The session's last turn once it has ended, for a client that rejoins a turn whose events are not here."""

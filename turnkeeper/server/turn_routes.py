@@ -45,8 +45,16 @@ async def take_turn(body: bodies.NewTurn, visit: Visiting, key: IdempotencyKey =
             raise InvalidInput("The message is empty. Send a string with something in it.")
     options = TurnOptions(user_id=user_id, model=model, max_rounds=_rounds(visit, body), deps=await visit.deps(user_id))
     replaces = body.replace_turn
+    options["timezone"] = body.timezone
     running = visit.send(
-        message, session_id, streamed, key is not None, request_id=key, replace_turn=replaces, **options
+        message,
+        session_id,
+        streamed,
+        key is not None,
+        request_id=key,
+        if_busy=body.if_busy,
+        replace_turn=replaces,
+        **options,
     )
     # Whether a file can be read, or a turn replaced, shows only once the agent has it.
     return await _answer(await running.begun() if message.files or replaces is not None else running, streamed)

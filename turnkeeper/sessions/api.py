@@ -15,9 +15,10 @@ from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage, VersionInfo
 from turnkeeper.sessions.queue import checked_edit, waiting_for, with_current_policy
 from turnkeeper.sessions.traces import traces_of
-from turnkeeper.sessions.views import messages_of, named_model, session_info, turn_of, versions_of
+from turnkeeper.sessions.views import messages_of, named_model, queued, session_info, turn_of, versions_of
 from turnkeeper.storage.catalog import MAX_TITLE_CHARS, checked_metadata, checked_title
 from turnkeeper.storage.copies import fork_session, read_copy, write_copy
+from turnkeeper.storage.entries import request_key
 from turnkeeper.storage.histories import Histories
 from turnkeeper.storage.images import find_image
 from turnkeeper.storage.keys import Keys
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 _BATCH = 200
 _NAMES_LISTED = 20
+_INBOX_LISTED = 100
 _DAY = 86_400
 
 
@@ -89,6 +91,9 @@ class Sessions:
     ) -> Session:
         """Every message, summarized or not. `turn` picks one turn, `last` the latest few; both, a few up to it."""
         journal = self._store.journal(session_id, user_id)
+        inbox = self._store.inbox.listed(journal.session.n, _INBOX_LISTED)
+        # Read again, because a message moves from the inbox to the journal, and must not be missed in both.
+        journal = self._store.journal(session_id, user_id)
         span, summary = _span(journal.session.turns, turn, last), journal.summary()
         return Session(
             **vars(session_info(with_current_policy(journal.session, self._tools()))),
@@ -96,6 +101,7 @@ class Sessions:
             messages=messages_of(journal, *span),
             versions=versions_of(journal.files.of_turns(*span)),
             model=named_model(journal),
+            inbox=list(map(queued, inbox)),
         )
 
     def turn(self, session_id: str, *, user_id: str = DEFAULT_USER, turn: int | None = None) -> Turn:
@@ -146,7 +152,15 @@ class Sessions:
 
     def cancel(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:
         """Free the session. A turn that any process is taking in it raises SessionBusy at its next write."""
+        session = self._store.catalog.owned(session_id, user_id)
+        self._store.inbox.drop_recorded(session.n, session.turns)
         self._store.revoke_lease(session_id, user_id)
+
+    def withdraw(self, session_id: str, item_id: str, *, user_id: str = DEFAULT_USER) -> None:
+        """Remove a message or an event from the session's inbox, by its `id` there."""
+        session = self._store.catalog.owned(session_id, user_id)
+        if not self._store.inbox.withdraw(session.n, [checked_id(item_id, "item_id"), request_key(item_id)]):
+            raise InvalidInput("Nothing with this id is in the inbox. A turn may have taken it: read the session.")
 
     def trace(
         self,
@@ -262,7 +276,7 @@ class Sessions:
     def expire(self, days: float = 30, *, user_id: str | None = None, dry_run: bool = False) -> builtins.list[str]:
         """Delete sessions unused for `days`, everyone's unless a user is named, and return their ids.
 
-        Sessions that wait for the user are spared.
+        Sessions that wait for the user, or have an event ahead, are spared.
         """
         if isinstance(days, bool) or not isinstance(days, int | float) or not days >= 0:
             raise InvalidInput(f"days is {days!r}. Give a number from 0.")

@@ -23,7 +23,7 @@ from turnkeeper.storage.ledger import Outcome, Progress
 
 FORMAT = "turnkeeper.session"
 VERSION = 3
-"""2 adds edits, images and the sessions of sub-agents, and 3 files, metadata and replaced turns.
+"""2 adds edits, images and the sessions of sub-agents, and 3 files, metadata, events and replaced turns.
 
 A session is written in the lowest that holds it.
 """
@@ -43,16 +43,27 @@ def to_export(copy: SessionCopy, session_id: str) -> dict[str, Any]:
     contents = {name: to_base64(packed) for name, packed in copy.files.contents.items()}
     metadata = json.loads(copy.metadata)
     newer = any(len(e.data.get("usage", ())) > 3 or e.replaced or e.interrupted for e in copy.entries) or metadata
+    events = [{"key": event.key, "text": event.text, "at": moment(event.at).isoformat()} for event in copy.events]
+    from_inbox = events or any(entry.data.keys() & {"event", "joined"} for entry in copy.entries)
     return {
         "format": FORMAT,
-        "version": VERSION if newer or copy.files.versions else 2 if edited or images or children else 1,
+        "version": VERSION if newer or from_inbox or copy.files.versions else 2 if edited or images or children else 1,
         "id": session_id,
         "title": copy.title,
         "createdAt": moment(copy.created_at).isoformat(),
         "pending": list(_write_pending(copy)),
         "ledger": {call_id: _write_progress(progress) for call_id, progress in sorted(copy.ledger.items())},
         "journal": [_write_entry(entry) for entry in copy.entries],
-    } | drop_empty({"metadata": metadata, "children": children, "images": images, "files": files, "contents": contents})
+    } | drop_empty(
+        {
+            "metadata": metadata,
+            "children": children,
+            "images": images,
+            "files": files,
+            "contents": contents,
+            "events": events,
+        }
+    )
 
 
 def _write_progress(progress: Progress) -> dict[str, Any]:
@@ -112,6 +123,7 @@ def read_export(data: dict[str, Any]) -> tuple[SessionCopy, str]:
         raise fault(("metadata",), str(error).partition(". ")[0]) from None
     children = {call_id: _read_child(call_id, child) for call_id, child in export.children.items()}
     copy = SessionCopy(export.title, export.created_at.timestamp(), entries, ledger, children, metadata=metadata)
+    copy = replace(copy, events=[Entry("user", 0, e.text, key=e.key, at=e.at.timestamp()) for e in export.events])
     return replace(copy, images=_read_images(export.images, copy), files=_read_files(export, entries)), export.id
 
 
@@ -170,7 +182,7 @@ def _check_order(entries: Sequence[Entry]) -> None:
         if entry.replaced:
             if entry.replaced <= entry.seq:
                 raise fault(("journal", index, "replaced"), "this should be the seq of a later note")
-        elif entry.kind == "user" and "order" not in entry.data:
+        elif entry.kind == "user" and not entry.data.keys() & {"order", "joined"}:
             turns += 1
             if entry.turn != turns:
                 raise fault(("journal", index, "turn"), f"this user message opens turn {turns}, not {entry.turn}")

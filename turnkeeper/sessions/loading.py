@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     from turnkeeper.calls.hooks import HookRunner
     from turnkeeper.calls.tool import Tool
 
-_NOTES_KEPT = {"delegated", "kept", "asks", "answers", "replaces"}
+_NOTES_KEPT = {"delegated", "kept", "asks", "answers", "replaces", "approves"}
 _SCREENED_KINDS = (*MESSAGE_KINDS, "summary", "approval")
 _COPIES_OF_THE_TEXT = ("original", "artifact", "cap", "reasoning", "echo", "repairs")
 _NEVER_RAN = ("invalid", "rejected")
@@ -76,6 +76,7 @@ def screened_copy(copy: SessionCopy, hooks: "HookRunner") -> SessionCopy:
     entries = [_screened_entry(entry, hooks) for entry in copy.entries]
     ledger = {key: _screened_progress(progress, names.get(key, ""), hooks) for key, progress in copy.ledger.items()}
     copy = replace(copy, children={call_id: screened_copy(child, hooks) for call_id, child in copy.children.items()})
+    copy = replace(copy, events=[replace(event, text=hooks.past("user", event.text)) for event in copy.events])
     files_pass = all(
         file == _screened_file(version, file, hooks) for version, file in read_copies(copy.files, copy.entries)
     )
@@ -110,7 +111,7 @@ def _screened_entry(entry: Entry, hooks: "HookRunner") -> Entry:
             return entry
         said = {"message": hooks.past("user", decision["message"])}
         return replace(entry, data=entry.data | {"decision": decision | said})
-    if entry.kind == "note" and entry.data.keys() & {"kept", "answers"}:
+    if entry.kind == "note" and entry.data.keys() & {"kept", "answers", "approves"}:
         return replace(entry, text=hooks.past("user", entry.text))
     if entry.kind == "note" and "asks" in entry.data:
         return replace(entry, text=hooks.past("tool", entry.text, entry.data.get("name", "")))

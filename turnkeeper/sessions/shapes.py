@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidato
 
 from turnkeeper.common.file import checked_name
 from turnkeeper.common.text import one_line, storable
+from turnkeeper.common.times import checked_zone
 from turnkeeper.errors import InvalidInput
 from turnkeeper.storage.entries import Kind
 from turnkeeper.storage.files import Origin
@@ -216,6 +217,12 @@ class VersionShape(ClosedShape):
     withdrawn: Count
 
 
+class EventShape(ClosedShape):
+    key: Key
+    text: str
+    at: Moment
+
+
 class ExportShape(ClosedShape):
     format: str
     version: Number
@@ -229,6 +236,7 @@ class ExportShape(ClosedShape):
     images: dict[Key, str] = Field(default_factory=dict)
     files: list[VersionShape] = Field(default_factory=list)
     contents: dict[Key, str] = Field(default_factory=dict)
+    events: list[EventShape] = Field(default_factory=list)
     children: dict[Key, dict[str, Any]] = Field(default_factory=dict)
 
 
@@ -269,6 +277,9 @@ class MessageData(Data):
 
 
 class UserData(MessageData):
+    event: Literal[True] = True
+    joined: Literal[True] = True
+    timezone: Annotated[str, AfterValidator(lambda name: checked_zone(name).key)] = ""
     options: dict[str, str | bool] = Field(default_factory=dict)
     news: str = ""
     stamp: str = ""
@@ -342,6 +353,7 @@ class NoteData(Data):
     replaces: Number = 1
     follows: Count = 0
     asks: Key = ""
+    approves: list[Text] = Field(default_factory=list)
     answers: Key = ""
     name: str = ""
     usage: Annotated[tuple[Count, Count, Count], _AS_LIST] | _UsageWithCost = (0, 0, 0)

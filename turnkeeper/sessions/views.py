@@ -8,12 +8,13 @@ from datetime import UTC, datetime
 from typing import Any, cast
 
 from turnkeeper.common.file import File
-from turnkeeper.results import Call, Message, Question, SessionInfo, Status, Step, Turn, VersionInfo
+from turnkeeper.results import Call, Message, Question, Queued, SessionInfo, Status, Step, Turn, VersionInfo
 from turnkeeper.storage.catalog import SessionRow
 from turnkeeper.storage.children import child_of
 from turnkeeper.storage.copies import history
-from turnkeeper.storage.entries import Entry, usage_of
+from turnkeeper.storage.entries import Entry, request_key, usage_of
 from turnkeeper.storage.files import Version
+from turnkeeper.storage.inbox import Item
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import loaded_through
@@ -39,6 +40,11 @@ def session_info(row: SessionRow) -> SessionInfo:
     return SessionInfo(
         row.id, row.user_id, row.title, *times, row.turns, status, row.pending, metadata=json.loads(row.metadata)
     )
+
+
+def queued(item: Item) -> Queued:
+    item_id = item.key.removeprefix(request_key(""))
+    return Queued(item_id, item.text or "", item.is_event, moment(item.at), item.kind == "paused", item.error)
 
 
 def calls_of(entries: Sequence[Entry]) -> dict[str, Call]:
@@ -76,6 +82,7 @@ def messages_of(journal: Journal, first: int, last: int) -> list[Message]:
             stopped=entry.data.get("status") == "stopped",
             files=[(name, version) for name, version in entry.data.get("files", ())],
             request_id=entry.request_id,
+            event="event" in entry.data,
             interrupted=entry.interrupted,
             sub_agent_calls=[each for call in entry.calls for each in below[call.id]],
             questions=[each for call in entry.calls for each in asked[call.id]],
@@ -123,6 +130,7 @@ def turn_of(row: SessionRow, number: int, entries: Sequence[Entry], files: list[
         steps,
         finish_reason=reply.data.get("finish_reason", "stop"),
         files=files,
+        event=next((entry.text for entry in history(entries) if "event" in entry.data), None),
     )
 
 

@@ -6,6 +6,7 @@ A session's `pending`, the approvers' queue and the graph's interrupt are all ma
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from turnkeeper.common.text import clip, storable, to_json
@@ -38,6 +39,13 @@ class Card:
     """Of the call in its round."""
     number: int = 1
     """Counts the times that this call was put to someone. Each has an id of its own."""
+    expires: float = 0
+    """Seconds that it may wait. 0: any time."""
+    deadline: float | None = None
+    """Set when it is first put to someone."""
+
+    def has_expired(self, now: float) -> bool:
+        return self.deadline is not None and now >= self.deadline
 
     def to_json(self) -> str:
         return storable(to_json(vars(self)))
@@ -87,6 +95,7 @@ class Waiting:
             else [each for each in card.allowed if each != "edit" or not self.last_attempt],
             self.in_copy,
             list(self.messages) if card.approver else [],
+            expires_at=None if card.deadline is None else datetime.fromtimestamp(card.deadline, UTC),
             last_attempt=self.last_attempt,
         )
 

@@ -140,6 +140,10 @@ class Catalog:
         where = "user_id = ? AND replace(lower(title), ?, '') <> lower(title) ORDER BY used_at DESC"
         return self._select(where, [checked_id(user_id, "user_id"), part.lower()])
 
+    def lock(self, row: SessionRow) -> bool:
+        """Until the transaction ends. False if the session is gone, or another transaction has it just now."""
+        return bool(self._db.query(f"SELECT n FROM sessions WHERE n = ?{self._db.skip_locked}", [row.n]))
+
     def recent(self, user_id: str, limit: int | None, offset: int, waiting: bool) -> list[SessionRow]:
         only = f" AND EXISTS ({_LEDGER_ROWS} AND {is_waiting(self._db)})" if waiting else ""
         return self._select(
@@ -164,9 +168,12 @@ class Catalog:
         return next(iter(self._select_any("parent = ? AND parent_call = ?", [parent.n, call_id])), None)
 
     def idle(self, since: float, user_id: str | None, limit: int = 2**31) -> list[SessionRow]:
-        """Sessions unused since then, which are not in use and have no call that waits, or is approved and open."""
+        """Sessions unused since then, less those in use, and those in which a call, a message or an event waits."""
         whose, values = ("", []) if user_id is None else ("user_id = ? AND ", [user_id])
         waits = f"EXISTS ({_LEDGER_ROWS} AND (card IS NOT NULL OR (granted > 0 AND outcome IS NULL)))"
+        # One that has only ever failed must not keep its session for good.
+        ahead = "SELECT 1 FROM inbox WHERE session = sessions.n AND kind IN ('message', 'event') AND attempts = 0"
+        waits = f"({waits} OR EXISTS ({ahead}))"
         return self._select(
             f"{whose}used_at < ? AND NOT {waits} AND (holder IS NULL OR held_until < {self._db.now}) "
             f"ORDER BY used_at LIMIT ?{self._db.for_update}",

@@ -11,6 +11,7 @@ from turnkeeper.storage.children import child_of, left_open, open_child
 from turnkeeper.storage.entries import MESSAGE_KINDS, Entry, transcript, unanswered
 from turnkeeper.storage.files import FileCopies
 from turnkeeper.storage.images import keep_images, load_images
+from turnkeeper.storage.inbox import Inbox
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.ledger import Ledger, Progress
 from turnkeeper.storage.origins import mark_fork
@@ -30,6 +31,8 @@ class SessionCopy:
     """The sessions of sub-agents, by the id of the call that each worked for."""
     images: list[ImageFile] = field(default_factory=list)
     files: FileCopies = field(default_factory=FileCopies)
+    events: list[Entry] = field(default_factory=list)
+    """Those that no turn has taken. They stay the original's to take, and are paused in a copy."""
     metadata: str = "{}"
 
 
@@ -65,8 +68,12 @@ def _read(journal: Journal, through_turn: int | None = None) -> SessionCopy:
     else:
         copy = SessionCopy(row.title, row.created_at, entries, Ledger(journal).read(), children)
     notes = {entry.seq for entry in entries if "replaces" in entry.data}
+    items = Inbox(journal.db, journal.now).listed(row.n) if through_turn is None else []
+    events = [Entry("user", 0, item.text or "", key=item.key, at=item.at) for item in items if item.is_event]
     files = journal.files.copies(last, notes, last == row.turns) if row.parent is None else FileCopies()
-    return replace(copy, images=load_images(journal.db, row.n, images_of(copy)), files=files, metadata=row.metadata)
+    return replace(
+        copy, images=load_images(journal.db, row.n, images_of(copy)), files=files, events=events, metadata=row.metadata
+    )
 
 
 def fork_session(
@@ -114,6 +121,8 @@ def _fill(journal: Journal, copy: SessionCopy) -> None:
     journal.insert(copy.entries)
     keep_images(journal.db, journal.session.n, copy.images)
     journal.files.restore(copy.files)
+    for event in copy.events:
+        Inbox(journal.db, journal.now).add_paused(journal.session.n, event)
     for _, call in unanswered(history(messages)):
         if call.id in copy.ledger:
             Ledger(journal).restore(call, copy.ledger[call.id])

@@ -14,6 +14,7 @@ from turnkeeper.results import FinishReason, Usage
 
 Kind = Literal["user", "assistant", "tool", "model", "approval", "summary", "output", "note", "text"]
 MESSAGE_KINDS = ("user", "assistant", "tool")
+_LISTS_OF_A_MESSAGE = ("images", "files", "listed", "recalled")
 
 
 class _Message(TypedDict, total=False):
@@ -44,6 +45,11 @@ class _User(TypedDict, total=False):
     recalled: list[list[Any]]
     """For each piece of earlier text: its session's id or None, its key, a label and its length."""
     recalls_draft: bool
+    event: bool
+    """The application sent it, not the user."""
+    joined: bool
+    """It came while its turn was running."""
+    timezone: str
     max_rounds: int
     deps: bool
     options: dict[str, Any]
@@ -76,6 +82,8 @@ class _Result(TypedDict, total=False):
     artifact: Any
     stop: str
     """The reply with which it ended the turn."""
+    superseded: bool
+    """The call was not declined, only overtaken by a message that joined the turn."""
     notice: str
     """Tells the model that someone edited the call."""
     news: str
@@ -123,6 +131,8 @@ class _Other(TypedDict, total=False):
     """The id of the call whose tool asked the user its text."""
     answers: str
     """The id of the call whose question its text answers."""
+    approves: list[str]
+    """Its text is a typed yes, for the pending calls with these ids."""
     waits: str
     """A tool whose call guidance held back."""
     unsure: bool
@@ -260,6 +270,27 @@ def usage_of(entries: Sequence[Entry]) -> Usage:
 
 def by_turn(entries: Sequence[Entry]) -> list[list[Entry]]:
     return [list(turn) for _, turn in groupby(entries, lambda entry: entry.turn)]
+
+
+def user_zone(messages: Sequence[Entry]) -> str:
+    """The time zone that was last given for the user. Empty if none was."""
+    return next((entry.data["timezone"] for entry in reversed(messages) if "timezone" in entry.data), "")
+
+
+def bursts_as_one(messages: Sequence[Entry]) -> list[Entry]:
+    """With each message that joined a turn made part of the user's message just before it, as a model reads best."""
+    merged: list[Entry] = []
+    for entry in messages:
+        if "joined" in entry.data and merged and merged[-1].kind == "user" and "event" not in merged[-1].data:
+            first = merged.pop()
+            both: list[Mapping[str, Any]] = [first.data, entry.data]
+            data = {name: [each for one in both for each in one.get(name, ())] for name in _LISTS_OF_A_MESSAGE}
+            previews = {"preview": "\n".join(one["preview"] for one in both if "preview" in one), "cap": 0}
+            text = f"{shown_text(first)}\n{shown_text(entry)}"
+            # With no place in the journal, a request records it by its text.
+            entry = replace(first, text=text, data=entry_data({**first.data, **data, **previews}), seq=0)
+        merged.append(entry)
+    return merged
 
 
 def transcript(messages: Sequence[Entry]) -> list[Entry]:

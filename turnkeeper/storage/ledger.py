@@ -20,6 +20,7 @@ from turnkeeper.storage.database import Row
 from turnkeeper.storage.entries import drop_empty, image_refs, read_image_refs, result_key
 from turnkeeper.storage.files import Change
 from turnkeeper.storage.images import keep_images
+from turnkeeper.storage.inbox import Inbox
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.leases import lost_race
 
@@ -54,6 +55,7 @@ MAY_HAVE_RUN = Outcome(
     "The outcome is unknown: this call was started but gave no result, so it may already have taken effect. "
     "Say so to the user, and do not repeat it unasked.",
 )
+EXPIRED = Outcome("rejected", "Not run: nobody approved this call before its deadline. Do not make it again unasked.")
 _CHILD = "(SELECT n FROM sessions WHERE parent = ledger.session AND parent_call = ledger.call_id)"
 
 
@@ -133,8 +135,16 @@ class Ledger:
         return [(tool, approver or None) for tool, approver in self._db.query(sql, [self._session])]
 
     def ask(self, call: ToolCall, card: Card) -> None:
+        if card.expires and card.deadline is None and (root := self._path[0]):
+            card = replace(card, deadline=self._journal.now() + card.expires)
+            Inbox(self._db, self._journal.now).add(root, "deadline", at=card.deadline)
         asked: dict[str, Any] = {} if card.reason == "question" else {"asked": 1}
         self._set(call, **self._showing(card), hidden_until=None, **asked)
+
+    def expire(self, waiting: Waiting) -> None:
+        """Decline a call of this session's, or of one of its sub-agents'."""
+        sql = "UPDATE ledger SET outcome = coalesce(outcome, ?), card = NULL WHERE root = ? AND address = ?"
+        self._db.query(sql, [_encoded(EXPIRED), self._session, waiting.address])
 
     def withdraw_card(self, call_id: str) -> None:
         sql = f"UPDATE ledger SET card = NULL WHERE session = ? AND call_id = ? RETURNING {_CHILD}"
@@ -206,7 +216,7 @@ class Ledger:
 
     def restore(self, call: ToolCall, progress: Progress) -> None:
         """For a copy of a session, which takes no approval with it."""
-        card = self._showing(progress.card) if progress.card else {"cards": progress.cards}
+        card = self._showing(replace(progress.card, deadline=None)) if progress.card else {"cards": progress.cards}
         counts: dict[str, Any] = {name: int(getattr(progress, name)) for name in ("attempts", "asked", "paused")}
         outcome = progress.outcome and _encoded(progress.outcome)
         self._set(call, **counts, **card, outcome=outcome, screened=progress.screened)

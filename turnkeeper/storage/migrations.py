@@ -10,6 +10,7 @@ from turnkeeper.storage.database import Database
 from turnkeeper.storage.files import create_file_tables
 from turnkeeper.storage.histories import add_histories
 from turnkeeper.storage.images import create_image_tables
+from turnkeeper.storage.inbox import create_inbox
 from turnkeeper.storage.keys import add_key_roles
 from turnkeeper.storage.origins import add_origins
 from turnkeeper.storage.replaced import add_replaced
@@ -93,6 +94,7 @@ MIGRATIONS: list[Callable[[Database], None]] = [
     add_usage_cost,
     add_metadata,
     add_replaced,
+    create_inbox,
 ]
 
 

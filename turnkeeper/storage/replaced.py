@@ -109,7 +109,10 @@ def said_in(journal: Journal, turn: int) -> Entry:
     images = load_images(journal.db, journal.session.n, list(dict.fromkeys(each for e in said for each in e.images)))
     files = {file.name: File(file.name, file.data, text=file.text) for file in sent_with(journal, said)}
     text = "\n\n".join(entry.text for entry in said if entry.text)
-    return Entry("user", 0, text, sent=tuple(files.values())).with_images(images)
+    is_event = bool(said) and all("event" in entry.data for entry in said)
+    return Entry("user", 0, text, Data(event=True) if is_event else Data(), sent=tuple(files.values())).with_images(
+        images
+    )
 
 
 def with_replaced(journal: Journal, entries: Sequence[Entry]) -> Iterator[Entry]:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from turnkeeper.errors import ConfigError, missing_extra
 from turnkeeper.storage.catalog import Catalog
 from turnkeeper.storage.database import Database
+from turnkeeper.storage.inbox import Inbox
 from turnkeeper.storage.journal import Journal
 from turnkeeper.storage.leases import Leases
 from turnkeeper.storage.migrations import migrate
@@ -27,6 +28,7 @@ class Store:
         self.now = now
         self.catalog = Catalog(self.db, now)
         self.leases = Leases(self.db, self.catalog)
+        self.inbox = Inbox(self.db, now)
         self.profiles = Profiles(self.db)
 
     def journal(self, session_id: str, user_id: str, token: str | None = None) -> Journal:
