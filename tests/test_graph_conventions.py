@@ -183,7 +183,7 @@ def test_a_request_stopped_in_mid_reply_is_in_the_trace_when_the_stream_closes(m
     events = agent.stream("Hello", session_id="s")
     assert isinstance(next(events), TextDelta)
     events.close()
-    step = agent.sessions.trace("s")[0].steps[-1]
+    step = agent.sessions.trace("s")[0].steps[-2]
     released.set()
     assert (step.text, step.details["finish_reason"]) == ("Half a reply ", "stopped")
     assert step.details["sampling"] == {"temperature": 0, "max_tokens": 50}
