@@ -283,6 +283,8 @@ def test_answers_match_the_openapi_document(make_agent):
         ("post", "/v1/turns", {}),
         ("get", "/v1/sessions", None),
         ("get", "/v1/approvals", None),
+        ("get", "/v1/approvals/count", None),
+        ("get", f"{one}/decision", None),
         ("get", "/v1/usage", None),
         ("get", f"{one}/images/{{image_id}}", None),
         ("post", f"{one}/check-edit", {"callId": "call_1_0", "args": {"customer_name": "Bo"}}),

@@ -12,7 +12,7 @@ from turnkeeper.testing import call
 
 FORBIDDEN, NOT_FOUND = (403, "forbidden"), (404, "session_not_found")
 APPROVE = {"type": "approve"}
-ROLES = {"maria": ["supervisor"], "otto": "auditor"}
+ROLES = {"maria": ["supervisor"], "omar": ["supervisor"], "otto": "auditor"}
 
 
 @pytest.fixture
@@ -139,3 +139,60 @@ def test_a_chat_client_is_told_and_stays_in_its_session(shop, ran, stream):
     maria.post(f"/v1/sessions/{item['id']}/resume", json={"decisions": [APPROVE]})
     assert reply("Thanks.") == "You are welcome."
     assert [info.turns for info in agent.sessions.list(user_id="ann")] == [2] and len(ran) == 1
+
+
+def decided(client, call_id):
+    return client.get("/v1/sessions/s/decision", params={"callId": call_id})
+
+
+def test_the_role_learns_who_decided_and_what_came_of_it_and_nobody_else_does(db, shop, ran):
+    agent = shop([call("refund", amount=500), call("mail")], "Done.", "You are welcome.")
+    ann, otto, maria, omar = clients(agent, "ann", "otto", "maria", "omar")
+    theirs, own = (each["id"] for each in say(ann).json()["pending"])
+    assert decided(omar, theirs).json() == {"decided": None}
+    resume(maria, APPROVE | {"call_id": theirs})
+    expected = {"type": "approve", "by": "maria", "byCaller": False, "status": "pending", "turnStatus": "waiting"}
+    assert decided(omar, theirs).json()["decided"].items() >= expected.items()
+
+    resume(ann, APPROVE | {"call_id": own})
+    say(ann)
+    expected |= {"byCaller": True, "status": "ok", "result": "Refunded.", "turnStatus": "ended"}
+    assert decided(maria, theirs).json()["decided"].items() >= expected.items()
+    late = resume(omar, {"type": "reject", "call_id": theirs})
+    assert failure(late) == (422, "invalid_decision") and "already approved by maria" in late.text
+    assert failure(decided(ann, theirs)) == FORBIDDEN
+    missing = omar.get("/v1/sessions/nowhere/decision?callId=x")
+    for refused in (
+        decided(otto, theirs),
+        decided(omar, own),
+        decided(omar, "\0"),
+        resume(otto, APPROVE | {"id": theirs}),
+    ):
+        assert (failure(refused), refused.text) == (NOT_FOUND, missing.text)
+
+
+def test_a_decision_on_a_sub_agents_call_is_found_and_shown_as_running_until_it_ends(make_agent):
+    @tool(approver="supervisor")
+    def refund() -> str:
+        """Refund."""
+        seen.append(agent.sessions.decision("s", waiting.id))
+        return "Refunded."
+
+    clerk = make_agent(call("refund"), "Paid.", tools=[refund]).as_tool(name="clerk", description="Helps.")
+    agent, seen = make_agent(call("clerk", message="Refund."), "Done.", tools=[clerk]), []
+    (waiting,) = agent.send("Refund me.", session_id="s").pending
+    assert agent.sessions.decision("s", waiting.id) is None
+    agent.resume("s", decisions=[APPROVE | {"by": "maria"}])
+    seen.append(agent.sessions.decision("s", waiting.id))
+    assert [(each.by, each.status, each.turn_status) for each in seen] == [
+        ("maria", "running", "running"),
+        ("maria", "ok", "ended"),
+    ]
+
+
+def test_the_count_is_of_the_sessions_in_the_callers_queue(db, shop):
+    agent = shop([call("refund", amount=1), call("refund", amount=2)], call("refund", amount=3), call("mail"))
+    ann, otto, maria, omar = clients(agent, "ann", "otto", "maria", "omar")
+    say(ann), say(maria, sessionId="hers"), say(ann, sessionId="mail")
+    assert [each.get("/v1/approvals/count").json()["count"] for each in (otto, maria, omar)] == [0, 1, 2]
+    assert failure(ann.get("/v1/approvals/count")) == FORBIDDEN

@@ -66,6 +66,8 @@ ROUTE_ACTIONS: dict[str, Action | None] = {
     "notify_session": "notify",
     "withdraw_from_inbox": "send",
     "list_approvals": "approve",
+    "count_approvals": "approve",
+    "get_decision": "approve",
     "check_edit": "edit",
     "list_sessions": "read",
     "get_session": "read",

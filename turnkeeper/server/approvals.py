@@ -4,6 +4,7 @@ from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
+from anyio import from_thread
 from fastapi import Query
 from starlette.concurrency import run_in_threadpool
 
@@ -14,28 +15,73 @@ from turnkeeper.server import bodies
 from turnkeeper.server.error_responses import Refusal
 from turnkeeper.server.service import Visit, Visiting, guarded_router
 
+Approver = Annotated[str | None, Query(description="Only this role's.")]
+_PAST = {"approve": "approved", "edit": "edited and approved", "reject": "rejected", "withdraw": "withdrawn"}
+
 router = guarded_router("approvals")
 
 
 @router.get("/approvals")
 async def list_approvals(
     visit: Visiting,
-    approver: Annotated[str | None, Query(description="Only this role's.")] = None,
+    approver: Approver = None,
     limit: Annotated[int, Query(ge=0, le=1000)] = 100,
     offset: Annotated[int, Query(ge=0, lt=2**31)] = 0,
 ) -> bodies.Queue:
     """The calls that wait for one of the caller's roles, across users, oldest first. A back end sees every role's."""
-    roles, own_user = await visit.roles(), visit.client.own_user
-    if own_user is not None and not (approver in roles if approver else roles):
-        raise Refusal(403, "forbidden", "This needs an approver's role, which your key or sign-in does not carry.")
     sessions = await run_in_threadpool(
         visit.agent.sessions.waiting,
-        approver=approver or (None if own_user is None else roles),
+        approver=await _queued_roles(visit, approver),
         limit=limit,
         offset=offset,
-        except_user=own_user,
+        except_user=visit.client.own_user,
     )
     return bodies.Queue.model_validate({"sessions": sessions})
+
+
+@router.get("/approvals/count")
+async def count_approvals(visit: Visiting, approver: Approver = None) -> bodies.QueueLength:
+    """The length of the whole queue."""
+    roles, count = await _queued_roles(visit, approver), visit.agent.sessions.count_waiting
+    return bodies.QueueLength(count=await run_in_threadpool(count, approver=roles, except_user=visit.client.own_user))
+
+
+@router.get("/sessions/{session_id:path}/decision")
+def get_decision(
+    session_id: str, call_id: Annotated[str, Query(alias="callId")], visit: Visiting
+) -> bodies.CallDecision:
+    """Who decided a call of the caller's queue, and what has come of it."""
+    roles, sessions = from_thread.run(_queued_roles, visit, None), visit.agent.sessions
+    owner = sessions.owner(session_id)
+    if owner is not None and owner != visit.client.own_user:
+        pending = sessions.get(session_id, user_id=owner, last=0).pending
+        if any(call.id == call_id and _is_for(roles, call.approver) for call in pending):
+            return bodies.CallDecision(decided=None)
+        decided = sessions.decision(session_id, call_id, user_id=owner)
+        if decided and _is_for(roles, decided.approver):
+            by_caller = decided.by == visit.client.signature
+            return bodies.CallDecision.model_validate({"decided": vars(decided) | {"by_caller": by_caller}})
+    raise _nothing_waits()
+
+
+async def _queued_roles(visit: Visit, approver: str | None) -> set[str] | None:
+    """Whose calls the caller's queue holds. None: every role's."""
+    if visit.client.own_user is None:
+        return {approver} if approver else None
+    roles = await visit.roles()
+    if not (approver in roles if approver else roles):
+        raise Refusal(403, "forbidden", "This needs an approver's role, which your key or sign-in does not carry.")
+    return {approver} if approver else roles
+
+
+def _is_for(roles: set[str] | None, approver: str | None) -> bool:
+    return approver is not None and (roles is None or approver in roles)
+
+
+def _nothing_waits() -> Refusal:
+    """The same whether or not the session exists, which a role gives no right to know."""
+    message = "No such call waits for your role. It may have been decided or withdrawn, or its session deleted."
+    return Refusal(404, "session_not_found", f"{message} Read the queue again.")
 
 
 @dataclass(frozen=True)
@@ -95,10 +141,16 @@ async def review_of(
 
     def find() -> Review | None:
         owner = sessions.owner(session_id)
-        if owner is None or owner == own_user or {named_user, visit.queried_user} - {None, owner}:
-            return None
-        calls = [call for call in sessions.get(session_id, user_id=owner, last=0).pending if call.approver in roles]
-        return Review(visit, session_id, owner, calls) if calls else None
+        if owner is not None and owner != own_user and {named_user, visit.queried_user} <= {None, owner}:
+            calls = [call for call in sessions.get(session_id, user_id=owner, last=0).pending if call.approver in roles]
+            if calls:
+                return Review(visit, session_id, owner, calls)
+            named = decisions[0].call_id if decisions else None
+            if named and (decided := sessions.decision(session_id, named, user_id=owner)) and decided.approver in roles:
+                raise InvalidDecision(f"This call was already {_PAST[decided.type]} by {decided.by}.")
+        if own_user is not None and owner != own_user:
+            raise _nothing_waits()
+        return None
 
     review = await run_in_threadpool(find)
     withdraws = any(each.type == "withdraw" for each in decisions or ())

@@ -14,6 +14,7 @@ from turnkeeper.calls.decisions import Decision
 from turnkeeper.common.file import File as StoredFile
 from turnkeeper.common.times import checked_zone
 from turnkeeper.exchange import ToolSpec
+from turnkeeper.sessions import queue
 
 Zone = Annotated[
     str,
@@ -147,6 +148,18 @@ class QueuedSession(Answer):
 
 class Queue(Answer):
     sessions: list[QueuedSession]
+
+
+class QueueLength(Answer):
+    count: int = Field(description="Of sessions.")
+
+
+class Decided(Answer, queue.Decided):
+    by_caller: bool = Field(description="The caller made this decision.")
+
+
+class CallDecision(Answer):
+    decided: Decided | None = Field(description="Null while the call waits.")
 
 
 class Origin(Answer):

@@ -10,10 +10,17 @@ from typing import TYPE_CHECKING, Any
 from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.file import File, checked_name
 from turnkeeper.common.identity import DEFAULT_USER
-from turnkeeper.common.text import checked_id, one_line
+from turnkeeper.common.text import checked_id, one_line, storable
 from turnkeeper.errors import InvalidInput
 from turnkeeper.results import Session, SessionInfo, Turn, TurnTrace, Usage, VersionInfo
-from turnkeeper.sessions.queue import checked_edit, waiting_for, with_current_policy
+from turnkeeper.sessions.queue import (
+    Decided,
+    checked_edit,
+    count_waiting,
+    decision_on,
+    waiting_for,
+    with_current_policy,
+)
 from turnkeeper.sessions.traces import traces_of
 from turnkeeper.sessions.views import messages_of, named_model, queued, session_info, turn_of, versions_of
 from turnkeeper.storage.catalog import MAX_TITLE_CHARS, checked_metadata, checked_title
@@ -71,9 +78,16 @@ class Sessions:
         `pending` holds only those calls. `except_user` leaves out an approver's own sessions.
         """
         _check_counts(limit=limit, offset=offset)
-        roles = [approver] if isinstance(approver, str) else approver
         page = slice(offset, offset + (2**31 if limit is None else limit))
-        return waiting_for(self._store, self._tools(), roles, page, except_user or "")
+        return waiting_for(self._store, self._tools(), approver, page, except_user or "")
+
+    def count_waiting(self, *, approver: str | Collection[str] | None = None, except_user: str | None = None) -> int:
+        """How many sessions `waiting` would give with no limit."""
+        return count_waiting(self._store, self._tools(), approver, except_user or "")
+
+    def decision(self, session_id: str, call_id: str, *, user_id: str = DEFAULT_USER) -> Decided | None:
+        """Who decided the call that was pending under this id, and what came of it. None if nobody has."""
+        return decision_on(self._store, checked_id(session_id, "session_id"), user_id, storable(call_id))
 
     def check_edit(
         self, session_id: str, call_id: str, args: dict[str, Any], *, user_id: str = DEFAULT_USER

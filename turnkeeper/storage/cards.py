@@ -185,23 +185,34 @@ def queue(db: Database, wanted: Callable[[str, str | None], bool], count: int, e
 
     `wanted` gets a tool and the approver that was stored with its card. Only the page is read, through the index.
     """
-    sql = (
-        "SELECT since, root, min(id) FROM ledger JOIN sessions ON n = root "
-        f"WHERE tool = ? AND approver = ? AND {is_waiting(db)} AND user_id <> ? "
-        "GROUP BY since, root ORDER BY since, root LIMIT ?"
-    )
-    kinds = [(tool, approver) for tool, approver in _kinds_of_card(db) if wanted(tool, approver or None)]
-    rows = sorted(row for kind in kinds for row in db.query(sql, [*kind, except_user, count]))
+    sql = f"SELECT since, root, min(id) {_cards_of_a_kind(db)} GROUP BY since, root ORDER BY since, root LIMIT ?"
+    rows = sorted(row for kind in _kinds_of_card(db, wanted) for row in db.query(sql, [*kind, except_user, count]))
     return list(dict.fromkeys(session_id for *_, session_id in rows))[:count]
 
 
-def _kinds_of_card(db: Database) -> Iterator[tuple[str, str]]:
+def queue_length(db: Database, wanted: Callable[[str, str | None], bool], except_user: str = "") -> int:
+    """How many sessions `queue` would give with no limit."""
+    kinds = list(_kinds_of_card(db, wanted))
+    roots = " UNION ALL ".join([f"SELECT root {_cards_of_a_kind(db)}"] * len(kinds))
+    values = [value for kind in kinds for value in (*kind, except_user)]
+    return int(db.query(f"SELECT count(DISTINCT root) FROM ({roots}) AS roots", values)[0][0]) if kinds else 0
+
+
+def _cards_of_a_kind(db: Database) -> str:
+    """SQL that takes a tool, an approver, and a user whose sessions are left out."""
+    return (
+        f"FROM ledger JOIN sessions ON n = root WHERE tool = ? AND approver = ? AND {is_waiting(db)} AND user_id <> ?"
+    )
+
+
+def _kinds_of_card(db: Database, wanted: Callable[[str, str | None], bool]) -> Iterator[tuple[str, str]]:
     """Each distinct tool and approver. DISTINCT would read every row; this takes one step in the index for each."""
     first = "SELECT tool, approver FROM ledger WHERE card IS NOT NULL AND {} ORDER BY tool, approver LIMIT 1"
     rows = db.query(first.format("tool > ''"))
     while rows:
         tool, approver = rows[0]
-        yield tool, approver
+        if wanted(tool, approver or None):
+            yield tool, approver
         rows = db.query(first.format("tool = ? AND approver > ?"), rows[0]) or db.query(
             first.format("tool > ?"), [tool]
         )
