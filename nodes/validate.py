@@ -79,6 +79,11 @@ def _accept_calls(run: Run, reply: RawReply, reading: Reading) -> Update:
     data = {"calls": call_data(calls), "repairs": repairs_of(reading)} | model_data(reply, run.model)
     if calls != written:  # These may quote what a hook took out. Signed reasoning has to go back as it is.
         data |= {"repairs": None} | ({} if reply.echo else {"reasoning": None})
+        data["hook_changes"] = {
+            call.id: [name for name in call.args if name not in own.args or call.args[name] != own.args[name]]
+            for own, (call, outcome) in zip(written, screened, strict=True)
+            if call != own and (call.args or not outcome)  # A call that was refused may have been emptied.
+        }
     entry = assistant_entry(run, *passed(run, reading.text, data))
 
     def write() -> Entry:

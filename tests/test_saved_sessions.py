@@ -13,8 +13,9 @@ from langgraph.types import interrupt
 from pydantic import AfterValidator
 
 from support.guided import plan, question, step
-from turnkeeper import Agent, ModelError, OutcomeUnknown, tool
-from turnkeeper.evaluation import load_scenarios, play, scenario_from_session, turnkeeper_player
+from support.images import RED, seen
+from turnkeeper import Agent, File, Hooks, ModelError, OutcomeUnknown, Stop, ToolContext, tool
+from turnkeeper.evaluation import ScenarioError, load_scenarios, play, scenario_from_session, turnkeeper_player
 from turnkeeper.testing import ScriptedModel, call
 
 TEXTS = ["no", "No", "2026-01-01", "1e3", "a: b\n  # c\n", "查一下\x85进度\u2028", " ~ ", "\x1b[2J", "null"]
@@ -186,3 +187,90 @@ def test_a_model_that_no_longer_makes_a_rejected_call_is_noticed(make_agent):
     [outcome] = replay(agent, ScriptedModel(call("pay", amount=900)))
     assert outcome.faults == ['did not call pay {"amount":500}', 'asked to call pay {"amount":900}']
     assert outcome.unasked == 0
+
+
+def assert_replays(agent, script):
+    """Returns the model of the replay."""
+    model = ScriptedModel(*script)
+    assert [outcome.faults for outcome in replay(agent, model)] == [[]] * agent.sessions.get("s", user_id="ada").turns
+    assert list(map(digest, model.requests)) == list(map(digest, agent.script.requests))
+    return model
+
+
+@tool(approval=lambda amount: amount > 100)
+def wire(to: str, amount: int, memo: str = "") -> str:
+    """Wire money."""
+    return f"Wired {amount}."
+
+
+class Careful(Hooks):
+    def on_call(self, name, args, ctx):
+        if args["to"] == "nobody":
+            raise Stop("I cannot do that.")
+        return {"to": args["to"], "amount": min(args["amount"], 500)}
+
+
+def test_a_call_that_a_hook_changed_replays_and_its_other_arguments_are_still_checked(make_agent):
+    script = [call("wire", to="Jo", amount=9), call("wire", to="Al", amount=987, memo="secret"), "Wired."]
+    agent = make_agent(*script, tools=[wire], hooks=[Careful()])
+    agent.send("Pay them.", session_id="s", user_id="ada")
+    edit = {"type": "edit", "edited_action": {"name": "wire", "args": {"to": "Al", "amount": 200}}}
+    agent.resume("s", user_id="ada", decisions=[edit])
+    assert_replays(agent, script)
+    assert not {"987", "secret"} & set(Path("saved.yaml").read_text("utf-8").split())
+    [outcome] = replay(agent, ScriptedModel(script[0], call("wire", to="Bo", amount=987)))
+    assert outcome.faults[0] == 'did not call wire {"to":"Al"}'
+
+
+def test_a_turn_that_a_hook_stopped_ends_there_again(make_agent):
+    script = [call("wire", to="nobody", amount=9), "You are welcome."]
+    agent = make_agent(*script, tools=[wire], hooks=[Careful()])
+    for message in ("Pay.", "Thanks."):
+        agent.send(message, session_id="s", user_id="ada")
+    with ScriptedModel(*script) as model:
+        assert [outcome.faults for outcome in replay(agent, model)] == [[], []]
+
+
+@pytest.mark.parametrize(("sent", "resumed", "rounds"), [(2, None, 2), (7, None, 7), (None, 7, 7), (4, 1, 2)])
+def test_a_turn_replays_under_its_own_limit_of_rounds(make_agent, sent, resumed, rounds):
+    script = [*(call("wire", to="Jo", amount=200 if n == 1 else n) for n in range(rounds)), "Enough.", "Hello."]
+    agent = make_agent(*script, tools=[wire])
+    agent.send("Pay.", session_id="s", user_id="ada", max_rounds=sent)
+    assert agent.resume("s", user_id="ada", decisions=[{"type": "approve"}], max_rounds=resumed).status == "max_rounds"
+    agent.send("Hello.", session_id="s", user_id="ada")
+    assert_replays(agent, script)
+
+
+def test_a_tool_is_offered_only_while_its_condition_held(make_agent):
+    def log_in(ctx: ToolContext) -> str:
+        """Log in."""
+        ctx.deps.append("in")
+        return "Welcome."
+
+    wipe = tool(lambda: "Wiped.", name="wipe", description="Wipe it all.", when=lambda ctx: False)
+    script = ["Hi.", call("log_in"), call("wire", to="Jo", amount=5), "Wired.", "Bye."]
+    agent = make_agent(*script, tools=[log_in, tool(wire, when=lambda ctx: ctx.deps), wipe])
+    for message in ("Hello.", "Pay Jo.", "Bye."):
+        agent.send(message, session_id="s", user_id="ada", deps=[])
+    assert [len(request.tools) for request in assert_replays(agent, script).requests] == [1, 1, 2, 2, 1]
+    assert "Wipe it all" not in Path("saved.yaml").read_text("utf-8")
+
+
+def test_a_turn_with_only_an_image_or_a_file_replays_with_it(make_agent):
+    edit = call("edit_session_file", edits=[{"op": "set_cell", "row": "灯", "column": "价格", "value": "35"}])
+    script = ["Red.", "A bill.", edit, "Changed.", "Notes."]
+    agent = make_agent(*script)
+    agent.send("", images=[RED], session_id="s", user_id="ada")
+    agent.send("", files=[File("bill.csv", "物品,价格\r\n灯,30\r\n".encode("utf-16"))], session_id="s", user_id="ada")
+    assert agent.send("Make it 35.", session_id="s", user_id="ada").calls[0].status == "ok"
+    agent.send("And this?", files=[File("notes.txt", "a: b\r\n")], session_id="s", user_id="ada")
+    assert seen(assert_replays(agent, script).requests[0]) == [RED]
+
+
+@pytest.mark.parametrize(
+    ("turn", "fault"), [("{images: [photo.png]}", "paths are never opened"), ("{user: ' '}", "needs a message")]
+)
+def test_a_turn_that_cannot_be_sent_is_refused_with_its_place(turn, fault):
+    Path("bad.yaml").write_text(f"scenarios: [{{name: one, turns: [{turn}]}}]")
+    with pytest.raises(ScenarioError, match=rf"turns\.1: .*{fault}"):
+        load_scenarios(Path("bad.yaml"))

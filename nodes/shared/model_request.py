@@ -261,6 +261,8 @@ class _Recorder:
         data: dict[str, Any] = {
             "node": run.node,
             "purpose": self._purpose,
+            "withheld": list(run.toolset.withheld),
+            "max_rounds": run.progress.max_rounds,
             "model": self._model.name,
             "sampling": attempt.sampling,
             "parameters": attempt.parameters,

@@ -8,7 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from turnkeeper import Agent, ToolContext
+from turnkeeper import Agent, Hooks, Stop, ToolContext
 from turnkeeper.calls.signature import Signature
 from turnkeeper.calls.tool import Tool, tool
 from turnkeeper.errors import MessageTooLong
@@ -88,6 +88,7 @@ class _Player:
             "tools": [self._canned.tool(each) for each in file.tools_for(scenario)],
             "system_prompt": prompt,
             "recall_scope": "user",  # The only other sessions are those that hold a turn's `recalled` texts.
+            "hooks": [_Rewrites(self._canned)] if self._canned.has_rewrites else [],
             "deps": like.arguments["deps"] if like else None,
             "clock": self._clock if file.now or any(turn.now for turn in scenario.turns) else None,
         }
@@ -97,11 +98,19 @@ class _Player:
         expected = self._expected = next(self._turns, None) or ExpectedTurn(user=message)
         self._now = expected.now or self._now
         self._prompt = _either(expected.system_prompt, self._prompt)
-        self._canned.expect(expected.calls)
+        self._canned.expect(expected.calls, expected.hidden_tools)
         for text in expected.recalled:
             self.agent.sessions.load({"history": [{"role": "user", "content": text}]}, user_id=self._user)
+        images, files = expected.attachments()
         try:
-            turn = self.agent.send(message, session_id=_SESSION, user_id=self._user)
+            turn = self.agent.send(
+                message,
+                session_id=_SESSION,
+                user_id=self._user,
+                images=images,
+                files=files,
+                max_rounds=expected.max_rounds,
+            )
             while turn.pending and (decisions := self._canned.decide(turn)):
                 turn = self.agent.resume(_SESSION, user_id=self._user, decisions=decisions)
         except MessageTooLong:
@@ -113,10 +122,10 @@ class _Player:
         return Played(turn.reply, made, turn.usage.requests, turn.usage.output_tokens, waiting)
 
     def _cut_off_if_due(self) -> None:
-        if self._expected.unfinished:
+        if self._expected.unfinished or self._expected.stopped:
             so_far = self.agent.sessions.turn(_SESSION, user_id=self._user)
             if len(_made(so_far)) >= len(self._expected.calls):
-                raise _CutOff
+                raise Stop(self._expected.stopped) if self._expected.stopped else _CutOff
 
     def _clock(self) -> datetime:
         now = self._now or datetime.now().astimezone()
@@ -125,8 +134,8 @@ class _Player:
         return now if offset is None else now.astimezone(timezone(offset))
 
 
-def _either(text: str | None, default: Any) -> Any:
-    return default if text is None else text
+def _either(value: object, default: Any) -> Any:
+    return default if value is None else value
 
 
 def _made(turn: Turn) -> list[Call]:
@@ -140,7 +149,7 @@ def _settings_of(agent: Agent) -> dict[str, Any]:
 
 
 class _CannedCalls:
-    """Stands in for the tools, and for the user who is asked about their calls.
+    """Stands in for the tools, for `on_call`, and for the user who is asked about the calls.
 
     Each expected call is used once, in order, so a repeated call can get another result or decision.
     """
@@ -148,16 +157,17 @@ class _CannedCalls:
     def __init__(self, scenario: Scenario) -> None:
         self._to_edit = {call.name for turn in scenario.turns for call in turn.calls if call.edited}
         self._tools: dict[str, CannedTool] = {}
-        self.expect([])
+        self._hidden: list[str] = []
+        self.has_rewrites = any(call.after_hooks is not None for turn in scenario.turns for call in turn.calls)
+        self.expect([], None)
 
-    def expect(self, calls: Sequence[ExpectedCall]) -> None:
+    def expect(self, calls: Sequence[ExpectedCall], hidden_tools: list[str] | None) -> None:
         """Start a turn."""
-        self._undecided: list[tuple[NamedCall, ExpectedCall]] = [(call, call) for call in calls]
-        self._results = [
-            (call.edited or call, CannedResult(result=call.result, status=call.status))
-            for call in calls
-            if call.result is not None
-        ]
+        self._hidden = _either(hidden_tools, self._hidden)
+        self._edits = [call.edited for call in calls if call.edited]
+        self._unscreened: list[tuple[NamedCall, ExpectedCall]] = [(call, call) for call in calls]
+        self._undecided = list(self._unscreened)
+        self._with_results = [(call.edited or call, call) for call in calls if call.result is not None]
         self._approved: dict[str, MadeCall] = {}
         self.unexpected: list[Call] = []
 
@@ -165,15 +175,30 @@ class _CannedCalls:
         self._tools[canned.name] = canned
 
         def invoke(args: dict[str, Any], _: object) -> Outcome:
-            given = canned.refusal_of(args) or _take(self._results, canned.name, args) or canned.canned_for(args)
+            given = canned.refusal_of(args) or self._own_result(canned.name, args) or canned.canned_for(args)
             return Outcome(given.status, given.text)
 
         return tool(
             Signature(canned.name, canned.description, canned.parameters, invoke, return_direct=canned.return_direct),
             side_effects=canned.side_effects,
             approval=canned.approval or canned.name in self._to_edit,
+            when=lambda _: canned.name not in self._hidden,
             timeout=None,  # With no thread each, the calls of a round take their results in order.
         )
+
+    def _own_result(self, name: str, args: dict[str, Any]) -> CannedResult | None:
+        if (call := _take(self._with_results, name, args)) is None:
+            return None
+        self._hidden = _either(call.hidden_tools, self._hidden)
+        return CannedResult(result=call.result, status=call.status)
+
+    def rewritten(self, name: str, args: dict[str, Any]) -> dict[str, Any] | None:
+        if NamedCall.model_construct(name=name, args=args) in self._edits:  # It was saved as the hooks left it.
+            return None
+        call = _take(self._unscreened, name, args)
+        if call is None or call.after_hooks is None:
+            return None
+        return call.after_hooks | {each: args[each] for each in call.args}
 
     def decide(self, turn: Turn) -> list[dict[str, Any]] | None:
         """Expected calls are approved or edited. None if another waits too: a user would not let it through."""
@@ -194,6 +219,14 @@ class _CannedCalls:
     def as_written(self, call: Call) -> MadeCall:
         """The call before any edit."""
         return self._approved.get(call.id) or MadeCall(call.name, call.args)
+
+
+class _Rewrites(Hooks):
+    def __init__(self, canned: _CannedCalls) -> None:
+        self._canned = canned
+
+    def on_call(self, name: str, args: dict[str, Any], ctx: ToolContext) -> dict[str, Any] | None:
+        return self._canned.rewritten(name, args)
 
 
 def _take(unused: list[tuple[NamedCall, _Value]], name: str, args: dict[str, Any]) -> _Value | None:

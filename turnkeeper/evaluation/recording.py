@@ -1,15 +1,25 @@
 """From a stored session to a scenario file, so that a turn that went wrong can become a check."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import yaml
 
 from turnkeeper.agent import Agent
 from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.common.images import fitted, from_bytes
 from turnkeeper.errors import InvalidInput
 from turnkeeper.evaluation.runner import is_judged, is_usable_reply
-from turnkeeper.evaluation.scenario import MAX_FILE_BYTES, SETTINGS, CannedResult, CannedTool, as_text, is_pattern
+from turnkeeper.evaluation.scenario import (
+    FILE_TOOLS,
+    MAX_FILE_BYTES,
+    SETTINGS,
+    CannedResult,
+    CannedTool,
+    as_text,
+    is_pattern,
+)
 from turnkeeper.guidance import own_instructions
 from turnkeeper.memory.prompt import SUMMARY_HEADING
 from turnkeeper.memory.rendering import DELETED
@@ -32,21 +42,30 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
     messages: dict[int, list[Message]] = {}
     for message in session.messages:
         messages.setdefault(message.turn, []).append(message)
-    spoken = {number: own for number, own in messages.items() if own[0].role == "user" and own[0].content.strip()}
+    spoken = {number: own for number, own in messages.items() if own[0].role == "user"}
 
     first = next(filter(None, map(_prompt_sent, steps.values())), None)
     prompt = first = agent.system_prompt(session_id, user_id=user_id) if first is None else first
     zone, turns = agent.now().tzinfo, []
+    hidden: list[str] = []
     for number, own in spoken.items():
-        turn: dict[str, Any] = {"user": own[0].content, "now": own[0].at.astimezone(zone).isoformat("T", "seconds")}
+        said = [message for message in own if message.role == "user"]  # Later ones may have joined the turn.
+        text = "\n".join(message.content for message in said)
+        turn: dict[str, Any] = {"user": text, "now": own[0].at.astimezone(zone).isoformat("T", "seconds")}
         if (sent := _prompt_sent(steps[number])) not in (None, prompt):
             prompt = turn["system_prompt"] = sent
-        turns.append(turn | _expectations(own, steps[number], session_id))
+        turn |= _attachments(agent, session_id, user_id, said, steps[number])
+        if not (turn["user"].strip() or turn.keys() & {"images", "files"}):  # An edit of the state emptied it.
+            continue
+        changes, hidden = _changes_to_hidden(steps[number], hidden)
+        turns.append(turn | _expectations(own, steps[number], session_id, changes))
+    withheld = [set(step.details.get("withheld", ())) for own in steps.values() for step in own if step.kind == "model"]
+    never_offered = set.intersection(*withheld) if withheld else set()
     scenario = {"name": session.title or session_id} | ({} if user_id == DEFAULT_USER else {"user_id": user_id})
     file = {
         "system_prompt": first,
         "settings": _settings(agent),
-        "tools": _tools(agent, [call for message in session.messages for call in message.calls], turns),
+        "tools": _tools(agent, [call for message in session.messages for call in message.calls], turns, never_offered),
         "scenarios": [scenario | {"turns": turns}],
     }
     text = _HEADING + yaml.dump(file, Dumper=_Dumper, allow_unicode=True, sort_keys=False, width=100)
@@ -55,24 +74,64 @@ def scenario_from_session(agent: Agent, session_id: str, user_id: str) -> str:
     return text
 
 
-def _expectations(messages: list[Message], steps: list[Step], session_id: str) -> dict[str, Any]:
-    asked = {step.details["call"]["id"]: step.details["call"] for step in reversed(steps) if step.kind == "approval"}
-    calls = [call for message in messages for call in message.calls if is_judged(call)]
-    answered = messages[-1].role == "assistant" and not messages[-1].calls
-    recalled = [each for step in steps for each in step.details.get("recalled", ())]
+def _attachments(agent: Agent, session_id: str, user_id: str, said: list[Message], steps: list[Step]) -> dict[str, Any]:
+    """An image is saved at the size at which a provider gets it. A text file stays readable."""
+    images = [agent.sessions.image(session_id, image.id, user_id=user_id) for each in said for image in each.images]
+    # A message that was too long became its own last file, as it will again.
+    cut = [tuple(step.details["files"][-1]) for step in steps if step.kind == "user" and "read_on" in step.details]
+    named = [file for each in said for file in each.files if file not in cut]
+    files = [agent.sessions.file(session_id, name, user_id=user_id, version=version) for name, version in named]
     parts = {
-        "recalled": [each["text"] for each in recalled if each["session_id"] != session_id and each["text"] != DELETED],
-        "calls": [_expected(call, asked.get(call.id)) for call in calls],
-        "unfinished": not answered,
-        "any_reply": answered and not is_usable_reply(messages[-1].content),
+        "images": [fitted(from_bytes(data))[1] for data in images],
+        "files": {file.name: file.text if file.text.encode() == file.data else file.data for file in files},
     }
     return {name: value for name, value in parts.items() if value}
 
 
-def _expected(call: Call, asked: dict[str, Any] | None) -> dict[str, Any]:
+def _changes_to_hidden(steps: list[Step], hidden: list[str]) -> tuple[dict[str, list[str]], list[str]]:
+    """The tools that `when` hid, wherever that changed: by the id of the call before, or "" at the turn's start.
+
+    Also returns those that were hidden in the end.
+    """
+    changes, after = {}, ""
+    for step in steps:
+        if step.kind == "tool" and step.details["status"] != "invalid":
+            after = step.details["call_id"]
+        elif step.kind == "model" and step.details.get("withheld", []) != hidden:
+            hidden = changes[after] = step.details.get("withheld", [])
+    return changes, hidden
+
+
+def _expectations(
+    messages: list[Message], steps: list[Step], session_id: str, hidden: dict[str, list[str]]
+) -> dict[str, Any]:
+    asked = {step.details["call"]["id"]: step.details["call"] for step in reversed(steps) if step.kind == "approval"}
+    by_hooks = {call_id: names for step in steps for call_id, names in step.details.get("hook_changes", {}).items()}
+    calls = [call for message in messages for call in message.calls if is_judged(call)]
+    # Whoever resumed the turn may have given another limit, which did not undo the rounds before.
+    limit = next((step.details["max_rounds"] for step in reversed(steps) if step.details.get("max_rounds")), 0)
+
+    def hidden_after(call_id: str) -> dict[str, Any]:
+        return {"hidden_tools": hidden[call_id]} if call_id in hidden else {}
+
+    answered = messages[-1].role == "assistant" and not messages[-1].calls
+    recalled = [each for step in steps for each in step.details.get("recalled", ())]
+    parts = {
+        "recalled": [each["text"] for each in recalled if each["session_id"] != session_id and each["text"] != DELETED],
+        "max_rounds": limit and max(limit, sum(bool(message.calls) for message in messages)),
+        "calls": [_expected(call, asked.get(call.id), by_hooks.get(call.id)) | hidden_after(call.id) for call in calls],
+        "unfinished": not answered,
+        "stopped": messages[-1].stopped and messages[-1].content,
+        "any_reply": answered and not is_usable_reply(messages[-1].content),
+    }
+    return hidden_after("") | {name: value for name, value in parts.items() if value}
+
+
+def _expected(call: Call, asked: dict[str, Any] | None, set_by_hooks: list[str] | None) -> dict[str, Any]:
     """`asked` is the call as the user was first shown it."""
     name, args = (asked["name"], asked["args"]) if asked else (call.name, call.args)
-    entry: dict[str, Any] = {"name": name, "args": {key: _escaped_if_pattern(value) for key, value in args.items()}}
+    own = {key: _escaped_if_pattern(value) for key, value in args.items() if key not in (set_by_hooks or ())}
+    entry: dict[str, Any] = {"name": name, "args": own} | ({} if set_by_hooks is None else {"after_hooks": args})
     if (name, args) != (call.name, call.args):
         entry["edited"] = {"name": call.name, "args": call.args}
     if call.status == "pending":
@@ -84,9 +143,11 @@ def _escaped_if_pattern(value: Any) -> Any:
     return {"matches": f"^{re.escape(as_text(value))}$"} if is_pattern(value) else value
 
 
-def _tools(agent: Agent, calls: list[Call], turns: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _tools(
+    agent: Agent, calls: list[Call], turns: list[dict[str, Any]], never_offered: Collection[str]
+) -> list[dict[str, Any]]:
     """The agent's tools, and a bare entry for each tool that the session called and the agent no longer has."""
-    own = agent.tools
+    own = {name: each for name, each in agent.tools.items() if name not in never_offered}
     canned = {name: CannedTool.describing(each) for name, each in own.items()}
     for call in calls:
         # What the schema refuses is refused again in the replay. What the tool's validators refuse is not.
@@ -95,7 +156,8 @@ def _tools(agent: Agent, calls: list[Call], turns: list[dict[str, Any]]) -> list
             canned[call.name].results.append(refusal)
     for expected in (call for turn in turns for call in turn.get("calls", ())):
         for name in (expected["name"], expected.get("edited", expected)["name"]):
-            canned.setdefault(name, CannedTool.model_construct(name=name))
+            if name not in FILE_TOOLS:
+                canned.setdefault(name, CannedTool.model_construct(name=name))
     return [each.model_dump(exclude_defaults=True) for each in canned.values()]
 
 

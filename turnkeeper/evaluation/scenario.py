@@ -11,9 +11,13 @@ import yaml
 from jsonschema import Draft202012Validator, SchemaError
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, model_validator
 
+from turnkeeper.calls.file_tools import edit_file, read_file
 from turnkeeper.calls.tool import Tool
+from turnkeeper.common.file import File
 from turnkeeper.common.identity import DEFAULT_USER
+from turnkeeper.common.images import check_count, from_base64
 from turnkeeper.errors import InvalidInput
+from turnkeeper.files.incoming import read_files
 from turnkeeper.repair.literals import Written
 
 SETTINGS = (
@@ -30,6 +34,8 @@ SETTINGS = (
     "timezone",
 )
 """The settings that a scenario may change. None names a file, a server or a program, so a shared one is safe."""
+FILE_TOOLS = (read_file.name, edit_file.name)
+"""These really run, on the files of the throwaway session, so a file need not list them."""
 MAX_FILE_BYTES = 10_000_000
 MAX_VALUES = 1_000_000
 SHIPPED = Path(__file__).parent / "scenarios"
@@ -160,25 +166,49 @@ class NamedCall(_Entry):
 class ExpectedCall(NamedCall):
     edited: NamedCall | None = None
     """What the user makes of the call when asked to approve it."""
+    after_hooks: dict[str, Any] | None = None
+    """All of its arguments, once the application's `on_call` has changed those that `args` leaves out."""
     result: Any = None
     """For this call alone, in place of the tool's `results`."""
     status: ResultStatus = "ok"
+    hidden_tools: list[str] | None = None
+    """Those that are not on offer once it has its `result`."""
 
 
 class ExpectedTurn(_Entry):
-    user: str = Field(pattern=r"\S")
+    user: str = ""
+    images: list[str] = []
+    """Each in base64, never a path: a shared file must not read its runner's disk."""
+    files: dict[str, str | bytes] = {}
+    """Their content, by name."""
+    max_rounds: int | None = Field(default=None, gt=0, lt=2**30)
     now: datetime | None = None
     system_prompt: str | None = None
-    """These two hold from this turn on."""
+    hidden_tools: list[str] | None = None
+    """These three hold from this turn on."""
     recalled: list[str] = []
     """What was said in the user's other sessions, for recall to find."""
     calls: list[ExpectedCall] = []
     unfinished: bool = False
     """The turn is cut off once its calls are made, as one that waits, failed or was cancelled."""
+    stopped: str = ""
+    """Once its calls are made the turn ends with this reply, as one that a hook or a tool stopped."""
     any_reply: bool = False
     """An empty reply, or one that looks like a call, is no fault."""
     reply_has: list[Pattern] = []
     reply_lacks: list[Pattern] = []
+
+    def attachments(self) -> tuple[list[bytes], list[File]]:
+        check_count(len(self.images))
+        files = [File(name, data) for name, data in self.files.items()]
+        return [from_base64(image).data for image in self.images], files
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        if not (self.user.strip() or self.images or self.files):
+            raise ValueError('a turn needs a message under "user", or "images" or "files"')
+        read_files(self.attachments()[1])
+        return self
 
 
 class Scenario(_Entry):
@@ -216,7 +246,7 @@ class ScenarioFile(_Entry):
             expected = [call for turn in scenario.turns for call in turn.calls]
             named = [each.name for call in expected for each in (call, call.edited) if each]
             for name in [*(scenario.tools or ()), *named]:
-                if name not in offered:
+                if name not in offered and name not in FILE_TOOLS:
                     raise ValueError(
                         f'scenario "{scenario.name}" names the tool "{name}", which it is not offered; {fix}'
                     )
@@ -273,7 +303,7 @@ def load_scenarios(path: Path, tools: Iterable[Tool] | None = None) -> ScenarioF
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(str(p + 1 if isinstance(p, int) else p) for p in first["loc"])
-        cause = first["msg"].removeprefix("Value error, ")
+        cause = first["msg"].removeprefix("Value error, ").removesuffix(".")
         if first["type"] == "extra_forbidden":
             cause = "no such key; check its spelling"
         raise ScenarioError(f"{path}: {place + ': ' if place else ''}{cause}.") from None

@@ -251,6 +251,8 @@ class Data(Shape):
     seconds: Seconds = 0
     recalled: list[Annotated[tuple[Key | None, Key, Text, Count], _AS_LIST]] = Field(default_factory=list)
     repairs: list[RepairShape] = Field(default_factory=list)
+    hook_changes: dict[str, list[str]] = Field(default_factory=dict)
+    withheld: list[str] = Field(default_factory=list)
 
 
 class OriginalShape(ClosedShape):

@@ -66,6 +66,8 @@ class _Assistant(TypedDict, total=False):
     """
     finish_reason: FinishReason
     repairs: list[dict[str, Any]]
+    hook_changes: dict[str, list[str]]
+    """For each call that `on_call` changed, by id: the arguments that it set. The model's own values are not kept."""
     model: str
     reasoning: str
     echo: dict[str, Any]
@@ -91,11 +93,13 @@ class _Result(TypedDict, total=False):
 
 
 class _Request(TypedDict, total=False):
-    """Of a `model` entry, which also has `calls`, `model`, `reasoning`, `seconds` and `tokens`."""
+    """Of a `model` entry, which also has `calls`, `max_rounds`, `model`, `reasoning`, `seconds` and `tokens`."""
 
     request: dict[str, Any]
     """As references to other entries."""
     purpose: str
+    withheld: list[str]
+    """The tools whose `when` was false."""
     sampling: dict[str, Any]
     parameters: dict[str, Any]
     adjustments: list[str]
