@@ -1,6 +1,7 @@
-"""Regenerating, editing and renaming in the terminal, and what it shows of progress, versions and cost."""
+"""Regenerating, editing and renaming in the terminal, and what it shows of progress, events, versions and cost."""
 
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -71,13 +72,25 @@ def test_changes_are_shown_against_the_last_version_that_stands(command, model_s
     assert [row.split()[:2] for row in listed.splitlines()[1:]] == [["1", "1"], ["3", "2"]] and listed in out
 
 
+def test_a_chat_takes_its_own_sessions_due_events_and_lists_those_ahead(command, model_server, make_agent):
+    agent = make_agent("A1", clock=lambda: datetime.now(UTC) - timedelta(hours=1))
+    agent.send("Q1", session_id="s")
+    for session_id, text, minutes in (("s", "Tea time", 1), ("s", "Bed time", 999), ("other", "Not ours", 1)):
+        agent.notify(session_id, text, at=timedelta(minutes=minutes))
+    model_server.script = ["Have tea.", "Drink up."]
+    _, out, err = command("chat", "-s", "s", lines=["/edit", "/retry"])
+    assert out.split("\n")[1:] == ["Event: Tea time", "Have tea.", "Drink up.", ""] and "began with an event" in err
+    assert [each.event for each in agent.sessions.get("s", last=1).messages] == [True, False]
+    assert ": Bed time" in command("sessions", "show", "s")[1] and agent.sessions.get("other").inbox
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a pseudo-terminal")
 def test_on_a_terminal_progress_shows_and_a_message_is_edited_on_the_line(model_server, make_agent, writing):
     from test_terminal_interactive import READY, start
 
     Path("hold").touch()
-    model_server.script = [calls("write", text="one"), "A1", "A2", "B1"]
+    model_server.script = [calls("write", text="one"), "A1", "A2", "B1", "Have tea."]
     with start("chat", "-s", "s") as chat:
 
         def enter(keys, expected):
@@ -95,4 +108,8 @@ def test_on_a_terminal_progress_shows_and_a_message_is_edited_on_the_line(model_
         chat.send("y\r")
         chat.expect("Editing turn 1")
         enter(" less\r", "Turn 1")
-    assert said(make_agent) == ["Write less", "B1"]
+        chat.expect(READY)
+        make_agent().notify("s", "Tea time", at=timedelta(seconds=1))
+        chat.expect("Event: Tea time")
+        chat.expect("Have tea.")
+    assert said(make_agent) == ["Write less", "B1", "Tea time", "Have tea."]

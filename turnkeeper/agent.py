@@ -183,15 +183,15 @@ class Agent:
         job, work = self._notifying(session_id, text, options)
         return work(job)
 
-    def run_due(self, *, deps: Callable[[str], Any] | None = None) -> list[Turn]:
-        """Take the turns that are due in any session, one after another. `deps` gives those of a user, by id."""
-        return [turn for job in due_jobs(self.setup, self.graph, deps) if (turn := job.take_due())]
+    def run_due(self, *, deps: Callable[[str], Any] | None = None, session_id: str | None = None) -> list[Turn]:
+        """Take the turns that are due in that session or in any, one after another. `deps` gives a user's, by id."""
+        return [turn for job in due_jobs(self.setup, self.graph, deps, session_id) if (turn := job.take_due())]
 
     async def anotify(self, session_id: str, text: str, **options: Unpack[NotifyOptions]) -> Turn | None:
         return await turns.awaited(*self._notifying(session_id, text, options))
 
-    async def arun_due(self, *, deps: Callable[[str], Any] | None = None) -> list[Turn]:
-        return await take_all(due_jobs(self.setup, self.graph, deps))
+    async def arun_due(self, *, deps: Callable[[str], Any] | None = None, session_id: str | None = None) -> list[Turn]:
+        return await take_all(due_jobs(self.setup, self.graph, deps, session_id))
 
     def stream(self, message: str = "", **options: Unpack[SendOptions]) -> Generator[Event | Turn, None, None]:
         """`send` as events, with the `Turn` last. Closing the generator early cancels the turn."""

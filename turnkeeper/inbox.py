@@ -344,10 +344,12 @@ class InboxJob(Job):
             self.setup.store.leases.release_item(item.id)
 
 
-def due_jobs(setup: Setup, graph: Pregel[Any, Any, Any, Any], deps: Callable[[str], Any] | None) -> Iterator[InboxJob]:
+def due_jobs(
+    setup: Setup, graph: Pregel[Any, Any, Any, Any], deps: Callable[[str], Any] | None, session_id: str | None
+) -> Iterator[InboxJob]:
     """A job for each item that is due, claimed when it is asked for. Each is to be run with `take_due`."""
     inbox, tried = setup.store.inbox, set[int]()
-    while item := inbox.claim_next(setup.settings.lease_seconds, tried):
+    while item := inbox.claim_next(setup.settings.lease_seconds, tried, session_id):
         if whose := inbox.session_of(item):
             job = _job_for(setup, graph, item, *whose, deps(whose[1]) if deps else None)
             yield job

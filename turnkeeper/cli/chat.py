@@ -72,6 +72,7 @@ class Conversation:
         if chat.replace_next:
             (text, options), chat.replace_next = chat.replace_next, None
             self._replace(text, options)
+        chat.catch_up()
         chat.screen.gap()
         pending, chat.pending = chat.pending, []
         text = self._ask_about(pending) if pending else self._next_message()
@@ -84,7 +85,7 @@ class Conversation:
 
     def _next_message(self) -> str:
         draft, self._draft = self._draft, ""
-        return self._chat.lines.message(draft)
+        return self._chat.lines.message(draft, until=self._chat.has_news)
 
     def _send(self, text: str) -> None:
         """A message that was not taken goes back on the line, and keeps its attachments."""
@@ -134,6 +135,12 @@ class Conversation:
 
     def _follow(self, events: Generator[Event | Turn, None, None]) -> bool:
         """Show a turn. False if it was refused, or cancelled before it began."""
+        try:
+            return self._show(events)
+        finally:
+            self._chat.seen = session.turns if (session := self._chat.stored()) else 0
+
+    def _show(self, events: Generator[Event | Turn, None, None]) -> bool:
         chat, screen, started = self._chat, self._chat.screen, time.monotonic()
         screen.gap(after_input=True)
         began = False
@@ -190,4 +197,4 @@ def _earlier_messages(chat: Chat) -> list[str]:
     others = [info.id for info in reversed(sessions.list(user_id=user, limit=LATEST_SESSIONS))]
     read = [sessions.get(other, user_id=user, last=_HISTORY_TURNS) for other in others if other != chat.session_id]
     read += filter(None, [chat.stored(_HISTORY_TURNS)])
-    return [message.content for session in read for message in session.messages if message.role == "user"]
+    return [each.content for session in read for each in session.messages if each.role == "user" and not each.event]

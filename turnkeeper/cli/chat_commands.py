@@ -15,14 +15,14 @@ from turnkeeper.agent import Agent, SendOptions, TurnOptions
 from turnkeeper.cli.files import FileExists, file_table, save_file, show_file, version_before, version_table
 from turnkeeper.cli.keyboard import Lines
 from turnkeeper.cli.options import command_line, full_id
-from turnkeeper.cli.printing import Exit, call_text, columns, counted, inert, line, tokens_and_cost
+from turnkeeper.cli.printing import Exit, call_text, columns, counted, inert, line, queued_text, tokens_and_cost
 from turnkeeper.cli.screen import Screen, WarmUp, is_embedded
 from turnkeeper.cli.sessions import listing
 from turnkeeper.cli.tools import tool_table
 from turnkeeper.cli.trace import show_trace
 from turnkeeper.common.file import File
 from turnkeeper.common.images import check_count, read_images
-from turnkeeper.errors import InvalidInput, SessionNotFound
+from turnkeeper.errors import InvalidInput, SessionNotFound, TurnkeeperError
 from turnkeeper.files.documents import EDIT_TOOL
 from turnkeeper.files.incoming import MAX_FILES, read_files
 from turnkeeper.files.reading import READ_TOOL
@@ -44,6 +44,8 @@ class Chat:
     warm_up: WarmUp = field(default_factory=WarmUp)
     pending: list[Pending] = field(default_factory=list)
     ending: Exit = Exit.OK
+    seen: int = 0
+    """The session's last turn that is on the screen."""
     resume_next: bool = False
     replace_next: tuple[str, SendOptions] | None = None
     """A message that is to take a turn's place, and its options."""
@@ -85,7 +87,7 @@ class Chat:
 
     def recap(self) -> None:
         session = self.stored(_RECAP_TURNS)
-        self.pending = session.pending if session else []
+        self.pending, self.seen = (session.pending, session.turns) if session else ([], 0)
         if session is None:
             return
         if self.interactive and self.screen.on_terminal:
@@ -93,10 +95,37 @@ class Chat:
             self.screen.transcript(session.messages)
         if session.status == "unfinished":
             self.screen.remark("The last turn did not finish. /resume goes on with it.", "yellow")
+        for item in session.inbox:
+            self.screen.remark(queued_text(item))
+
+    def has_news(self) -> bool:
+        """Whether `catch_up` has something to do. An event that failed is tried again only after the next line."""
+        with suppress(TurnkeeperError):
+            if (session := self.stored()) and not self.agent.sessions.is_running(session.id, user_id=self.args.user):
+                due = (item.at <= self.agent.now() and not (item.paused or item.error) for item in session.inbox)
+                return session.turns > self.seen or (any(due) and not session.pending)
+        return False
+
+    def catch_up(self) -> None:
+        """Take the session's due events, and show the turns that were not typed here."""
+        if not (session := self.stored()):
+            return
+        taken = []
+        if any(item.at <= self.agent.now() and not item.paused for item in session.inbox):
+            with self.screen.busy("Taking an event's turn"):
+                taken = self.agent.run_due(session_id=session.id)
+        first = min([self.seen + 1, *(turn.number for turn in taken)])
+        if self.agent.sessions.is_running(session.id, user_id=self.args.user) or not (session := self.stored()):
+            return
+        if session.turns >= first and (session := self.stored(session.turns - first + 1)):
+            self.screen.transcript(session.messages)
+            self.pending = session.pending
+        self.seen = session.turns if session else 0
 
 
 def _new(chat: Chat, _: str) -> None:
     chat.session_id, chat.pending, chat.ending = str(uuid.uuid4()), [], Exit.OK
+    chat.seen = 0
     chat.screen.remark("A new session.")
 
 
@@ -209,7 +238,7 @@ def _undo(chat: Chat, _: str) -> None:
         sessions.delete(session.id, user_id=user)
         kept = ""
     chat.session_id, chat.undone, chat.pending, chat.ending = fork.id, (fork.id, fork.turns), [], Exit.OK
-    taken = line(session.messages[0].content, 40)
+    chat.seen, taken = fork.turns, line(session.messages[0].content, 40)
     chat.screen.remark(f'Took back turn {session.turns}, "{taken}", in a copy of the session.{kept}', exact=True)
     for waiting in (call for call in session.pending if call.approver and kept):
         chat.screen.remark(
@@ -237,6 +266,8 @@ def _edit(chat: Chat, given: str) -> None:
         return
     turn, sessions, user = session.messages[0].turn, chat.agent.sessions, chat.args.user
     said = [message for message in session.messages if message.turn == turn and message.role == "user"]
+    if any(message.event for message in said):
+        raise InvalidInput(f"Turn {turn} began with an event, not with your message. /retry gets another reply to it.")
     chat.screen.remark(f"Editing turn {turn}. Ctrl-C or an empty line leaves it as it is.")
     text = ""
     with suppress(KeyboardInterrupt) if chat.interactive else nullcontext():

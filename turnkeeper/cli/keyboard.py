@@ -1,5 +1,6 @@
 """What a chat reads from a terminal or a pipe: messages, and decisions on calls. EOFError ends the input."""
 
+import asyncio
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from turnkeeper.agent import ResumeOptions
 
 _STATUS_SECONDS = 0.5
+_WATCH_SECONDS = 1
 _APPROVE = ("y", "yes", "a", "approve")
 _EDIT = ("e", "edit")
 _REJECT = ("n", "r", "reject")
@@ -23,8 +25,8 @@ _CHOICES = {"approve": "[y]es", "edit": "[e]dit", "reject": "[n]o"}
 class Lines(Protocol):
     interactive: bool
 
-    def message(self, draft: str = "") -> str:
-        """A person finds `draft` already typed."""
+    def message(self, draft: str = "", until: Callable[[], bool] | None = None) -> str:
+        """A person finds `draft` already typed. The result is empty if `until` comes true while the line is."""
 
     def answer(self, prompt: str, default: str = "") -> str:
         """A reply to a question, kept out of the line history."""
@@ -36,7 +38,7 @@ class Piped:
     def __init__(self) -> None:
         self._file = piped_text()
 
-    def message(self, draft: str = "") -> str:
+    def message(self, draft: str = "", until: Callable[[], bool] | None = None) -> str:
         try:
             text = self._file.readline()
         except UnicodeDecodeError:
@@ -79,8 +81,21 @@ class Keyboard:
         )
         self._answers: PromptSession[str] = PromptSession(output=output)
 
-    def message(self, draft: str = "") -> str:
-        return self._messages.prompt(default=draft)
+    def message(self, draft: str = "", until: Callable[[], bool] | None = None) -> str:
+        app = self._messages.app
+
+        async def watch() -> None:
+            while until:
+                await asyncio.sleep(_WATCH_SECONDS)
+                if await asyncio.to_thread(until) and not (app.is_done or self._messages.default_buffer.text):
+                    app.erase_when_done = True
+                    app.exit(result="")
+
+        def start() -> None:
+            app.erase_when_done = False
+            app.create_background_task(watch())
+
+        return self._messages.prompt(default=draft, pre_run=start)
 
     def answer(self, prompt: str, default: str = "") -> str:
         from prompt_toolkit.input.typeahead import clear_typeahead

@@ -10,7 +10,7 @@ from enum import IntEnum
 from typing import Any
 
 from turnkeeper.errors import ConfigError, TurnkeeperError
-from turnkeeper.results import Status, Usage
+from turnkeeper.results import Queued, Status, Usage
 
 # Controls other than tab and newline, line separators, bidi embeddings, overrides and isolates, and lone surrogates.
 _ACTIVE = r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -98,6 +98,12 @@ def image_text(image: Mapping[str, Any]) -> str:
 
 def file_text(name: str, version: int) -> str:
     return f"[{line(name)}, version {version}]"
+
+
+def queued_text(item: Queued) -> str:
+    what = f"Event for {local_time(item.at)}" if item.event else "Waiting message"
+    failure = f" (its last try failed: {line(item.error, 200)})" if item.error else ""
+    return f"{what}{', paused' * item.paused}: {line(item.text, 200)}{failure}"
 
 
 def tokens_and_cost(usage: Usage) -> str:

@@ -144,6 +144,9 @@ class Screen:
                 spinner.update(text=Text(f"{status} · Ctrl-C cancels", "dim"))
                 warm_up.wait(1 / _FRAMES_A_SECOND)
 
+    def busy(self, doing: str) -> AbstractContextManager[object]:
+        return self._live(Spinner("dots", Text(doing, "dim"), style="cyan"))
+
     def follow(self, events: Generator[Event | Turn, None, None]) -> Turn:
         """Show a turn as it runs. Streamed text stays erasable until the turn has ended."""
         working, called = _Working(), False
@@ -196,7 +199,8 @@ class Screen:
                     self.console.print()
                 if whole:
                     self.show(f"Turn {message.turn} · {message.at.astimezone():%Y-%m-%d %H:%M}", "dim")
-                self.show(PROMPT + message.content.replace("\n", "\n  "), "bold")
+                mark, style = ("Event: ", "bold magenta") if message.event else (PROMPT, "bold")
+                self.show(mark + message.content.replace("\n", "\n  "), style)
                 for image in message.images:
                     self.show(f"  {image_text(vars(image))}", "dim")
                 for name, version in message.files:

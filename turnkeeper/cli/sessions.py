@@ -25,6 +25,7 @@ from turnkeeper.cli.printing import (
     inert,
     line,
     local_time,
+    queued_text,
     tell,
 )
 from turnkeeper.cli.streams import read_json, write_text
@@ -154,6 +155,8 @@ def _show(sessions: "Sessions", args: argparse.Namespace) -> None:
         screen.show("\nSummary", "dim")
         screen.reply(session.summary)
     screen.transcript(session.messages, whole=True)
+    for item in session.inbox:
+        screen.show(queued_text(item), "dim")
     for call in session.pending:
         screen.show(f"Waiting: {line(call.description)}\n  {call_text(call.name, call.args)}", "yellow")
 

@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from turnkeeper.common.file import File
 from turnkeeper.common.images import decode_base64, from_base64, to_base64
-from turnkeeper.common.text import storable, to_json
+from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.storage.database import Database, marks
 from turnkeeper.storage.entries import Entry
 
@@ -158,19 +158,21 @@ class Inbox:
         """The reports that failed, or whose process died."""
         return self._select(f"session = ? AND kind = 'report' AND held_until < {self._db.now}", session)
 
-    def claim_next(self, seconds: float, skipped: Collection[int]) -> Item | None:
+    def claim_next(self, seconds: float, skipped: Collection[int], session_id: str | None = None) -> Item | None:
         """Hold the item that has been due longest, of those that can be taken now."""
+        only = [] if session_id is None else [checked_id(session_id, "session_id")]
         while True:
             # One that is skipped may be at the front, and the usual case is to find none.
-            rows = self._db.query(self.due_query(), [self._now(), len(skipped) + 1])
+            rows = self._db.query(self.due_query(bool(only)), [self._now(), *only, len(skipped) + 1])
             if (item_id := next((each for (each,) in rows if each not in skipped), None)) is None:
                 return None
             if item := self.claim(item_id, seconds):
                 return item
 
-    def due_query(self) -> str:
-        """Its parameters are the time and a limit. It reads no item that is not due."""
-        return f"SELECT id FROM inbox WHERE due <= ? AND {self._can_be_taken()} ORDER BY due, id LIMIT ?"
+    def due_query(self, of_one_session: bool = False) -> str:
+        """Its parameters are the time, any session's id, and a limit. It reads no item that is not due."""
+        only = " AND session = (SELECT n FROM sessions WHERE sessions.id = ?)" if of_one_session else ""
+        return f"SELECT id FROM inbox WHERE due <= ?{only} AND {self._can_be_taken()} ORDER BY due, id LIMIT ?"
 
     def claim(self, item_id: int, seconds: float, *, is_held: bool = False) -> Item | None:
         """None if it cannot be taken now, or another process holds it. `is_held`: this one does."""
