@@ -100,7 +100,7 @@ def scale(agent: Agent, conversations: list[Conversation]) -> None:
             if job == "search":
                 agent.recall(question, user_id=user, k=K)
             else:
-                agent.setup.recall.for_message(question, journal, 1)
+                agent.setup.recall.for_message(question, journal, journal.turns(1, 1, messages_only=True))
             spent[user, job] += (clock(agent) - start) / len(questions)
     for job in ("search", "automatic recall"):
         small, large = spent["small", job], spent["large", job]
@@ -121,7 +121,8 @@ def turns(agent: Agent, conversations: list[Conversation]) -> None:
             text = f"Turn {turn}. {prose[place : place + 700]}"[:700]
             journal = agent.setup.store.journal(user, user)
             start = clock(agent)
-            recalled = agent.setup.recall.for_message(text[:150], journal, max(turn - WINDOW_TURNS, 1))
+            window = journal.turns(turn - WINDOW_TURNS, turn, messages_only=True)
+            recalled = agent.setup.recall.for_message(text[:150], journal, window)
             spent.append(clock(agent) - start)
             journal.record(Entry("user", turn, text[:150], {"recalled": recalled}, f"q{turn}"))
             journal.record(Entry("assistant", turn, text[150:], key=f"a{turn}"))

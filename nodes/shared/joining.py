@@ -51,12 +51,12 @@ def give_way(run: Run, waiting: MessagesWait) -> Update:
 
 def add_to_turn(run: Run, ids: Sequence[int]) -> Update:
     """Record those of the inbox's messages that still wait. Calls that have not begun are closed."""
-    inbox, first = run.setup.store.inbox, run.window[0].turn
+    inbox = run.setup.store.inbox
 
     def waiting() -> list[Item]:
         return [item for item in inbox.messages(run.journal.session.n, MAX_JOINED) if item.id in ids]
 
-    entries = {item.id: _as_joined(run, inbox.entry(item), first) for item in waiting()}
+    entries = {item.id: _as_joined(run, inbox.entry(item)) for item in waiting()}
 
     def write() -> list[Entry]:
         items = waiting()  # Again, because until the session's row is locked one may be withdrawn.
@@ -69,9 +69,9 @@ def add_to_turn(run: Run, ids: Sequence[int]) -> Update:
     return run.update(added, asking=[]) if added else {}
 
 
-def _as_joined(run: Run, said: Entry, first_in_window: int) -> Entry:
+def _as_joined(run: Run, said: Entry) -> Entry:
     zone = said.data.get("timezone") or run.timezone(run.window)
-    recalled = run.setup.recall.for_message(said.text, run.journal, first_in_window)
+    recalled = run.setup.recall.for_message(said.text, run.journal, run.window)
     data = {"joined": True, "approves": None, "stamp": stamp(run.setup.now(zone)), "recalled": recalled}
     return replace(said, turn=run.turn, data=entry_data(said.data | data))
 

@@ -29,7 +29,7 @@ def note_offered(run: Run) -> None:
 
 
 def renderer(run: Run, model: Model | None = None) -> Renderer:
-    return run.cache.renderer(run.journal, (model or run.model).name)
+    return run.cache.renderer(run.journal, (model or run.model).name, run.window)
 
 
 def build_prompt(run: Run, budget: int, ending: str = "", model: Model | None = None) -> tuple[PromptMessage, ...]:

@@ -224,8 +224,7 @@ def _window(run: Run, changes: Changes, first: int, restoring: bool) -> list[Ent
 def _record(run: Run, window: Sequence[Entry], arrived: Sequence[Entry]) -> list[Entry]:
     """Append the new messages, and return the window with them. Each user message opens a turn."""
     turns, last = run.journal.session.turns, arrived[-1]
-    first = window[0].turn if window else turns + 1
-    recalled = run.setup.recall.for_message(last.text, run.journal, first) if last.kind == "user" else []
+    recalled = run.setup.recall.for_message(last.text, run.journal, window) if last.kind == "user" else []
 
     options, texts = options_to_keep(run)
     cause = EDITED if last.kind != "user" or not run.node else EVENT if run.caller.is_event else NEW_MESSAGE

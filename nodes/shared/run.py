@@ -31,7 +31,7 @@ from turnkeeper.files.tool_files import ToolFiles
 from turnkeeper.memory.rendering import Renderer
 from turnkeeper.memory.tokens import count_tokens, tool_tokens
 from turnkeeper.models.base import Model, Traits, is_guided, reply_room
-from turnkeeper.nodes.shared.state import Context, State, Update, progress_of
+from turnkeeper.nodes.shared.state import Context, State, TurnProgress, Update, progress_of
 from turnkeeper.setup import Setup
 from turnkeeper.storage.entries import Data, Entry, bursts_as_one, drop_empty, user_zone
 from turnkeeper.storage.journal import Journal
@@ -40,7 +40,7 @@ from turnkeeper.storage.messages import to_entry, to_message
 from turnkeeper.storage.origins import loaded_through
 
 CACHE_KEY = "__turnkeeper_cache"
-_RENDERED: BoundedCache[tuple[Entry, PromptMessage]] = message_cache()
+_RENDERED: BoundedCache[tuple[Entry, object, PromptMessage]] = message_cache()
 
 
 class _ReusingRenderer(Renderer):
@@ -55,15 +55,15 @@ class _ReusingRenderer(Renderer):
         return known[1]
 
     def _from_earlier_turn(self, entry: Entry) -> PromptMessage:
-        # Recalled text is read anew each turn, since another process may have edited or deleted its source.
-        if "recalled" in entry.data:
-            return super().__call__(entry)
         key = self._journal.session.n, entry.key, self.model
         known = _RENDERED.find(key)
-        if known is None or known[0] != entry:  # Comparing the whole entry also catches another process's edit.
-            size = ENTRY_CHARS + len(entry.text) + len(str(entry.data))
-            known = _RENDERED.put(key, (entry, super().__call__(entry)), size)
-        return known[1]
+        # Another process may have edited the entry, or edited or deleted what it recalls, so both are compared.
+        records = self.records(entry) if "recalled" in entry.data else ()
+        if known is None or known[:2] != (entry, records):
+            message = super().__call__(entry)
+            size = ENTRY_CHARS + len(message.content) + len(str(entry.data))
+            known = _RENDERED.put(key, (entry, records, message), size)
+        return known[2]
 
 
 @dataclass
@@ -78,8 +78,10 @@ class StepCache:
             known = self._entries[message.id] = message, to_entry(message)
         return known[1]
 
-    def renderer(self, journal: Journal, model: str) -> Renderer:
+    def renderer(self, journal: Journal, model: str, window: Sequence[Entry]) -> Renderer:
         if model not in self._renderers:
+            recalled = (each for entry in window for each in entry.data.get("recalled", ()))
+            journal.read_quoted([key for session_id, key, *_ in recalled if session_id is None])
             self._renderers[model] = _ReusingRenderer(journal, model)
         return self._renderers[model]
 
@@ -288,7 +290,7 @@ class Run:
 
     def update(self, messages: Sequence[Entry] = (), **progress: Any) -> Update:
         """The update that adds these recorded messages, and changes these fields of the turn's progress."""
-        update: Update = {"progress": drop_empty(vars(replace(self.progress, **progress)))}
+        update: Update = {"progress": drop_empty(vars(TurnProgress(**vars(self.progress) | progress)))}
         if messages:
             ids = [*(message.id for message in self.state["messages"]), *(entry.key for entry in messages)]
             update["messages"] = [to_message(entry, self.session_id) for entry in messages]

@@ -167,10 +167,9 @@ def _parts(entry: Entry) -> Iterator[tuple[str, Table | None]]:
 
 def _is_same_work(old: str, new: str) -> bool:
     """Some of a table's rows are an answer about it, and no new version: taken for one, the others would be lost."""
-    was, now = _cells(old), _cells(new)
-    if bool(tables_of(parse(old))) != bool(tables_of(parse(new))) or set(now) < set(was):
+    if similarity(old, new) < _SAME_WORK:
         return False
-    return similarity(old, new) >= _SAME_WORK
+    return bool(tables_of(parse(old))) == bool(tables_of(parse(new))) and not set(_cells(new)) < set(_cells(old))
 
 
 def _cells(text: str) -> list[tuple[str, ...]]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import PurePath
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_LINE = re.compile(r"[^\r\n]*+(?:\r\n|\r|\n)|[^\r\n]+")
 _PIPE = re.compile(r"(?<!\\)\|")
 _RULE = re.compile(r"(?=.*-)[\s|:-]++")
 _EMPHASIS = re.compile(r"(\*\*|__)(?=\S)([^*_]+)\1")
@@ -116,7 +116,7 @@ Block = str | Table
 
 def parse(text: str, name: str = "") -> list[Block]:
     """The text as its tables and the lines between them. Joined, the blocks are the text again."""
-    if PurePath(name).suffix.lower() in (".csv", ".tsv") and text.strip():
+    if name and PurePath(name).suffix.lower() in (".csv", ".tsv") and text.strip():
         return _parse_csv(text)
     return list(_parse_lines(_LINE.findall(text), count(1)))
 

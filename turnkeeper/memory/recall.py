@@ -8,10 +8,10 @@ however long the history.
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 from zoneinfo import ZoneInfo
 
@@ -137,10 +137,11 @@ class Recall:
         documents, message = Documents(journal.files), journal.find(hit.key)
         return documents.file_shown_by(message) if message else None, documents
 
-    def for_message(self, text: str, journal: Journal, first_in_window: int) -> list[list[Any]]:
+    def for_message(self, text: str, journal: Journal, window: Sequence[Entry]) -> list[list[Any]]:
         """References to the old messages that bear on a new one, as `Renderer.records` reads them."""
         session, all_sessions = journal.session, self._settings.recall_scope == "user"
-        if not self._settings.recall_tokens or session.parent is not None or not (all_sessions or first_in_window > 1):
+        has_older = window[0].turn > 1 if window else session.turns > 0
+        if not self._settings.recall_tokens or session.parent is not None or not (all_sessions or has_older):
             return []
         terms = subjects(text)
         if not terms or (session.turns and refers_to_last_turn(text, terms)):
@@ -157,24 +158,24 @@ class Recall:
         if not strength:
             return []
         # Turns beyond the session's last are about to be replaced by this message.
-        passed_over = journal.turns(first_in_window, 2**31 - 1, messages_only=True)
-        window = [entry for entry in passed_over if entry.turn <= session.turns]
+        passed_over = [*window, *journal.turns(session.turns + 1, 2**31 - 1, messages_only=True)]
         for message in self._index.latest(session.n, sum(map(is_searchable, passed_over))):
             strength.pop(message, None)
         if all_sessions and session.family:  # A turn that is tried again must not see the other attempt.
             for message in self._index.in_other_branches(list(strength), session.n, session.family):
                 del strength[message]
         records = Records(session.id, window, text, self._settings)
+        may_recall = partial(self._may_recall, cache(partial(self._turn, journal)), session.user_id)
         for match in best_matches(self._index, owner, strength, self._settings.recall_tokens):
             if not records.wants(match):
                 break
             by_meaning = match.message.id in close
             if not (by_meaning or evidence.is_more_than_chance(match.message.text)):
                 continue
-            if not self._may_recall(match.message, journal):
+            if not may_recall(match.message):
                 continue
             reply = match.reply
-            if reply and not ((match.asks or len(subjects(reply.text)) > 1) and self._may_recall(reply, journal)):
+            if reply and not ((match.asks or len(subjects(reply.text)) > 1) and may_recall(reply)):
                 match = replace(match, reply=None)
             fitted = records.fitted(match)
             cut = any(len(shown) < len(message.text) for message, shown in fitted if message is match.message)
@@ -183,16 +184,19 @@ class Recall:
                 records.take(match, fitted)
         return records.references()
 
-    def _may_recall(self, message: Stored, journal: Journal) -> bool:
-        """False for a notice, such as that a call was declined, and for a turn about a fact since forgotten."""
-        user_id = journal.session.user_id
-        if message.session_id != journal.session.id:
+    def _turn(self, journal: Journal, session_id: str, number: int) -> list[Entry]:
+        """The messages of a turn in this session or another of its user's."""
+        if session_id != journal.session.id:
             try:
-                journal = self._store.journal(message.session_id, user_id)
+                journal = self._store.journal(session_id, journal.session.user_id)
             except SessionNotFound:  # It was deleted a moment ago.
-                return False
-        turn = journal.turns(message.turn, message.turn, messages_only=True)
-        if any(entry.key == message.key and _is_notice(entry) for entry in turn):
+                return []
+        return journal.turns(number, number, messages_only=True)
+
+    def _may_recall(self, read_turn: Callable[[str, int], list[Entry]], user_id: str, message: Stored) -> bool:
+        """False for a notice, such as that a call was declined, and for a turn about a fact since forgotten."""
+        turn = read_turn(message.session_id, message.turn)
+        if not turn or any(entry.key == message.key and _is_notice(entry) for entry in turn):
             return False
         calls = [call for entry in turn for call in entry.calls]
         if any(call.name == "forget" for call in calls):

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 from urllib.parse import urlsplit
 
 import openai
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk, ChatResult
 from langchain_openai import ChatOpenAI
 
@@ -248,6 +248,11 @@ class RawChatOpenAI(ChatOpenAI):
         return payload | {"extra_body": extra}
 
     def _wire_message(self, message: BaseMessage, adjustments: Collection[str]) -> dict[str, Any]:
+        # LangChain builds a whole request to convert one message, which plain text does not need.
+        if message.type == "human" and isinstance(message.content, str):
+            return {"content": message.content, "role": "user"}
+        if isinstance(message, ToolMessage):
+            return {"content": message.content, "role": "tool", "tool_call_id": message.tool_call_id}
         if message.type != "ai":
             return dict(super()._get_request_payload([message])["messages"][0])
         # LangChain would search an assistant's text for audio, letter by letter.

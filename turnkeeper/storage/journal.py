@@ -165,11 +165,17 @@ class Journal:
             self._quoted[session_id, key] = self._find_quoted(session_id, key)
         return self._quoted[session_id, key]
 
+    def read_quoted(self, keys: Sequence[str]) -> None:
+        """Read in one query the messages of this session that `quoted` is about to be asked for."""
+        if keys := [key for key in keys[:_BATCH] if (None, key) not in self._quoted]:
+            found = {entry.key: entry for entry in self._select(f"key IN ({marks(keys)})", keys) if _stands(entry)}
+            self._quoted |= {(None, key): found.get(key) for key in keys}
+
     def _find_quoted(self, session_id: str | None, key: str) -> Entry | None:
         sql = "SELECT n FROM sessions WHERE id = ? AND user_id = ?"
         rows = [(self.session.n,)] if session_id is None else self.db.query(sql, [session_id, self.session.user_id])
         found = self._select("key = ?", [key], rows[0][0]) if rows else ()
-        return next((entry for entry in found if not (entry.data.get("removed") or entry.replaced)), None)
+        return next(filter(_stands, found), None)
 
     def _select(self, where: str, values: Sequence[Any], session: int | None = None) -> list[Entry]:
         rows = self.db.query(f"{_SELECT} AND {where}", [session or self.session.n, *values])
@@ -177,6 +183,10 @@ class Journal:
             return [Entry(kind, turn, text, json.loads(data), *rest) for kind, turn, text, data, *rest in rows]
         except (ValueError, TypeError) as error:
             raise self.db.corrupt(f"a journal entry of session {self.session.id!r}") from error
+
+
+def _stands(message: Entry) -> bool:
+    return not (message.data.get("removed") or message.replaced)
 
 
 def text_key(text: str) -> str:
