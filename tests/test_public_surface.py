@@ -1,4 +1,4 @@
-"""What programs may rely on. `released/surface.txt` only ever grows: add new lines to it by hand."""
+"""What programs may rely on. Add to `released/surface.txt` by hand, and never remove what a release has shown."""
 
 import argparse
 import dataclasses
@@ -19,6 +19,12 @@ from turnkeeper.storage.profiles import Profiles
 
 MODULES = ("", ".graph", ".nodes", ".server", ".studio", ".testing")
 RETURNED = (results.Hit, results.Message, results.Session, results.Step, results.TurnTrace, results.Usage, Settings)
+UNPROMISED = {
+    *(f"Agent.{name}" for name in ("aask_model", "arguments", "find_sessions", "keys", "model", "model_name")),
+    *(f"Agent.{name}" for name in ("now", "settings", "system_prompt", "tools")),
+    *(f"Sessions.{name}" for name in ("check_edit", "owner", "screened", "standing")),
+}
+"""The package's own front ends use these. The manual does not show them, so they may change."""
 
 
 def public(names):
@@ -85,6 +91,6 @@ def test_the_public_names_flags_and_routes_are_the_pinned_ones(make_agent):
     pinned = set((Path(__file__).parent / "released/surface.txt").read_text().splitlines())
     made = make_agent()
     del made.script
-    now = surface(made)
+    now = {name for name in surface(made) if name.partition("(")[0] not in UNPROMISED}
     assert not pinned - now, "released, so they must stay"
-    assert not now - pinned, "new: pin them if they are meant to be public"
+    assert not now - pinned, "new: pin them if the manual shows them, or else list them in UNPROMISED"
