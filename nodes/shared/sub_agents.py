@@ -4,6 +4,7 @@ The child's own ledger guards its side effects, so after a pause or a crash the 
 """
 
 import hashlib
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from dataclasses import replace
@@ -114,18 +115,21 @@ def _job(run: Run, call: ToolCall, agent: SubAgent, context: ToolContext) -> Job
 
 
 def _delegate(run: Run, call: ToolCall, job: Job, limit: float | None) -> Outcome:
+    started, has_result = time.perf_counter(), True
     try:
         # With the parent's config in reach, LangGraph would take the child for a subgraph and stream its messages.
         with run.caller.if_cancelled(job.cancel), set_config_context({}) as isolated:
             run.caller.check()
             turn = isolated.run(_within, limit, job, lambda: _take_turn(run, call, job))
+        has_result = not (turn and turn.pending)
     except (Cancelled, HookError):
+        has_result = False
         raise
     except Exception as error:
         cause = one_line(redact(f"{type(error).__name__}: {error}", job.setup.settings.environment), _CAUSE_CHARS)
         return cut_short(run.journal, call, "error", f"Error: {call.name} could not finish ({cause}).")
     finally:
-        note_usage(run.journal, call.id)
+        note_usage(run.journal, call.id, 0 if has_result else time.perf_counter() - started)
     if turn is None:
         return cut_short(run.journal, call, "unknown", f"{call.name} was stopped at its limit of {limit:g} s.")
     if turn.pending:

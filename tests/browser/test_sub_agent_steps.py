@@ -1,5 +1,8 @@
 """A sub-agent in the inspector."""
 
+import re
+import time
+
 import pytest
 from playwright.sync_api import expect
 
@@ -37,3 +40,16 @@ def test_a_sub_agents_row_shows_what_became_of_its_calls(page, site, make_agent)
     button(page, "Reject").click()
     button(page, "Reject call").click()
     expect(page.locator(".call .badge")).to_have_text(["replied", "ok", "rejected"])
+
+
+def test_a_turns_time_includes_what_its_sub_agent_did_before_a_pause(page, site, make_agent, monkeypatch):
+    real, skipped = time.perf_counter, []
+    monkeypatch.setattr(time, "perf_counter", lambda: real() + sum(skipped))
+    desk = make_desk(make_agent, lambda request: skipped.append(5000) or REFUND, "Paid.")
+    desk.send("Refund me", session_id="s")
+    site.serve(desk, page, "session=s")
+    total = page.locator(".totals dd").first
+    expect(total).to_have_text(re.compile(r"^5\d{3} s$"))
+    button(page, "Approve").click()
+    expect(page.locator(".markdown")).to_contain_text("Paid.")
+    expect(total).to_have_text(re.compile(r"^5\d{3} s$"))

@@ -22,6 +22,8 @@ export function when(moment) {
   return date.toLocaleString([], today ? { timeStyle: "short" } : { dateStyle: "medium" });
 }
 
+export const moment = (at) => new Date(at).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+
 /** Whole numbers too big for JavaScript keep their digits: an id in a call must be shown and sent back exactly. */
 export const fromJson = (text) =>
   JSON.parse(text, (_, value, context) =>

@@ -1,5 +1,5 @@
 // What an open turn needs from the user: decisions, an answer, or a push to go on.
-import { fromJson, plural } from "../format.js";
+import { fromJson, moment, plural } from "../format.js";
 import { Badge, html, Icon } from "../ui.js";
 import { resume } from "./actions.js";
 import { Args, Decision } from "./decision.js";
@@ -50,6 +50,7 @@ export function Cards({ session, busy, mayDecide, onSend, onWithdraw }) {
         ${decision && !call.lastAttempt && html`<${Badge} tone="info">${DECIDED[decision.type]}<//>`}
       </header>
       <p>${call.description}</p>
+      ${call.expiresAt && html`<p>Unless it is decided by ${moment(call.expiresAt)}, it is declined.</p>`}
       ${call.messages.map((text) => html`<p class="plain"><b>The user has since written:</b> ${text}</p>`)}
       ${
         call.reason === "question"

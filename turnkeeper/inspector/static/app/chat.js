@@ -6,9 +6,10 @@ import { Waiting } from "./approvals.js";
 import { Composer, onFiles } from "./composer.js";
 import { Exchange } from "./conversation.js";
 import { askToFork, ForkedFrom } from "./forks.js";
+import { Inbox } from "./inbox.js";
 import { askToRegenerate, EditForm, isEdited, startEdit } from "./replacing.js";
 import { currentRun, go, href, state, update } from "./state.js";
-import { turnsOf } from "./turns.js";
+import { asOneMessage, turnsOf } from "./turns.js";
 import { unsent } from "./unsent.js";
 
 const NEAR_END_PX = 60;
@@ -101,6 +102,7 @@ class Turns extends Component {
         <//>`,
       )}
       ${!latest && more(last + 1, plural(session.turns - last, "later turn"))}
+      ${session && latest && html`<${Inbox} session=${session} run=${run} />`}
     </div>`;
   }
 }
@@ -111,21 +113,26 @@ function Turn({ turn, picked, busy, children }) {
   };
   return html`<article class="turn ${picked ? "picked" : ""}" aria-label="Turn ${turn.number}" onClick=${onClick}>
     <${Exchange} turn=${turn}>
-      ${isEdited(turn) && !turn.running && html`<${EditForm} turn=${turn} busy=${busy} />`}
+      ${isEdited(turn) && !turn.running && html`<${EditForm} turn=${asOneMessage(turn)} busy=${busy} />`}
     <//>
     ${children}
     ${!turn.running && html`<${TurnActions} turn=${turn} busy=${busy} />`}
   </article>`;
 }
 
+/** Sent again from here, an event would pass for the user's own words, so its turn has only the link. */
 function TurnActions({ turn, busy }) {
   const isEditing = unsent(turn.session).edit?.number <= state.open?.session.turns;
   const action = (icon, label, act, disabled = false) =>
-    html`<button class="quiet" disabled=${disabled} onClick=${() => act(turn)}><${Icon} name=${icon} /> ${label}</button>`;
+    html`<button class="quiet" disabled=${disabled} onClick=${() => act(asOneMessage(turn))}><${Icon} name=${icon} /> ${label}</button>`;
   return html`<footer>
     <a href=${href({ turn: turn.number, pane: "timeline" })}><${Icon} name="summary" /> Turn ${turn.number}</a>
-    ${action("again", "Regenerate", askToRegenerate, busy || isEditing)}
-    ${action("edit", "Edit message", startEdit, busy || isEditing)}
-    ${action("fork", "Fork", askToFork)}
+    ${
+      !turn.event && [
+        action("again", "Regenerate", askToRegenerate, busy || isEditing),
+        action("edit", "Edit message", startEdit, busy || isEditing),
+        action("fork", "Fork", askToFork),
+      ]
+    }
   </footer>`;
 }

@@ -8,16 +8,23 @@ import { isBelow } from "./turns.js";
 
 /** Any `children` stand in for the message. */
 export const Exchange = ({ turn, children }) => html`
-  <${Images} class="own" session=${turn.session} images=${turn.images} />
-  <${FileChips} class="own" session=${turn.session} files=${turn.files} />
-  ${children || (turn.message && html`<div class="message plain">${turn.message}</div>`)}
-  ${turn.items.map((item) =>
-    item.call ? html`<${CallItem} session=${turn.session} ...${item} />` : html`<${Markdown} text=${item.text} />`,
-  )}
+  <${Said} ...${turn}>${children}<//>
+  ${turn.items.map((item) => html`<${viewOf(item)} session=${turn.session} ...${item} />`)}
   <${FileChips} session=${turn.session} files=${turn.made} />
   ${turn.ending && turn.ending !== "stop" && html`<p><${Status} of=${turn.ending} /></p>`}
   ${turn.running && html`<div class="working" role="status" aria-label="Working"><i /><i /><i /></div>`}
 `;
+
+const viewOf = (item) => (item.call ? CallItem : "message" in item ? Said : Markdown);
+
+function Said({ session, message, images, files, event, children }) {
+  if (event) return html`<div class="event"><${Icon} name="event" /> <b>Event</b> <span class="plain">${message}</span></div>`;
+  return html`
+    <${Images} class="own" session=${session} images=${images} />
+    <${FileChips} class="own" session=${session} files=${files} />
+    ${children || (message && html`<div class="message plain">${message}</div>`)}
+  `;
+}
 
 const CallItem = ({ session, call, below, questions, images }) => html`
   <${Call} call=${call} below=${below} />

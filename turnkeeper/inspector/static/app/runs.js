@@ -98,7 +98,9 @@ async function isSettled(run) {
   if (answered && !run.turnedAway && (run.finished || run.calls.size)) markStored(run);
   if (run.stored || (answered && (run.finished || !run.accepted))) return true;
   try {
-    const { running } = await lookForMessage(run);
+    const { running, inbox } = await lookForMessage(run);
+    // Until now a message in the inbox could still have been turned out, for waiting too long.
+    if (inbox.some(({ id }) => id === run.request.id)) markStored(run);
     return run.stored || answered || !running;
   } catch (error) {
     return [401, 403, 404].includes(error.status);

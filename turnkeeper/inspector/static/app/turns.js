@@ -4,8 +4,9 @@ const MADE_BY_THE_AGENT = ["reply", "edit", "tool"];
 
 /**
  * Each turn has its `number`; its opening `message`, with `images` and `files`; the `items` that followed; and the
- * files that it `made`. An item is a `text` of the model's, or a `call` with its `images`, its `questions` and the
- * calls that a sub-agent made `below` it.
+ * files that it `made`. `event` says that the application, not the user, sent the message. An item is a `text` of the
+ * model's; a further `message` that joined the turn; or a `call` with its `images`, its `questions` and the calls that a
+ * sub-agent made `below` it.
  */
 export function turnsOf(session, run) {
   const { messages = [], versions = [], pending = [] } = session ?? {};
@@ -29,12 +30,12 @@ export function turnsOf(session, run) {
 }
 
 const ADD = {
-  user(turn, { content, images, files }, versions) {
+  user(turn, { content, images, files, event }, versions) {
     // A message that is too long becomes a file, which its sender did not attach.
     const isOverflow = ({ name }) => versions.some((each) => each.name === name && each.origin === "message");
-    turn.message = [turn.message, content].filter(Boolean).join("\n\n");
-    turn.images.push(...images);
-    turn.files.push(...files.filter((file) => !isOverflow(file)));
+    const said = { message: content, images, files: files.filter((file) => !isOverflow(file)), event };
+    if (turn.opened) turn.items.push(said);
+    else Object.assign(turn, said, { opened: true });
   },
 
   assistant(turn, { content, calls, subAgentCalls, questions, finishReason, stopped, interrupted }) {
@@ -49,6 +50,14 @@ const ADD = {
 
   tool: (turn, { callId, images }) => Object.assign(turn.items.find(({ call }) => call?.id === callId) ?? {}, { images }),
 };
+
+/** The turn with all that the user sent in it as one message, to be sent again. */
+export function asOneMessage(turn) {
+  const said = [turn, ...turn.items.filter((item) => "message" in item)];
+  const files = new Map(said.flatMap(({ files }) => files).map((file) => [file.name, file]));
+  const texts = said.map(({ message }) => message).filter(Boolean);
+  return { ...turn, message: texts.join("\n\n"), images: said.flatMap(({ images }) => images), files: [...files.values()] };
+}
 
 /** A sub-agent's call has the id of the call to that agent, a dot, and its own. */
 export const isBelow = (id, call) => id.startsWith(`${call.id}.`);

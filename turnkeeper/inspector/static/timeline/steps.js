@@ -18,8 +18,9 @@ const rawReply = ({ text, details }) =>
 const sent = ({ details }) => ({ ...details.request, ...details.sampling, parameters: details.parameters });
 
 const KINDS = {
-  user: ({ text, details: { recalled = [] } }) => ({
-    title: "Message",
+  user: ({ text, details: { recalled = [], event, joined } }) => ({
+    title: event ? "Event" : joined ? "Message that joined the turn" : "Message",
+    icon: event ? "event" : "user",
     line: text,
     badges: badge(recalled.length, "info", `${recalled.length} recalled`),
     body: [
@@ -118,11 +119,11 @@ const delegation = ({ details: { name, steps } }) => ({
   steps,
 });
 
-/** What a regenerated or edited turn took the place of. */
-const earlierTry = ({ details: { steps = [] } }) => ({
+/** What a regenerated or edited turn took the place of. Within another such note, its steps stand before it. */
+const earlierTry = ({ text, details: { steps } }) => ({
   title: "Earlier try",
   icon: "again",
-  line: steps.findLast(({ kind }) => kind === "assistant")?.text || plural(steps.length, "step"),
+  line: steps?.findLast(({ kind }) => kind === "assistant")?.text || text,
   steps,
 });
 
@@ -135,8 +136,17 @@ const question = ({ text, details: { name } }) => ({
 
 const answer = ({ text }) => ({ title: "Answer", icon: "user", line: text, body: part("Answer", text) });
 
+const typedYes = ({ text }) => ({ title: "Typed yes", icon: "user", line: text, body: part("Message", text) });
+
 /** The notes that read in a way of their own, each by a detail that only it has. */
-const NOTES = { delegated: delegation, replaces: earlierTry, edit: stateEdit, asks: question, answers: answer };
+const NOTES = {
+  delegated: delegation,
+  replaces: earlierTry,
+  edit: stateEdit,
+  asks: question,
+  answers: answer,
+  approves: typedYes,
+};
 
 /** A message that was replaced later is shown as it was written. */
 function asWritten(step) {
