@@ -6,9 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from support.browser import Site
-
-PATIENCE_MS = 60_000
+from support.browser import PATIENCE_MS, Site, watched_page
 
 
 @pytest.fixture(scope="package")  # While Playwright is open, no other test can start an event loop.
@@ -31,16 +29,5 @@ def site(make_agent):  # Named so that the server stops before its agents close.
 
 @pytest.fixture
 def page(browser, site):
-    """Fails the test on a script error, an alert, a breach of the page's policy or a request to elsewhere."""
-    page = browser.new_page(viewport={"width": 1280, "height": 800})
-    page.set_default_timeout(PATIENCE_MS)
-    page.asked, faults = [], []
-    page.on("request", lambda request: page.asked.append(request.url))
-    page.on("pageerror", lambda error: faults.append(error.stack))
-    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-    yield page
-    page.close()
-    assert faults == []
-    own = (site.url, f"blob:{site.url}", "file:", "data:")
-    assert [url for url in page.asked if not url.startswith(own) or "stolen" in url] == []
+    with watched_page(browser, site) as page:
+        yield page

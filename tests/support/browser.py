@@ -2,6 +2,7 @@
 
 import threading
 import time
+from contextlib import contextmanager
 
 import uvicorn
 from playwright.sync_api import expect
@@ -9,6 +10,8 @@ from playwright.sync_api import expect
 from support.ports import free_port
 from turnkeeper.server import create_app
 from turnkeeper.testing import ScriptedModel
+
+PATIENCE_MS = 60_000
 
 
 class Site:
@@ -43,6 +46,23 @@ class Site:
         if self.thread:
             self.server.should_exit = True
             self.thread.join()
+
+
+@contextmanager
+def watched_page(browser, site):
+    """Fails the test on a script error, an alert, a breach of the page's policy or a request to elsewhere."""
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_default_timeout(PATIENCE_MS)
+    page.asked, faults = [], []
+    page.on("request", lambda request: page.asked.append(request.url))
+    page.on("pageerror", lambda error: faults.append(error.stack))
+    page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+    page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
+    with page:
+        yield page
+    assert faults == [], faults
+    own = (site.url, f"blob:{site.url}", "file:", "data:")
+    assert [url for url in page.asked if not url.startswith(own) or "stolen" in url] == []
 
 
 class Stalling(ScriptedModel):

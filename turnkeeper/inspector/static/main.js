@@ -1,6 +1,7 @@
 // The entry point of the served inspector.
+import { hasKey } from "./app/api.js";
 import { App, pickTurn } from "./app/layout.js";
-import { followRoute, loadAll, loadOpen, watchOpenTurns } from "./app/loading.js";
+import { followRoute, loadAll, loadOpen, poll } from "./app/loading.js";
 import { rejoin } from "./app/runs.js";
 import { newSession } from "./app/sidebar.js";
 import { changes, pickedTurn, readRoute, state } from "./app/state.js";
@@ -22,7 +23,8 @@ function onKeyDown(event) {
   if (ctrlKey || metaKey || altKey || event.isComposing || state.dialog) return;
   if (target.matches("input, textarea")) {
     if (key === "Escape") target.blur();
-  } else if (KEYS[key]) {
+  } else if (KEYS[key] && !state.route.queue) {
+    // In the queue, another approver's decision can disable a box while its owner is still typing.
     event.preventDefault();
     KEYS[key]();
   }
@@ -30,7 +32,9 @@ function onKeyDown(event) {
 
 function draw() {
   render(html`<${App} />`, document.getElementById("app"));
-  document.title = [state.open && titleOf(state.open.session), "Turnkeeper"].filter(Boolean).join(" · ");
+  // The browser's history keeps titles, and outlasts a sign-in.
+  const named = !hasKey() && !state.agent?.userId && state.open?.session;
+  document.title = named ? `${titleOf(named)} · Turnkeeper` : "Turnkeeper";
 }
 
 let due = false;
@@ -59,10 +63,10 @@ changes.addEventListener("state", keepUnsent);
 changes.addEventListener("state", drawSoon);
 readRoute();
 changes.addEventListener("route", (event) => followRoute(event.detail));
-addEventListener("hashchange", readRoute);
+addEventListener("hashchange", () => readRoute());
 addEventListener("keydown", onKeyDown);
 // Another program may have added turns while this tab was out of sight.
 document.addEventListener("visibilitychange", () => document.hidden || loadAll());
 addEventListener("focus", () => state.agent && loadOpen());
 loadAll();
-watchOpenTurns();
+poll();

@@ -13,8 +13,13 @@ export class ApiError extends Error {
 }
 
 export const hasKey = () => KEY in sessionStorage;
-export const setKey = (key) => sessionStorage.setItem(KEY, key);
-export const forgetKey = () => sessionStorage.removeItem(KEY);
+/** Whatever else the tab has stored belongs to the last user. */
+export const forgetKey = () => sessionStorage.clear();
+
+export function setKey(key) {
+  forgetKey();
+  sessionStorage.setItem(KEY, key);
+}
 
 export const sessionPath = (id, rest = "") => `sessions/${encodeURIComponent(id)}${rest}`;
 export const filePath = (session, name) => sessionPath(session, `/files/${encodeURIComponent(name)}`);
@@ -24,7 +29,7 @@ function unreachable() {
   throw new ApiError("The server cannot be reached.", 0);
 }
 
-export async function request(method, path, values = {}, moreHeaders = {}) {
+export async function request(method, path, values = {}, moreHeaders = {}, signal = null) {
   const named = { userId: state.route.user, ...values };
   const body = ["POST", "PATCH"].includes(method) ? JSON.stringify(named) : null;
   const headers = {
@@ -33,7 +38,7 @@ export async function request(method, path, values = {}, moreHeaders = {}) {
     ...(hasKey() && { Authorization: `Bearer ${sessionStorage.getItem(KEY)}` }),
   };
   const url = body ? `v1/${path}` : `v1/${path}?${query(named)}`;
-  const response = await fetch(url, { method, headers, body }).catch(unreachable);
+  const response = await fetch(url, { method, headers, body, signal }).catch(unreachable);
   if (response.ok) return response;
   const answer = await response.json().catch(() => null);
   throw new ApiError(answer?.error?.message ?? `The server answered ${response.status}.`, response.status);

@@ -74,7 +74,7 @@ const DIALOGS = {
     },
     body: html`
       <p class=${refused ? "fault" : ""}>
-        ${refused ? "The server did not accept that key." : "This server needs a key. Only this tab keeps it."}
+        ${refused ? "The server did not accept that key." : "Sign in with your key. Only this tab keeps it."}
       </p>
       <label>Key <input name="key" type="password" required pattern="[ -~]+" autocomplete="off" /></label>
     `,

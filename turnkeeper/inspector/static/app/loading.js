@@ -1,12 +1,13 @@
 // Filling the state from the server. A long session sends no more than a short one.
 import { get, hasKey, sessionPath } from "./api.js";
+import { refreshQueue } from "./queue-items.js";
 import { currentRun, readRoute, startOver, state, update } from "./state.js";
 
 const SESSIONS_PAGE = 50;
 const MOST_SESSIONS_AT_ONCE = 1000;
 const TURNS_PAGE = 20;
-const QUEUE_PAGE = 200;
 const PAUSE_MS = 1000;
+const PAUSES_WHEN_IDLE = 3;
 
 // The parts of the route that each thing is loaded from.
 const LIST = ["user", "q", "waiting"];
@@ -42,10 +43,14 @@ async function reconnect() {
   loadAll();
 }
 
-/** An answer is dropped if a later one has arrived, or if the route has changed in any of `names` meanwhile. */
+/**
+ * An answer is dropped if a later one has arrived, or if the route has changed in any of `names` meanwhile.
+ * A poll that keeps failing shows its banner once, and the first that succeeds takes it down.
+ */
 function loader(names, load) {
   let started = 0;
   let shown = 0;
+  let failure = null;
   return async (...args) => {
     const mine = ++started;
     const route = state.route;
@@ -54,9 +59,13 @@ function loader(names, load) {
       const values = await load(...args);
       if (!wanted()) return;
       shown = mine;
-      update(values);
+      update({ ...values, ...(state.error === failure?.message && { error: "" }) });
+      failure = null;
     } catch (error) {
-      if (wanted()) report(error);
+      const isRepeat = state.agent && error.status && failure?.route === route && failure.message === error.message;
+      if (!wanted() || isRepeat) return;
+      failure = { route, message: error.message };
+      report(error);
     }
   };
 }
@@ -66,6 +75,7 @@ const loadAgent = loader([], async () => {
   const { userId, roles, actions } = await get("me");
   const mayInspect = actions.includes("inspect");
   const agent = { ...(mayInspect ? await get("agent") : { tools: [], users: [] }), userId, roles, mayInspect };
+  agent.mayApprove = actions.includes("approve");
   if (state.agent && state.agent.userId !== agent.userId) startOver();
   return { agent };
 });
@@ -92,14 +102,11 @@ export function showMoreSessions() {
 }
 
 /** Someone who is signed in has a queue only if they hold a role. */
-export const loadQueue = loader([], async () => {
-  const { userId, roles } = state.agent;
-  if (userId && !roles.length) return { queue: null };
-  const { sessions } = await get("approvals", { limit: QUEUE_PAGE }).catch((error) => {
-    if (error.status !== 403) throw error;
-    return { sessions: null };
-  });
-  return { queue: sessions };
+const loadQueue = loader([], async () => {
+  const { userId, roles, mayApprove } = state.agent;
+  if (!mayApprove || (userId && !roles.length)) return { queueLength: null };
+  const [{ count }] = await Promise.all([get("approvals/count"), state.route.queue && refreshQueue()]);
+  return { queueLength: count };
 });
 
 export const loadOpen = loader(TURN, async () => {
@@ -135,20 +142,21 @@ export async function loadAll() {
   await Promise.all([loadSessions(), loadOpen(), loadPoints(), loadQueue()]);
 }
 
-/** A turn goes on without sending this page events: in another tab, in a request that streams nothing, after Stop. */
-export async function watchOpenTurns() {
-  while (true) {
+/** Much happens without sending this page events: in another tab, by another approver, after Stop. */
+export async function poll() {
+  for (let tick = 1; ; tick++) {
     await pause();
-    if (document.hidden || state.offline || state.error) continue;
-    const { running, status, pending } = state.open?.session ?? {};
-    const withApprover = pending?.some((call) => call.approver);
-    const mayStillFinish = pending?.some((call) => call.reason === "unknown_outcome");
-    if (currentRun() || running || status === "unfinished" || withApprover || mayStillFinish) await loadOpen();
-    if (withApprover && !state.open?.session.pending.length) await loadSessions();
-    if (state.route.queue) await loadQueue();
-    const onFirstPage = state.sessions?.length <= SESSIONS_PAGE;
+    if (document.hidden || state.offline || !state.agent) continue;
+    const isIdleTick = tick % PAUSES_WHEN_IDLE === 0;
+    const { id, turns, running, status, pending } = state.open?.session ?? {};
+    const isBehind = state.sessions?.some((row) => row.id === id && row.turns > turns);
+    const mayChange = pending?.some((call) => call.approver || call.reason === "unknown_outcome");
+    if (currentRun() || running || status === "unfinished" || mayChange || isBehind) await loadOpen();
     if (running && !state.open?.session.running) await loadAll();
-    else if (onFirstPage && state.sessions.some((session) => session.running)) await loadSessions();
+    if (state.route.queue || isIdleTick) await loadQueue();
+    // A search is too dear to repeat, unless a badge in its results could go stale.
+    const listIsLive = !state.route.q || state.sessions?.some((session) => session.pending.length);
+    if ((isIdleTick && listIsLive) || state.sessions?.some((session) => session.running)) await loadSessions();
   }
 }
 

@@ -1,9 +1,9 @@
 // The list of sessions.
-import { plural, titleOf, when } from "../format.js";
+import { count, plural, titleOf, when } from "../format.js";
 import { Choice, html, Icon, IconButton, Status } from "../ui.js";
 import { forgetKey, hasKey } from "./api.js";
 import { showMoreSessions } from "./loading.js";
-import { atSession, go, href, startOver, state } from "./state.js";
+import { atSession, go, href, startOver, state, update } from "./state.js";
 import { toggleTheme } from "./theme.js";
 
 const TYPING_MS = 200;
@@ -25,7 +25,7 @@ function signOut() {
 }
 
 export function Sidebar() {
-  const { route, sessions, agent, queue } = state;
+  const { route, sessions, agent, queueLength } = state;
   const none = route.q || route.waiting ? "None found." : "No sessions yet.";
   return html`<nav class="sidebar" aria-label="Sessions">
     <header class="bar-top">
@@ -36,14 +36,14 @@ export function Sidebar() {
     <div class="finder">
       <button onClick=${newSession}><${Icon} name="plus" /> New session</button>
       ${
-        queue &&
-        (queue.length > 0 || agent.roles.length > 0) &&
+        queueLength !== null &&
+        (queueLength > 0 || agent.roles.length > 0) &&
         html`<button onClick=${() => go({ ...atSession(null), queue: true })}>
-          <${Icon} name="approval" /> Approvals (${queue.length})
+          <${Icon} name="approval" /> Approvals (${count(queueLength)})
         </button>`
       }
       <input
-        id="search" type="search" aria-label="Search sessions" placeholder="Search"
+        id="search" type="search" aria-label="Search sessions" placeholder="Search" autocomplete="off"
         defaultValue=${route.q} onInput=${search}
       />
       <${Choice}
@@ -56,7 +56,7 @@ export function Sidebar() {
       ${sessions?.length === 0 && html`<li class="empty">${none}</li>`}
       ${state.moreSessions && html`<li><button class="quiet" onClick=${showMoreSessions}>Show more</button></li>`}
     </ul>
-    ${agent && html`<${Who} agent=${agent} user=${route.user} />`}
+    <${Who} agent=${agent} user=${route.user} />
   </nav>`;
 }
 
@@ -64,11 +64,15 @@ const Who = ({ agent, user }) => html`<div class="who">
   <${Icon} name="user" />
   <input
     key=${user} aria-label="User" title="Whose sessions are shown" list="users"
-    readonly=${Boolean(agent.userId)} placeholder=${agent.userId ?? "default"} defaultValue=${user}
+    readonly=${!agent || Boolean(agent.userId)} placeholder=${agent && (agent.userId ?? "default")} defaultValue=${user}
     onChange=${({ target }) => go({ ...atSession(null), user: target.value, pane: "sessions" })}
   />
-  <datalist id="users">${agent.users.map((user) => html`<option value=${user} />`)}</datalist>
-  ${hasKey() && html`<${IconButton} icon="leave" label="Sign out" onClick=${signOut} />`}
+  <datalist id="users">${agent?.users.map((user) => html`<option value=${user} />`)}</datalist>
+  ${
+    hasKey()
+      ? html`<${IconButton} icon="leave" label="Sign out" onClick=${signOut} />`
+      : !agent?.userId && html`<button onClick=${() => update({ dialog: { kind: "key" } })}>Sign in</button>`
+  }
 </div>`;
 
 function Row({ session }) {

@@ -1,4 +1,5 @@
 // All that the page shows. The route is kept in the URL's hash; the rest is loaded from it.
+// Only the search words, `q`, stay out of the URL, because the tab's history outlasts a sign-in.
 
 export const state = {
   /** Any of: session, turn, versus (the session to compare with), user, q, waiting, queue, pane. */
@@ -6,8 +7,9 @@ export const state = {
   agent: null,
   sessions: null,
   moreSessions: false,
-  /** Every user's sessions that wait for an approver. */
-  queue: null,
+  /** How many sessions wait for the caller as an approver. Null for one who may not see the queue. */
+  queueLength: null,
+  queueLoaded: false,
   /** The open session: `{session, turns, number}`, where `turns` holds the trace of turn `number`. */
   open: null,
   /** Why there is none, though the route names one. */
@@ -35,19 +37,19 @@ export function update(values = {}) {
 
 export const query = (values) => String(new URLSearchParams(Object.entries(values).filter(([, value]) => value)));
 
-export const href = (values) => `#${query({ ...state.route, ...values })}`;
+export const href = (values) => `#${query({ ...state.route, ...values, q: null })}`;
 
 /** The route's changes for opening a session, or a new one. */
 export const atSession = (session) => ({ session, turn: null, versus: null, pane: null, queue: null });
 
 export function go(values, { replace = false } = {}) {
   history[replace ? "replaceState" : "pushState"](null, "", href(values));
-  readRoute();
+  readRoute({ ...state.route, ...values });
 }
 
-export function readRoute() {
+export function readRoute({ q } = state.route) {
   const before = state.route;
-  state.route = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  state.route = { ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))), q };
   // The server lets a signed-in user name no other, so an address that does would be refused for good.
   if (state.agent?.userId && state.route.user) {
     const { user, ...allowed } = state.route;
