@@ -4,6 +4,7 @@ import asyncio
 import json
 import random
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from test_server import failure, local
@@ -11,7 +12,8 @@ from test_server_permissions import signed_in
 
 from support.history import assert_valid, text_of
 from support.images import RED, seen
-from turnkeeper import File, Hooks, InvalidInput, ModelError, TextDelta, ToolContext, tool
+from support.waiting import until
+from turnkeeper import File, Hooks, InvalidInput, ModelError, SessionBusy, TextDelta, ToolContext, tool
 from turnkeeper.testing import ScriptedModel, call
 
 S = {"session_id": "s"}
@@ -158,6 +160,39 @@ def test_a_failure_leaves_the_old_turn_whole_or_the_new_one_to_resume(make_agent
     with pytest.raises(ModelError):
         agent.send(**again)
     assert agent.send(**again) == agent.send(**again) and said(agent) == ["Q1 edited", "B1"]
+
+
+@pytest.mark.parametrize("guidance", ["off", "on"])
+def test_a_model_that_defaults_to_temperature_0_is_sampled_for_a_second_try_only(make_agent, model_server, guidance):
+    agent = make_agent(model="ollama/mock", guidance=guidance)
+    for options in ({"message": "Q1"}, {"replace_turn": 1}, {"message": "Edited", "replace_turn": 1}):
+        agent.send(**options, **S)
+    make_agent(model="ollama/mock", guidance=guidance, temperature=0).send(replace_turn=1, **S)
+    reply = ask(agent, "Q2")
+    first = [s for s in agent.graph.get_state_history(THREAD) if reply in s.values.get("messages", [])][-1]
+    agent.graph.invoke(None, first.parent_config)
+    assert [body["options"]["temperature"] for body in model_server.requests] == [0, 0.7, 0, 0, 0, 0.7]
+
+
+def test_a_guided_model_is_told_of_side_effects_too(make_agent):
+    make_agent(call("pay", amount=5), "Paid.", tools=[paying([])]).send("Pay", **S)
+    agent = make_agent("Paid already.", guidance="on")
+    agent.send(replace_turn=1, **S)
+    assert "Receipt 1." in last_prompt(agent)
+
+
+def test_a_replacement_waits_for_the_running_turn_and_repeats_a_whole_burst(make_agent, db):
+    agent = make_agent(model=Slow("Dropped.", "Saturday.", "Saturday it is.", ended=threading.Event()))
+    with ThreadPoolExecutor() as pool:
+        sent = [pool.submit(agent.send, "Book Friday", **S)]
+        until(lambda: agent.script.requests)
+        for waiting, options in enumerate(({"message": "No, Saturday"}, {"replace_turn": 1}), 1):
+            sent.append(pool.submit(agent.send, if_busy="join", **options, **S))
+            until(lambda waiting=waiting: len(agent.sessions.get("s").inbox) == waiting)
+        agent.script.ended.set()
+    assert [each.result().number for each in sent] == [1, 1, 1]
+    assert said(agent) == said(agent, reloaded(agent)) == ["Book Friday\n\nNo, Saturday", "Saturday it is."]
+    assert not agent.sessions.get("s").inbox
 
 
 def test_a_late_retry_of_a_replaced_message_takes_no_turn(make_agent):
@@ -311,6 +346,23 @@ def test_text_that_was_read_before_a_stop_stays_in_the_conversation(stopped):
 def test_resuming_a_stopped_reply_writes_it_anew(stopped):
     assert stopped.resume("s").reply == "Second." and "Beach" not in last_prompt(stopped)
     assert said(stopped) == said(stopped, reloaded(stopped)) == ["Plan", "Second."]
+
+
+@pytest.mark.parametrize("closed", [False, True], ids=["read to its end", "closed"])
+def test_text_is_kept_when_another_process_cancels_the_turn(make_agent, db, closed):
+    agent = make_agent(model=Slow("Ghent, Tartu", ended=threading.Event()))
+    events, text = agent.stream("Towns?", **S), ""
+    while "Tartu" not in text:
+        text += next(events).text
+    make_agent().sessions.cancel("s")
+    if closed:
+        events.close()
+        agent.script.ended.set()
+    else:
+        agent.script.ended.set()
+        with pytest.raises(SessionBusy):
+            list(events)
+    assert said(agent) == ["Towns?", "Ghent, Tartu"]
 
 
 # Title and metadata

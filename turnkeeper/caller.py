@@ -40,6 +40,8 @@ class Caller:
     """The message is the application's, not the user's."""
     user_wrote_again: Callable[[], bool] = lambda: False
     """For a sub-agent: whether a message waits to join the user's turn."""
+    replying_to: int = 0
+    """The `seq` of the message that the streamed text follows."""
     spent: Usage = field(default_factory=Usage)
     """For a sub-agent: what the rest of the user's turn has used."""
     tokens_left: int | None = None

@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Generator, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar, cast
 
 from langchain_core.callbacks import Callbacks
@@ -25,7 +26,7 @@ from turnkeeper.common.images import ImageSource, read_images
 from turnkeeper.common.spans import model_attributes, span, usage_attributes
 from turnkeeper.common.text import checked_id, storable, to_json
 from turnkeeper.common.threads import spawn
-from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, TurnkeeperError
+from turnkeeper.errors import InvalidDecision, InvalidInput, MessageTooLong, SessionBusy, TurnkeeperError
 from turnkeeper.files.incoming import FileSource, read_files
 from turnkeeper.nodes.shared.admission import Admission, new_step_cache
 from turnkeeper.nodes.shared.approvers import still_waiting
@@ -60,6 +61,8 @@ class Job:
     callbacks: Callbacks = None
     replace_turn: int | None = None
     _token: str | None = None
+    _lost: bool = False
+    """Another writer has taken the session, or cancelled its turn."""
     _turned_away: bool = False
     _stop: str = ""
     _is_screened: bool = False
@@ -108,13 +111,15 @@ class Job:
         store, shown = self.setup.store, self.caller.shown
 
         def keep_shown(journal: Journal) -> None:
-            keep_interrupted(journal, shown)
+            keep_interrupted(journal, shown, self.caller.replying_to)
             store.revoke_lease(self.session_id, self.context.user_id)  # At once, or the whole reply could still follow.
 
-        if self.caller.cancelled.is_set() and shown.strip():
-            with suppress(TurnkeeperError):  # The session may be gone, or already released.
-                journal = store.journal(self.session_id, self.context.user_id, self._token)
-                journal.write(lambda: keep_shown(journal))
+        # A cancel from another process has ended the lease. The text is then written with none, if the session is free.
+        for token in (self._token, None) if (self.caller.cancelled.is_set() or self._lost) and shown.strip() else ():
+            with suppress(TurnkeeperError):  # The session may be gone, or another's by now.
+                journal = store.journal(self.session_id, self.context.user_id, token)
+                journal.write(partial(keep_shown, journal))
+                break
         store.leases.release(self._token)
 
     def _under_lease(self, find: Find, work: Callable[[], int]) -> Turn:
@@ -132,7 +137,7 @@ class Job:
                 turn = self._turn(work())
                 current.set(usage_attributes(turn.usage.input_tokens, turn.usage.output_tokens))
         except TurnkeeperError as error:
-            error.session_id = self.session_id
+            error.session_id, self._lost = self.session_id, isinstance(error, SessionBusy)
             raise
         finally:
             self._release()

@@ -32,6 +32,7 @@ from turnkeeper.models.replies import to_message
 from turnkeeper.nodes.shared.joining import check_inbox
 from turnkeeper.nodes.shared.options import admit_request
 from turnkeeper.nodes.shared.prompting import asks_about_an_image, build_prompt, renderer, with_image_data
+from turnkeeper.nodes.shared.replacing import settings_for
 from turnkeeper.nodes.shared.run import Run
 from turnkeeper.nodes.shared.state import Update
 from turnkeeper.repair import StreamFilter, read_reply, wrapped_text
@@ -160,10 +161,13 @@ class _Recorder:
         self._run, self._model, self._purpose = run, model, purpose
         self._shows = show and run.draft.watched and "on_reply" not in run.hooks
         self._filter: StreamFilter | None = None
+        if self._shows:
+            run.caller.replying_to = run.window[-1].seq
 
     def complete(self, request: Request) -> RawReply:
         self._schema = request.schema
-        reply = self._model.complete(request, self._run.settings, self._on_text, self._shows, self._make)
+        settings = settings_for(self._run, self._purpose)
+        reply = self._model.complete(request, settings, self._on_text, self._shows, self._make)
         # At temperature 0 another round would end the same way, and a request with a limit of its own expects it.
         if reply.finish_reason == "length" and not request.max_tokens and _is_only_reasoning(reply):
             raise only_reasoned(self._model.name)

@@ -11,15 +11,19 @@ from turnkeeper.files.documents import EDIT_TOOL
 from turnkeeper.files.reading import READ_TOOL
 from turnkeeper.nodes.shared.approvers import awaits_approver
 from turnkeeper.nodes.shared.run import Run
+from turnkeeper.settings import Settings
 from turnkeeper.setup import Setup
 from turnkeeper.storage.children import calls_run
-from turnkeeper.storage.entries import Entry, entry_data
+from turnkeeper.storage.entries import Entry, entry_data, shown_text
 from turnkeeper.storage.replaced import return_to, set_aside, with_replaced
 
 _ALREADY_RAN = (
     "[An earlier try at this part of the conversation was taken back, and the session's files with it. These calls of "
     "it had already run, or may have, and their effects stand. Do not make them again unless the user asks you to:"
 )
+_WRITE_REPLIES = ("", "reply", "answer")
+"""The purposes of requests whose text may be the reply."""
+_TEMPERATURE_AGAIN = 0.7
 _CALLS_TOLD = 20
 _SHOWN_CHARS = 200
 
@@ -60,6 +64,18 @@ def window_as_replayed(run: Run) -> list[Entry]:
     told = with_earlier_tries(run, opening)
     # With no seq, a request records the message as it was sent, and not as a reference to the stored one.
     return [replace(told, seq=0) if entry is opening and told != opening else entry for entry in run.window]
+
+
+def settings_for(run: Run, purpose: str) -> Settings:
+    """Ollama and `local` default to temperature 0, at which a second try would give the first one's very words."""
+    may_repeat = run.caller.replaces or run.token is None
+    if not may_repeat or purpose not in _WRITE_REPLIES or run.settings.temperature is not None:
+        return run.settings
+    for note in run.journal.notes(run.turn, run.turn):
+        first = next((entry for entry in run.journal.replaced_by(note) if entry.kind in ("user", "assistant")), None)
+        if first and (first.kind == "assistant" or shown_text(first) == run.open_turn[0].text):
+            return replace(run.settings, temperature=_TEMPERATURE_AGAIN)
+    return run.settings
 
 
 def _side_effects(run: Run, entries: Sequence[Entry]) -> list[str]:

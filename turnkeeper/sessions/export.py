@@ -174,14 +174,15 @@ def _read_entry(raw: object, place: Place) -> Entry:
 def _check_order(entries: Sequence[Entry]) -> None:
     seq = turns = 0
     keys: set[str | None] = set()
+    first_replaced = {entry.seq: entry.data.get("replaces", entry.seq) for entry in entries if entry.kind == "note"}
     for index, entry in enumerate(entries):
         if entry.seq <= seq:
             raise fault(("journal", index, "seq"), f"this should be above {seq}, the one before it")
         if entry.key is not None and entry.key in keys:
             raise fault(("journal", index, "key"), "an earlier entry has the same key")
         if entry.replaced:
-            if entry.replaced <= entry.seq:
-                raise fault(("journal", index, "replaced"), "this should be the seq of a later note")
+            if not first_replaced.get(entry.replaced, entry.replaced) <= entry.seq < entry.replaced:
+                raise fault(("journal", index, "replaced"), "this is not the seq of a note that replaces this entry")
         elif entry.kind == "user" and not entry.data.keys() & {"order", "joined"}:
             turns += 1
             if entry.turn != turns:

@@ -89,11 +89,10 @@ def return_to(journal: Journal, place: int) -> None:
         place = entry.seq if entry.kind == "tool" else place
 
 
-def keep_interrupted(journal: Journal, text: str) -> None:
-    """Keep what the user has read of a reply that was stopped. The turn stays unfinished."""
-    turn = journal.session.turns
-    messages = journal.turns(turn, turn, messages_only=True)
-    if messages and messages[-1].kind != "assistant" and not unanswered(messages):
+def keep_interrupted(journal: Journal, text: str, follows: int) -> None:
+    """Keep what the user has read of a reply that was stopped, unless another message has followed that one since."""
+    sql = "SELECT open_turn FROM sessions WHERE n = ? AND message_seq = ? AND status = 'unfinished'"
+    for (turn,) in journal.db.query(sql, [journal.session.n, follows]):
         journal.append(Entry("assistant", turn, text, {"status": "unfinished"}, new_key()))
 
 
