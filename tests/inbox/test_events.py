@@ -321,6 +321,14 @@ def test_a_copy_keeps_its_events_but_never_takes_one(db, make_agent, clock):
         assert (kept.id, kept.text, kept.at, kept.paused) == ("r", text, clock.now, True)
 
 
+def test_an_event_is_still_an_event_when_it_is_regenerated_or_recalled(make_agent):
+    agent = make_agent("Told.", "Again.", "Yes.", recall_scope="user")
+    agent.notify("s", "The zeppelin shipment 4417 reached Rotterdam.")
+    assert agent.send("", session_id="s", replace_turn=1).event
+    agent.send("Where is zeppelin shipment 4417?", session_id="other")
+    assert " event: The zeppelin" in last_prompt(agent)
+
+
 def test_an_event_waits_for_a_running_turn(make_agent, pool):
     gate = Gate()
     agent = make_agent(gate, "Told.")

@@ -2,6 +2,7 @@
 
 import json
 import socket
+import threading
 from datetime import timedelta
 
 import openai
@@ -12,6 +13,7 @@ from test_server_sockets import serving
 
 from support.inbox import PATIENCE, Gate, booking, inbox, said, until
 from turnkeeper.server import create_app
+from turnkeeper.server.service import Visit
 from turnkeeper.testing import call
 
 FRIDAY = call("book", day="Friday")
@@ -40,7 +42,17 @@ def test_a_burst_over_two_servers_gets_one_turn(db, make_agent, pool):
     assert "Asia/Shanghai" in agents[0].script.requests[1].messages[-1].content
 
 
-def test_a_waiting_message_is_answered_with_its_deps_after_its_client_has_hung_up(make_agent, pool, reports):
+def test_a_waiting_message_is_answered_with_its_deps_after_its_client_has_hung_up(
+    make_agent, pool, reports, monkeypatch
+):
+    noticed, is_in_inbox = threading.Event(), Visit._is_in_inbox
+
+    async def on_hang_up(*args):
+        answer = await is_in_inbox(*args)
+        noticed.set()
+        return answer
+
+    monkeypatch.setattr(Visit, "_is_in_inbox", on_hang_up)
     gate = Gate()
     agent = make_agent(gate, "Second.", hooks=[reports])
     with serving(agent, deps=lambda request, user_id: "own") as client:
@@ -51,7 +63,7 @@ def test_a_waiting_message_is_answered_with_its_deps_after_its_client_has_hung_u
         with socket.create_connection((client.base_url.host, client.base_url.port)) as reloaded:
             reloaded.sendall(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
             until(lambda: inbox(agent))
-        client.get("/health")
+        assert noticed.wait(PATIENCE)
         gate.opened.set()
         first.result()
         until(lambda: "Second." in reports.replies)

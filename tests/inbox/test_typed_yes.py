@@ -3,7 +3,7 @@
 import pytest
 
 from support.inbox import Gate, booking, queue_up, said, start
-from turnkeeper import File, OutcomeUnknown, tool
+from turnkeeper import File, tool
 from turnkeeper.testing import call
 
 FRIDAY = call("book", day="Friday")
@@ -55,6 +55,13 @@ async def test_a_yes_that_is_sent_again_approves_no_later_call(db, asking, days)
     assert (turns[0].pending[0].args, days) == ({"day": "Sunday"}, ["Friday"])
 
 
+def test_a_doubled_yes_does_not_approve_the_same_call_twice(asking, days):
+    agent = asking(FRIDAY, FRIDAY, "Booked once.")
+    agent.send("Book", session_id="s")
+    assert agent.send("yes", session_id="s").pending
+    assert (agent.send("yes", session_id="s").reply, days) == ("Booked once.", ["Friday"])
+
+
 @pytest.mark.parametrize("if_busy", ["wait", "join"])
 def test_a_yes_sent_before_the_call_was_shown_does_not_approve_it(db, asking, days, pool, if_busy):
     gate = Gate(FRIDAY)
@@ -94,12 +101,7 @@ def test_a_yes_approves_the_users_own_calls_and_never_an_approvers(asking, days)
 
 
 def test_a_yes_never_repeats_a_call_whose_outcome_is_unknown(asking, days):
-    def book(day: str) -> str:
-        """Book a table."""
-        days.append(day)
-        raise OutcomeUnknown("No answer.")
-
-    agent = asking(FRIDAY, "It may be booked.", tools=[tool(book, approval=True)])
+    agent = asking(FRIDAY, "It may be booked.")
     agent.send("Book", session_id="s")
     export = agent.sessions.export("s")
     next(iter(export["ledger"].values()))["attempts"] = 1

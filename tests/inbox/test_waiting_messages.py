@@ -148,6 +148,32 @@ def test_a_joined_message_brings_its_files_and_images_and_survives_copies(db, ma
     assert agent.send("More", session_id="copy").number == 2
 
 
+def test_a_message_joins_a_turn_that_replaces_another_but_a_replacement_joins_none(make_agent, pool):
+    gate = Gate()
+    agent = make_agent("Old.", gate, echo, echo)
+    agent.send("Old", session_id="s")
+    turns = [start(pool, agent, gate, "New", replace_turn=1), queue_up(pool, agent, "er", if_busy="join")]
+    turns.append(queue_up(pool, agent, "Newest", if_busy="join", replace_turn=1))
+    gate.opened.set()
+    assert [turn.result().reply for turn in turns] == ["Re: New\ner", "Re: New\ner", "Re: Newest"]
+    assert said(agent) == ["Newest"]
+
+
+def test_a_message_joins_under_hooks_that_screen_replies_and_while_the_answer_model_writes(make_agent, pool):
+    class Upper(Hooks):
+        def on_reply(self, text, ctx):
+            return text.upper()
+
+    gates = Gate(), Gate()
+    agent = make_agent(gates[0], "Draft.", "Draft.", answer_model=ScriptedModel(gates[1], echo), hooks=[Upper()])
+    turns = [start(pool, agent, gates[0], "a")]
+    for gate, text in zip(gates, "bc", strict=True):
+        assert gate.reached.wait(PATIENCE)
+        turns.append(queue_up(pool, agent, text, if_busy="join"))
+        gate.opened.set()
+    assert [turn.result().reply for turn in turns] == ["RE: A\nB\nC"] * 3
+
+
 def test_a_joined_sender_finishes_a_turn_that_failed(make_agent, pool):
     gate = Gate()
     agent = make_agent(gate, ModelError("Down."), "Up.")

@@ -182,7 +182,7 @@ class Recall:
             # The words that matched may lie beyond the cut.
             if not cut or by_meaning or evidence.shown_in(" ".join(shown for _, shown in fitted)):
                 records.take(match, fitted)
-        return records.references()
+        return records.references(journal)
 
     def _turn(self, journal: Journal, session_id: str, number: int) -> list[Entry]:
         """The messages of a turn in this session or another of its user's."""
@@ -400,12 +400,15 @@ class Records:
         if any(message is match.message for message, _ in fitted):
             self._scores.append(match.score)
 
-    def references(self) -> list[list[Any]]:
+    def references(self, journal: Journal) -> list[list[Any]]:
         """Oldest first, so that a correction follows what it corrects."""
-        return [
-            [None if m.session_id == self._session_id else m.session_id, m.key, self._label(m, shown), len(shown)]
-            for m, shown in sorted(self._taken, key=lambda taken: (taken[0].at, taken[0].id))
-        ]
+        references = []
+        for message, shown in sorted(self._taken, key=lambda taken: (taken[0].at, taken[0].id)):
+            source = None if message.session_id == self._session_id else message.session_id
+            entry = journal.quoted(source, message.key)
+            label = self._label(message, shown, is_event=entry is not None and "event" in entry.data)
+            references.append([source, message.key, label, len(shown)])
+        return references
 
     def _is_new(self, message: Stored) -> bool:
         return self._normalized(message.text) not in self._texts
@@ -423,7 +426,7 @@ class Records:
     def _cost(self, message: Stored, shown: str) -> int:
         return count_tokens(f"- {self._label(message, shown)}: {shown}\n")
 
-    def _label(self, message: Stored, shown: str) -> str:
-        speaker = "tool result" if message.role == "tool" else message.role
+    def _label(self, message: Stored, shown: str, is_event: bool = False) -> str:
+        speaker = "event" if is_event else "tool result" if message.role == "tool" else message.role
         cut = ", cut short" if len(shown) < len(message.text) else ""
         return f"{datetime.fromtimestamp(message.at, self._zone):%Y-%m-%d} {speaker}{cut}"
