@@ -39,6 +39,7 @@ def test_a_message_that_waits_for_a_busy_session_is_answered_once_after_a_reload
     until(lambda: agent.sessions.get("s").inbox)
     page.reload()
     expect(page.locator(".message")).to_have_text(["Tell a story", "Thanks"])
+    expect(page.locator(".inbox")).to_have_count(0)
     agent.script.released.set()
     assert list(elsewhere)[-1].reply == "The end."
     expect(page.locator(".markdown")).to_have_text(["The end.", "You are welcome."])

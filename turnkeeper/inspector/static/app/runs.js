@@ -28,7 +28,13 @@ export function takeTurn(path, values, facts) {
 }
 
 /** Picks up a request that this tab made before it was reloaded. */
-export const rejoin = (made) => follow(made, events("GET", sessionPath(made.sessionId, "/events")), { rejoined: true });
+export const rejoin = (made) => follow(made, eventsOf(made), { rejoined: true });
+
+/** While its message waits in the inbox, the session's events are another turn's. */
+async function* eventsOf({ id, sessionId }) {
+  const { inbox } = await get(sessionPath(sessionId), { last: 0 }).catch(() => ({ inbox: [] }));
+  if (!inbox.some((item) => item.id === id)) yield* events("GET", sessionPath(sessionId, "/events"));
+}
 
 export async function stop(run) {
   run.stopped = true;
@@ -60,7 +66,7 @@ const EVENTS = {
 async function follow(made, stream, { rejoined = false } = {}) {
   // `sessionId` is where the run is shown. A new session has no address until its first message is stored.
   const sessionId = made.isNew ? undefined : made.sessionId;
-  const run = { request: made, rejoined, sessionId, number: made.number, text: "", calls: new Map() };
+  const run = { request: made, rejoined, sessionId, text: "", calls: new Map() };
   const hasMessage = "message" in made;
   update({ runs: [...state.runs, run], error: "" });
   if (hasMessage) watchUntilStored(run);
@@ -99,9 +105,10 @@ async function isSettled(run) {
   if (run.stored || (answered && (run.finished || !run.accepted))) return true;
   try {
     const { running, inbox } = await lookForMessage(run);
-    // Until now a message in the inbox could still have been turned out, for waiting too long.
-    if (inbox.some(({ id }) => id === run.request.id)) markStored(run);
-    return run.stored || answered || !running;
+    // The inbox drops a message that has waited too long, unless its sender has stopped waiting.
+    const waiting = inbox.find(({ id }) => id === run.request.id);
+    if (waiting && (answered || waiting.paused || waiting.error)) markStored(run);
+    return run.stored || (!waiting && (answered || !running));
   } catch (error) {
     return [401, 403, 404].includes(error.status);
   }
@@ -110,8 +117,7 @@ async function isSettled(run) {
 /** By its request id, since a hook may have changed its text. Returns the session. */
 async function lookForMessage(run) {
   const session = await get(sessionPath(run.request.sessionId), { last: RECENT_TURNS });
-  const stored = session.messages.find(({ requestId }) => requestId === run.request.id);
-  if (stored) markStored(Object.assign(run, { number: stored.turn }));
+  if (session.messages.some(({ requestId }) => requestId === run.request.id)) markStored(run);
   return session;
 }
 

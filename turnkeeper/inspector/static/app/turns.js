@@ -19,13 +19,18 @@ export function turnsOf(session, run) {
   for (const [number, each] of turns) each.made = madeIn(number, versions);
   if (session?.running && !run && turns.has(session.turns)) markRunning(turns.get(session.turns));
   else if (!run && turns.has(session?.turns)) markWaiting(turns.get(session.turns), pending);
-  if (run && "message" in run.request && !messages.some(({ requestId }) => requestId === run.request.id)) {
-    for (const number of turns.keys()) if (number >= run.number) turns.delete(number);
-    const { message, attachments } = run.request;
-    const [images, files] = [true, false].map((kind) => attachments.filter(({ isImage }) => Boolean(isImage) === kind));
-    Object.assign(turn(run.number), { message, images, files });
+  if (!run) return [...turns.values()];
+
+  const { id, message, attachments, replaces } = run.request;
+  const stored = messages.find(({ requestId }) => requestId === id);
+  let number = stored?.turn ?? run.request.number;
+  if (message !== undefined && !stored) {
+    if (replaces) for (const later of [...turns.keys()].filter((each) => each >= number)) turns.delete(later);
+    else number = Math.max(number, (session?.turns ?? 0) + 1); // Another turn may have come first.
+    const images = attachments.filter(({ isImage }) => isImage);
+    Object.assign(turn(number), { message, images, files: attachments.filter(({ isImage }) => !isImage) });
   }
-  if (run) overlay(turn(run.number), run);
+  overlay(turn(number), run);
   return [...turns.values()];
 }
 
