@@ -76,9 +76,9 @@ def test_the_server_takes_events_now_and_when_due(db, make_agent, clock, reports
     with TestClient(create_app(agent), base_url="http://localhost", client=("127.0.0.1", 1)) as client:
         turn = client.post("/v1/sessions/s/notify", json={"text": "One"}).json()
         assert (turn["event"], turn["reply"]) == ("One", "Now.")
-        for key in ("kept", "taken back"):
+        for key in ("kept", "taken/back"):
             assert client.post("/v1/sessions/s/notify", json=later, headers={"Idempotency-Key": key}).status_code == 202
-        assert client.delete("/v1/sessions/s/inbox/taken back").status_code == 204
+        assert client.delete("/v1/sessions/s/inbox/taken%2Fback").status_code == 204
         assert [each["id"] for each in client.get("/v1/sessions/s").json()["inbox"]] == ["kept"]
         clock.advance(hours=1)
         until(lambda: reports.replies == ["Now.", "Later."])
@@ -98,6 +98,14 @@ def test_bad_input_is_refused(make_agent, path, body):
     client = TestClient(create_app(make_agent()), base_url="http://localhost", client=("127.0.0.1", 1))
     answer = client.post(f"/v1/{path}", json=body)
     assert (answer.status_code, answer.json()["error"]["code"]) == (422, "invalid_input")
+
+
+def test_a_session_whose_id_looks_like_an_item_of_an_inbox_can_be_deleted(make_agent):
+    agent = make_agent("Hello.")
+    agent.send("Hi", session_id="a/inbox/b")
+    client = TestClient(create_app(agent), base_url="http://localhost", client=("127.0.0.1", 1))
+    assert client.delete("/v1/sessions/a%2Finbox%2Fb").status_code == 204
+    assert agent.sessions.list() == []
 
 
 def test_a_user_cannot_send_events_unless_that_is_granted(make_agent):

@@ -28,7 +28,7 @@ async def notify_session(
     return turn or Response(status_code=202)
 
 
-@router.delete("/sessions/{session_id:path}/inbox/{item_id}", status_code=204)
+@router.delete("/sessions/{session_id:path}/inbox/{item_id:path}", status_code=204)
 def withdraw_from_inbox(session_id: str, item_id: str, visit: Visiting) -> None:
     """Take back a message or an event that no turn has taken yet."""
     visit.agent.sessions.withdraw(session_id, item_id, user_id=visit.user(session_id))

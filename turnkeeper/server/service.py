@@ -181,9 +181,15 @@ class _GuardedRoute(APIRoute):
 
     def matches(self, scope: Scope) -> tuple[Match, Scope]:
         """Routes are matched on the decoded path, where the session `a%2Ftrace` would pass for the trace of `a`."""
-        after_id = self.path.partition("{session_id:path}")[2].count("/")
-        if after_id and b"%2f" in b"".join((scope.get("raw_path") or b"").lower().split(b"/")[-after_id:]):
-            return Match.NONE, {}
+        after_id = self.path.partition("{session_id:path}")[2].split("/")[1:]
+        sent = (scope.get("raw_path") or scope["path"].encode()).split(b"/")
+        for part, given in zip(reversed(after_id), reversed(sent), strict=False):
+            if part.startswith("{"):
+                fits = part.endswith(":path}") or b"%2f" not in given.lower()
+            else:
+                fits = given == part.encode()
+            if not fits:
+                return Match.NONE, {}
         return super().matches(scope)
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
