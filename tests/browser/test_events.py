@@ -12,7 +12,7 @@ from support.waiting import until
 pytestmark = pytest.mark.slow
 
 
-def test_an_event_is_marked_as_one_and_one_that_lies_ahead_can_be_withdrawn(page, site, make_agent):
+def test_an_event_appears_by_itself_and_one_that_lies_ahead_can_be_withdrawn(page, site, make_agent):
     agent = make_agent("好的。", "导出完成了。")
     agent.send("导出完成后告诉我", session_id="s")
     agent.notify("s", "Ask how it went.", at=timedelta(days=1), request_id="跟进 #1")
@@ -20,7 +20,6 @@ def test_an_event_is_marked_as_one_and_one_that_lies_ahead_can_be_withdrawn(page
     expect(page.locator(".inbox .plain")).to_have_text("Ask how it went.")
 
     agent.notify("s", "The <b>export</b> has finished.")
-    page.reload()
     expect(page.locator(".event .plain")).to_have_text("The <b>export</b> has finished.")
     expect(page.locator(".turn :is(.message, .markdown)")).to_have_text(["导出完成后告诉我", "好的。", "导出完成了。"])
     expect(page.locator(".steps .what b").first).to_have_text("Event")

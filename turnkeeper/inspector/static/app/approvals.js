@@ -13,13 +13,7 @@ export const headingOf = (call) => LAST_ATTEMPTS[call.lastAttempt] ?? HEADINGS[c
 
 export function Waiting({ session, run }) {
   const busy = Boolean(run) || session.running;
-  if (session.pending.length) {
-    return html`<${Cards}
-      session=${session} busy=${busy}
-      mayDecide=${(call) => !call.approver} onSend=${(decisions, calls) => resume({ decisions }, calls)}
-      onWithdraw=${(call) => resume({ decisions: [{ type: "withdraw", call_id: call.id }] })}
-    />`;
-  }
+  if (session.pending.length) return html`<${Cards} session=${session} busy=${busy} />`;
   return (
     session.status === "unfinished" &&
     !busy &&
@@ -30,11 +24,12 @@ export function Waiting({ session, run }) {
   );
 }
 
-/** The server takes the decisions together, so they are sent once every card that `mayDecide` has one. */
-export function Cards({ session, busy, mayDecide, onSend, onWithdraw }) {
-  const own = session.pending.filter(mayDecide);
+/** The server takes the decisions together, so they are sent once each of the user's own cards has one. */
+function Cards({ session, busy }) {
+  const own = session.pending.filter((call) => !call.approver);
   const decisions = () => own.map((call) => onCard(session, call).decision).filter(Boolean);
-  const send = () => onSend(decisions(), own);
+  const send = () => resume({ decisions: decisions() }, own);
+  const withdraw = (call) => resume({ decisions: [{ type: "withdraw", call_id: call.id }] });
   const card = (call) => {
     const { decision } = onCard(session, call);
     const onDecide = (made) => {
@@ -55,15 +50,14 @@ export function Cards({ session, busy, mayDecide, onSend, onWithdraw }) {
       ${
         call.reason === "question"
           ? html`<${Question} session=${session} call=${call} />`
-          : mayDecide(call)
+          : own.includes(call)
             ? html`<${Decision} session=${session} call=${call} decision=${decision} onDecide=${onDecide} />`
             : html`<${Args} args=${call.args} />`
       }
       ${
-        onWithdraw &&
         call.approver &&
         call.reason === "approval" &&
-        html`<div class="buttons"><button onClick=${() => onWithdraw(call)}>Withdraw</button></div>`
+        html`<div class="buttons"><button onClick=${() => withdraw(call)}>Withdraw</button></div>`
       }
     </fieldset>`;
   };

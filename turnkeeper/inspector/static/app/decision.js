@@ -67,7 +67,7 @@ export class Decision extends Component {
     const goOn = {
       running:
         call.allowedDecisions.includes("reject") &&
-        html`<button onClick=${() => this.decide({ type: "reject" })}>Go on without it</button>`,
+        html`<button class="aside" onClick=${() => this.decide({ type: "reject" })}>Go on without it</button>`,
       finished: html`<button class="primary" onClick=${() => this.decide({ type: call.allowedDecisions[0] })}>
         Continue
       </button>`,

@@ -148,10 +148,11 @@ export async function poll() {
     await pause();
     if (document.hidden || state.offline || !state.agent) continue;
     const isIdleTick = tick % PAUSES_WHEN_IDLE === 0;
-    const { id, turns, running, status, pending } = state.open?.session ?? {};
-    const isBehind = state.sessions?.some((row) => row.id === id && row.turns > turns);
+    const { id, usedAt, running, status, pending, inbox } = state.open?.session ?? {};
+    const isBehind = state.sessions?.some((row) => row.id === id && new Date(row.usedAt) > new Date(usedAt));
     const mayChange = pending?.some((call) => call.approver || call.reason === "unknown_outcome");
-    if (currentRun() || running || status === "unfinished" || mayChange || isBehind) await loadOpen();
+    const awaitsEvent = isIdleTick && inbox?.length > 0;
+    if (currentRun() || running || status === "unfinished" || mayChange || isBehind || awaitsEvent) await loadOpen();
     if (running && !state.open?.session.running) await loadAll();
     if (state.route.queue || isIdleTick) await loadQueue();
     // A search is too dear to repeat, unless a badge in its results could go stale.

@@ -32,7 +32,7 @@ export const rejoin = (made) => follow(made, eventsOf(made), { rejoined: true })
 
 /** While its message waits in the inbox, the session's events are another turn's. */
 async function* eventsOf({ id, sessionId }) {
-  const { inbox } = await get(sessionPath(sessionId), { last: 0 }).catch(() => ({ inbox: [] }));
+  const { inbox } = await get(sessionPath(sessionId), { last: 1 }).catch(() => ({ inbox: [] }));
   if (!inbox.some((item) => item.id === id)) yield* events("GET", sessionPath(sessionId, "/events"));
 }
 
