@@ -71,6 +71,7 @@ def test_an_unusable_file_is_refused_and_left_byte_for_byte(path, make_agent, da
     [
         "UPDATE checkpoints SET checkpoint = x'c1c1'",
         "UPDATE checkpoints SET type = 'msgpack+zlib'",
+        "UPDATE checkpoints SET type = 'msgpack+zstd', checkpoint = x'c1c1'",
         "UPDATE journal SET data = '{'; DELETE FROM checkpoints",
     ],
 )

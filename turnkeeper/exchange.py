@@ -60,14 +60,14 @@ class PromptMessage:
     echo: dict[str, Any] | None = None
     """`RawReply.echo`, if the model that is being asked wrote this message. None if another did."""
     images: tuple[Image, ...] = ()
+    content: str = field(init=False, repr=False, compare=False)
+    """The pieces, joined."""
     size: tuple[int, float, int] | None = field(default=None, init=False, repr=False, compare=False)
     """Kept here by `memory.tokens` once it has measured the message, which is in many prompts."""
 
-    @property
-    def content(self) -> str:
-        if len(self.pieces) == 1 and isinstance(self.pieces[0], str):
-            return self.pieces[0]
-        return "".join(piece if isinstance(piece, str) else piece.text for piece in self.pieces)
+    def __post_init__(self) -> None:
+        texts = [piece if isinstance(piece, str) else piece.text for piece in self.pieces]
+        object.__setattr__(self, "content", "".join(texts))
 
 
 @dataclass(frozen=True)

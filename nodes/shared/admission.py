@@ -28,7 +28,7 @@ from turnkeeper.storage.replaced import said_in, sent_with, was_replaced
 
 def new_step_cache() -> dict[str, StepCache]:
     """For the config of one `invoke` under a lease."""
-    return {CACHE_KEY: StepCache()}
+    return {CACHE_KEY: StepCache(is_leased=True)}
 
 
 class Admission:

@@ -40,6 +40,7 @@ from turnkeeper.storage.messages import to_entry, to_message
 from turnkeeper.storage.origins import loaded_through
 
 CACHE_KEY = "__turnkeeper_cache"
+_ENTRIES: BoundedCache[tuple[AnyMessage, Entry]] = message_cache()
 _RENDERED: BoundedCache[tuple[Entry, object, PromptMessage]] = message_cache()
 
 
@@ -68,15 +69,23 @@ class _ReusingRenderer(Renderer):
 
 @dataclass
 class StepCache:
+    is_leased: bool = False
+    """Then no caller has the state's messages to change, so those that the last turn left need not be read again."""
     journal: Journal | None = None
-    _entries: dict[str | None, tuple[AnyMessage, Entry]] = field(default_factory=dict)
+    _entries: dict[int, tuple[AnyMessage, Entry]] = field(default_factory=dict)
+    """By the message's `id()`. Each holds its message, so that no other can get that id."""
     _renderers: dict[str, Renderer] = field(default_factory=dict)
 
-    def entry(self, message: AnyMessage) -> Entry:
-        known = self._entries.get(message.id)
-        if known is None or known[0] is not message:
-            known = self._entries[message.id] = message, to_entry(message)
-        return known[1]
+    def entries(self, messages: Sequence[AnyMessage]) -> list[Entry]:
+        return [(self._entries.get(id(message)) or self._read(message))[1] for message in messages]
+
+    def _read(self, message: AnyMessage) -> tuple[AnyMessage, Entry]:
+        if not (known := self.is_leased and _ENTRIES.find(id(message))):
+            known = message, to_entry(message)
+            if self.is_leased:
+                _ENTRIES.put(id(message), known, ENTRY_CHARS + len(known[1].text) + len(str(known[1].data)))
+        self._entries[id(message)] = known
+        return known
 
     def renderer(self, journal: Journal, model: str, window: Sequence[Entry]) -> Renderer:
         if model not in self._renderers:
@@ -126,7 +135,7 @@ class Run:
     @lazy
     def window(self) -> list[Entry]:
         """The messages that the summary does not cover. The open turn is last."""
-        return [self.cache.entry(message) for message in self.state["messages"]]
+        return self.cache.entries(self.state["messages"])
 
     @property
     def turn(self) -> int:

@@ -2,10 +2,10 @@
 
 import os
 import sqlite3
-import zlib
 from contextlib import closing
 from pathlib import Path
 
+import zstandard
 from langchain_core.callbacks import BaseCallbackHandler
 
 from turnkeeper import Hooks
@@ -42,7 +42,7 @@ def on_disk():
     found = [file.read_bytes() for file in path.parent.glob(f"{path.name}*") if not file.name.endswith("-shm")]
     with closing(sqlite3.connect(path)) as db:
         sql = "SELECT type, checkpoint FROM checkpoints UNION ALL SELECT type, value FROM writes"
-        found += [zlib.decompress(value) for kind, value in db.execute(sql) if kind.endswith("+zlib")]
+        found += [zstandard.decompress(value) for kind, value in db.execute(sql) if kind.endswith("+zstd")]
     return b"".join(found).decode("latin-1")
 
 

@@ -16,6 +16,7 @@ _UNSPACED = (
     "\U00020000-\U000323af"
 )
 _RUN = rf"([{_UNSPACED}]+)|([^\W_{_UNSPACED}]+)"
+_ASCII_WORD = re.compile("[a-z0-9]+")
 _ACCENTS = "[\u0300-\u036f]"
 _CONTRACTION = r"n['’]t\b|['’](?:s|m|d|re|ve|ll)\b"
 # All of 12.75, 10:30, INV-500, -5 or 5万 is one value, so none of them says its digits alone.
@@ -78,12 +79,13 @@ def figures(text: str) -> set[str]:
 
 def is_unspaced(term: str) -> bool:
     """Whether the term is one or two characters of a script such as Chinese, and so perhaps no word."""
-    return bool(re.match(f"[{_UNSPACED}]", term))
+    return not term.isascii() and bool(re.match(f"[{_UNSPACED}]", term))
 
 
 def _runs(text: str) -> list[tuple[str, str]]:
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text)))
+    if text.isascii() and "'" not in text:  # The same result, in a third of the time.
+        return [("", word) for word in _ASCII_WORD.findall(text.lower())]
+    text = unicodedata.normalize("NFC", re.sub(_ACCENTS, "", unicodedata.normalize("NFKD", text)))
     return re.findall(_RUN, re.sub(_CONTRACTION, "", text.casefold()))
 
 

@@ -90,8 +90,8 @@ def learn_rate(model: Model, request: Request, reply: RawReply) -> None:
 
 
 def known_rate(window: Sequence[Entry], model: str) -> float | None:
-    own = (entry.data for entry in reversed(window) if entry.data.get("model") == model)
-    return next((data["byte_rate"] for data in own if "byte_rate" in data), None)
+    rated = (entry.data for entry in reversed(window) if "byte_rate" in entry.data)
+    return next((data["byte_rate"] for data in rated if data.get("model") == model), None)
 
 
 def _measure(text: str) -> tuple[float, int]:

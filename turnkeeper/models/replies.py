@@ -148,7 +148,7 @@ def _tokens(logprobs: Any, answer: str) -> tuple[Token, ...]:
 
 
 def _own_blocks(message: AIMessage) -> list[dict[str, Any]]:
-    return [block for block in message.content if isinstance(block, dict)]
+    return [] if isinstance(message.content, str) else [block for block in message.content if isinstance(block, dict)]
 
 
 def _echo_of(

@@ -6,7 +6,7 @@ A row is on disk before its tool starts, so a crash can never hide that the tool
 import hashlib
 import json
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from turnkeeper.common.images import ImageFile
@@ -41,8 +41,7 @@ class Outcome:
     """What the tool did to the session's files, which is stored together with this."""
 
     def to_dict(self) -> dict[str, Any]:
-        values = asdict(replace(self, files=(), changes=()))
-        del values["files"], values["changes"], values["images"], values["stop"]
+        values = {name: getattr(self, name) for name in ("status", "text", "seconds", "artifact")}
         return values | drop_empty({"images": image_refs(self.images), "stop": self.stop})
 
     @classmethod

@@ -74,6 +74,8 @@ class SqliteDatabase(Database):
     @property
     def connection(self) -> sqlite3.Connection:
         """Use it inside `exclusive`, and do not keep it: a fork closes it."""
+        if self._connection is not None and self._opened_by == os.getpid():
+            return self._connection
         if self._inherited:
             raise self.forked_unseen()
         if self._connection is None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
+import zstandard
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 
@@ -14,7 +15,8 @@ from turnkeeper.storage.database import T
 from turnkeeper.storage.sqlite import SqliteDatabase
 from turnkeeper.storage.store import Store
 
-_PACKED = "+zlib"
+_UNPACK: dict[str, Callable[[bytes], bytes]] = {"": bytes, "zstd": zstandard.decompress, "zlib": zlib.decompress}
+"""By what follows the "+" in a value's type. Version 0.1.0 wrote zlib."""
 _WORTH_PACKING = 2000
 
 
@@ -23,15 +25,15 @@ class _PackingSerializer(JsonPlusSerializer):
 
     def dumps_typed(self, obj: Any) -> tuple[str, bytes]:
         kind, data = super().dumps_typed(obj)
-        return (kind, data) if len(data) < _WORTH_PACKING else (kind + _PACKED, zlib.compress(data, 1))
+        return (kind, data) if len(data) < _WORTH_PACKING else (f"{kind}+zstd", zstandard.compress(data, 1))
 
     def loads_typed(self, data: tuple[str, bytes]) -> Any:
-        kind, stored = data
+        kind, _, packing = data[0].partition("+")
         try:
-            plain = zlib.decompress(stored) if kind.endswith(_PACKED) else stored
-        except zlib.error as error:
+            plain = _UNPACK[packing](data[1])
+        except (KeyError, zlib.error, zstandard.ZstdError) as error:
             raise ValueError(str(error)) from error
-        return super().loads_typed((kind.removesuffix(_PACKED), plain))
+        return super().loads_typed((kind, plain))
 
 
 class SqliteCheckpointer(Checkpointer, SqliteSaver):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-from dataclasses import astuple
 
 from turnkeeper.results import Usage
 from turnkeeper.storage.database import Database
@@ -50,7 +49,7 @@ def add_usage_cost(db: Database) -> None:
 
 
 def count_request(db: Database, user_id: str, at: float, usage: Usage) -> None:
-    *counts, cost, estimated = astuple(usage)
+    *counts, cost, estimated = vars(usage).values()
     db.query(_COUNT, [_digest(user_id), at, *counts, int(estimated), cost])
 
 
