@@ -38,13 +38,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from turnkeeper.integrations.telemetry import export_from_environment
-    from turnkeeper.server import create_app, listening
+    from turnkeeper.server import access, create_app, listening
 
     args.agent = args.spec or args.agent
     if args.agent and args.model:
         raise ConfigError("--model cannot change the model of your own agent. Leave it out, or set model= there.")
     family, address = listening.resolve(args.host, args.port)
-    require_key = args.require_key or not listening.is_loopback(address)
+    require_key = args.require_key or not access.is_loopback(address)
     with open_agent(args) as agent:
         app = create_app(
             agent,

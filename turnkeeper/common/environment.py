@@ -29,7 +29,7 @@ _URL_PASSWORD = re.compile(
 )
 _PASSWORD_FIELD = re.compile(r"""(password *= *)('(?:\\.|[^'\\]){0,500}'|"[^"]{0,500}"|[^\s&]+)""", re.IGNORECASE)
 _ELLIPSIS = re.compile(r"(…|\.\.\.)")
-_SHORTEST_SECRET = 8
+SHORTEST_SECRET = 8
 _SHORTEST_PART = 6
 _NAME = re.compile(r"[\w.-]+")
 _PROMPT, APPROVALS = "AGENT_SYSTEM_PROMPT", "AGENT_APPROVE_TOOLS"
@@ -98,7 +98,7 @@ def redact(text: str, environment: Mapping[str, str]) -> str:
         return text
     secrets = {*secrets_in(environment), *getattr(environment, "secrets", ())}
     for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) >= _SHORTEST_SECRET:
+        if len(secret) >= SHORTEST_SECRET:
             text = _without_parts(text.replace(secret, "***"), secret)
     return _PASSWORD_FIELD.sub(r"\1***", _URL_PASSWORD.sub(r"\1***", text))
 

@@ -13,14 +13,13 @@ import json5
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from turnkeeper.calls.tool import problems
-from turnkeeper.common.environment import is_secret, read_env_file, redact
+from turnkeeper.common.environment import SHORTEST_SECRET, is_secret, read_env_file, redact
 from turnkeeper.common.text import to_json
 from turnkeeper.errors import ConfigError
 
 _VARIABLE = re.compile(r"\$\{(?:input:(?P<input>[^{}]+)|(?:env:)?(?P<name>\w+|/)(?::-(?P<default>[^{}]*))?)\}")
 _BARE_VARIABLE = re.compile(r"(?<!\S)\$([A-Z_][A-Z0-9_]*)$")
 _ASSIGNMENT = re.compile(r"([\w-]{1,64})(?:=|: )([^&]+)")
-_SHORTEST_SECRET = 8
 
 _Text = Annotated[str, BeforeValidator(lambda value: json.dumps(value) if isinstance(value, int | float) else value)]
 
@@ -60,11 +59,11 @@ class ServerConfig:
 
     def redact_result(self, text: str) -> str:
         """Hide what is named like a secret. Other values, such as a folder, may be what a result is about."""
-        return _hidden(text, self._secrets(), _SHORTEST_SECRET)
+        return _hidden(text, self._secrets(), SHORTEST_SECRET)
 
     def redact_error(self, text: str) -> str:
         """Hide every value that could be a secret."""
-        text = _hidden(text, [self.url, *(value for _, value in self._values())], _SHORTEST_SECRET)
+        text = _hidden(text, [self.url, *(value for _, value in self._values())], SHORTEST_SECRET)
         return redact(_hidden(text, self._secrets(), 3), {})
 
     def _secrets(self) -> list[str]:

@@ -150,7 +150,7 @@ class Access:
         A browser never adds an API key by itself, so a service that takes only keys needs neither check.
         """
         keyless = self._takes_keyless(request)
-        if keyless and not _is_loopback(_host_name(request.headers.get("host", ""))):
+        if keyless and not is_loopback(_host_name(request.headers.get("host", ""))):
             raise Refusal(
                 403,
                 "forbidden_host",
@@ -177,7 +177,7 @@ class Access:
             if secret.startswith(PREFIX) or await run_in_threadpool(self.has_keys):
                 raise _unauthorized(f"This key is unknown or revoked. {_SEND_A_KEY}")
         direct = not any(name in request.headers for name in _PROXY_HEADERS)
-        if self._takes_keyless(request) and direct and request.client and _is_loopback(request.client.host):
+        if self._takes_keyless(request) and direct and request.client and is_loopback(request.client.host):
             return Client("local")
         raise _unauthorized(f"This request needs an API key. {_SEND_A_KEY}")
 
@@ -247,7 +247,7 @@ def _host_name(header: str) -> str:
     return (name if port.isdecimal() else header).strip("[]").lower()
 
 
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         return host == "localhost" or ipaddress.ip_address(host.removeprefix("::ffff:")).is_loopback
     except ValueError:

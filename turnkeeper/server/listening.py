@@ -1,7 +1,6 @@
 """Running the service as a process of its own."""
 
 import asyncio
-import ipaddress
 import logging
 import os
 import signal
@@ -30,10 +29,6 @@ def resolve(host: str, port: int) -> tuple[socket.AddressFamily, str]:
         raise ConfigError(f'The host "{host}" has no address. Give one such as 127.0.0.1 or 0.0.0.0.') from None
     family, *_, address = min(found, key=lambda each: each[0] != socket.AF_INET)
     return family, str(address[0])
-
-
-def is_loopback(address: str) -> bool:
-    return ipaddress.ip_address(address).is_loopback
 
 
 def listen(family: socket.AddressFamily, address: str, port: int) -> socket.socket:

@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any
 
-from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.file import File, checked_name
 from turnkeeper.common.identity import DEFAULT_USER
 from turnkeeper.common.text import checked_id, one_line, storable
@@ -274,7 +273,7 @@ class Sessions:
     def delete(self, session_id: str, *, user_id: str = DEFAULT_USER) -> None:
         """Remove every trace of the session. A turn that is running in it stops at its next write."""
         self._store.catalog.remove([self._store.catalog.owned(session_id, user_id)])
-        self._scrub()
+        self._store.catalog.scrub()
 
     def forget_user(self, user_id: str) -> int:
         """Delete all of a user's sessions, profile, usage and API keys. Returns the number of sessions."""
@@ -284,7 +283,7 @@ class Sessions:
         Keys(self._store.db, self._store.now).revoke_all(user_id)
         self._store.profiles.set([], user_id=user_id)
         forget_usage(self._store.db, user_id)
-        self._scrub()
+        self._store.catalog.scrub()
         return len(rows)
 
     def expire(self, days: float = 30, *, user_id: str | None = None, dry_run: bool = False) -> builtins.list[str]:
@@ -307,13 +306,8 @@ class Sessions:
         while some := self._store.db.atomic(remove_some):
             expired += some
         if expired:
-            self._scrub()
+            self._store.catalog.scrub()
         return expired
-
-    def _scrub(self) -> None:
-        """Deleted text must stay neither in the database's free pages nor in this process's caches."""
-        self._store.catalog.scrub()
-        forget_messages()
 
 
 def _or_new(session_id: str | None) -> str:

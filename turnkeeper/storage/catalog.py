@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.text import checked_id, storable
 from turnkeeper.errors import InvalidInput, SessionNotFound
 from turnkeeper.results import Pending
@@ -204,6 +205,8 @@ class Catalog:
             self._db.atomic(delete)
 
     def scrub(self) -> None:
+        """Deleted text must stay neither in the database's free pages nor in this process's caches."""
+        forget_messages()
         SearchIndex(self._db).scrub()
         self._db.scrub()
 

@@ -16,7 +16,6 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 
-from turnkeeper.common.caches import forget_messages
 from turnkeeper.common.identity import LEASE_KEY, RUNTIME_KEY, user_of
 from turnkeeper.common.image_blocks import inline_data, read_block
 from turnkeeper.common.images import ImageFile
@@ -128,7 +127,6 @@ class Checkpointer(NewestInMemory):
             self.store.catalog.remove([row])
         self.prune([thread_id], strategy="delete")
         self.store.catalog.scrub()
-        forget_messages()
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         if strategy not in ("keep_latest", "delete"):
