@@ -35,7 +35,7 @@ def build_graph(setup: Setup) -> Builder:
     graph.add_edge(START, "begin")
     edges("begin", rounds | {"maybe an edit": "revise", "resumed": "tools", "already answered": "extract"}, after_begin)
     edges("revise", rounds | {"edits": "validate"}, after_revise)
-    edges("model", {"reply": "validate"})
+    edges("model", {"reply": "validate", "needs guidance": "guide"}, after_model)
     edges("guide", {"reply": "validate"})
     edges(
         "validate",
@@ -66,6 +66,10 @@ def after_begin(state: State) -> Literal[Round, "maybe an edit", "resumed", "alr
 
 def after_revise(state: State) -> Literal[Round, "edits"]:
     return "edits" if progress_of(state).round or not awaits_reply(state) else _round(state)
+
+
+def after_model(state: State) -> Literal["reply", "needs guidance"]:
+    return "needs guidance" if progress_of(state).guided and awaits_reply(state) else "reply"
 
 
 def after_validate(state: State) -> Literal["answer or stop", "calls or feedback", "draft", "output or summary due"]:

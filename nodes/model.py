@@ -2,7 +2,6 @@
 
 from turnkeeper.exchange import Request
 from turnkeeper.guidance import retry_arguments
-from turnkeeper.nodes.guide import guide
 from turnkeeper.nodes.shared.model_request import as_round, ask, needs_guidance, traits_of
 from turnkeeper.nodes.shared.prompting import build_prompt, note_offered
 from turnkeeper.nodes.shared.replies import hand_to_validate
@@ -15,13 +14,13 @@ def model(run: Run) -> Update:
         return {}
     # The round was routed before a fallback to this model, or while it was down and its needs unknown.
     if needs_guidance(run, traits_of(run, run.model)):
-        return guide(run)
+        return run.update(guided=True)
     retries = run.settings.guidance == "auto" and run.traits.guidance == "after_fault"
     if retries and (reply := retry_arguments(as_round(run))):
-        return hand_to_validate(run, reply)
+        return hand_to_validate(run, reply, guided=False)
     note_offered(run)
 
     def request(budget: int) -> Request:
         return Request(build_prompt(run, budget - run.offered.tokens, run.progress.feedback), run.offered.specs)
 
-    return hand_to_validate(run, ask(run, request, show=run.setup.answer_model is None))
+    return hand_to_validate(run, ask(run, request, show=run.setup.answer_model is None), guided=False)

@@ -18,6 +18,7 @@ from turnkeeper.files.revision_request import (
     question,
     revision_for,
 )
+from turnkeeper.guidance.confirming import held_calls
 from turnkeeper.guidance.guided_request import Refused, ask_guided
 from turnkeeper.memory.tokens import count_tokens
 from turnkeeper.nodes.shared.model_request import as_round, ask, needs_guidance, needs_help_to_edit
@@ -36,6 +37,8 @@ _END_OF_TABLE = ("|\n\n",)
 def revise(run: Run) -> Update:
     no_edit = run.update(revising=False, guided=needs_guidance(run))
     if not awaits_reply(run.state) or not needs_help_to_edit(run):
+        return no_edit
+    if needs_guidance(run) and held_calls(as_round(run)):  # "Make it 20" is about the call, and not about a draft.
         return no_edit
     documents, message = Documents(run.journal.files), run.open_turn[0]
     if (document := likeliest(documents.editable(run.with_recalled), message, run.window)) is None:
@@ -76,11 +79,11 @@ def _kind_of_message(run: Run, revision: Revision) -> str:
             reply = ask_guided(as_round(run), "check", ending, schema=schema, max_tokens=_WORD_TOKENS)
         except Refused:
             return ""
-    else:  # With the tools, which are part of the cached prompt, and so with no schema.
+    else:  # With the tools, which are part of the cached prompt.
 
         def request(budget: int) -> Request:
             prompt = build_prompt(run, budget - run.offered.tokens, ending.strip())
-            return Request(prompt, run.offered.specs, max_tokens=_WORD_TOKENS)
+            return Request(prompt, run.offered.specs, schema, _WORD_TOKENS)
 
         reply = ask(run, request, "check")
     return next((word for word in re.findall(r"[a-z]+", reply.text.lower()) if word in KINDS), "")

@@ -11,7 +11,7 @@ from langchain_core.rate_limiters import InMemoryRateLimiter
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
-from support.guided import TUESDAY, plan, step
+from support.guided import TUESDAY, needs
 from support.model_server import Reply, calls
 from support.ports import free_port
 from support.providers import THINKS, THOUGHT, point_at
@@ -149,7 +149,7 @@ def test_a_subclass_is_sent_only_what_any_chat_model_takes(make_agent, model_ser
     class Mine(ChatOllama):
         pass
 
-    model_server.script = [plan(step("add", a=1, b=2)), "No", "3."]
+    model_server.script = [needs("add"), calls("add", a=1, b=2), "3."]
     assert make_agent(model=Mine(model="mock"), tools=[add], guidance="on").send("1 + 2").reply == "3."
 
 

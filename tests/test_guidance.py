@@ -5,92 +5,223 @@ import re
 
 import pytest
 
-from support.guided import add, meaning_more, notes, plan, question, ran, step, wire, with_odds
+from support.guided import (
+    CALL_BEGINS,
+    GO,
+    NEITHER,
+    NO,
+    NO_TOOL,
+    PROSE_BEGINS,
+    TUESDAY,
+    WAIT,
+    YES,
+    add,
+    needs,
+    notes,
+    question,
+    ran,
+    unsure,
+    values,
+    wire,
+    with_odds,
+)
 from support.model_server import Reply, calls
 from turnkeeper import tool
 from turnkeeper.results import TextDelta
 from turnkeeper.testing import RawReply, ScriptedModel, call
 
+WIRE, TO_JO = needs("wire"), call("wire", to="Jo", amount=5)
 RIGHT_CALLS = [
-    ("Lunch was with Ana and Ben. Ana paid, so wire her 50.", [step("wire", to="Ana", amount=50)]),
-    ("Kill nginx gently; force would corrupt the cache.", [step("kill", name="nginx")]),
-    ("Yep.", [step("wire", to="Ana", amount=50)]),
-    ("北京和上海的天气分别是多少？", [step("get_weather", city="Beijing"), step("get_weather", city="Shanghai")]),
-    ("What is 2 plus 3?", [step("add", a=2, b=3)]),
-    ("Überweise Jo zwanzig.", [step("wire", to="Jo", amount=20)]),
-    ("Make a table of this week's sales: lamps 3", [step("grid", headers=["Item", "Sold"], rows=[["lamps", "3"]])]),
-    ("Send Jo 5, and then 5 again.", [step("wire", to="Jo", amount=5)] * 2),
+    ("Lunch was with Ana and Ben. Ana paid, so wire her 50.", [("wire", {"to": "Ana", "amount": 50})]),
+    ("Kill nginx gently; force would corrupt the cache.", [("kill", {"name": "nginx"})]),
+    ("Yep.", [("wire", {"to": "Ana", "amount": 50})]),
+    ("北京和上海的天气分别是多少？", [("get_weather", {"city": "Beijing"}), ("get_weather", {"city": "Shanghai"})]),
+    ("What is 2 plus 3?", [("add", {"a": 2, "b": 3})]),
+    ("Überweise Jo zwanzig.", [("wire", {"to": "Jo", "amount": 20})]),
+    ("Make a table of this week's sales: lamps 3", [("grid", {"headers": ["Item", "Sold"], "rows": [["lamps", "3"]]})]),
+    ("Send Jo 5, and then 5 again.", [("wire", {"to": "Jo", "amount": 5})] * 2),
 ]
 
 
-def always_right(steps, odds):
-    def answer(request):
-        if not request.logprobs:
-            return "Yes" if "Yes or No" in request.messages[-1].content else "There."
-        return with_odds(plan(*steps)) if odds else plan(*steps)
-
-    return [answer] * 6
+def shown(events):
+    text = ""
+    for event in events:
+        text = text + event.text if isinstance(event, TextDelta) else ""
+    return text
 
 
-@pytest.mark.parametrize("odds", [True, False])
-@pytest.mark.parametrize(("message", "steps"), RIGHT_CALLS)
-def test_a_right_call_runs_once_and_unchanged(guided, message, steps, odds):
-    turn = guided(*always_right(steps, odds)).send(message)
-    assert ran(turn) == [(each["name"], each["parameters"]) for each in steps]
-    assert turn.reply == "There."
+# The model's own calls
+
+
+@pytest.mark.parametrize(("message", "made"), RIGHT_CALLS)
+def test_a_right_call_runs_once_and_unchanged(guided, message, made):
+    first = [CALL_BEGINS] * (made[0][0] not in ("wire", "kill"))
+    turn = guided(needs(made[0][0]), *first, [call(name, **args) for name, args in made], "There.").send(message)
+    assert (ran(turn), turn.reply) == (made, "There.")
     assert not any(step.details.get("repairs") for step in turn.steps)
 
 
-def test_calls_are_asked_for_under_a_schema_and_never_as_tagged_text(guided):
-    agent = guided(plan(step("add", a=1, b=2)), "No", "3.")
-    agent.send("1 + 2")
-    first, _, last = agent.script.requests
-    assert first.schema and last.schema
-    for request in agent.script.requests:
-        assert not request.tools
-        assert [message.role for message in request.messages] == ["system", "user"]
-        assert "tool_call" not in "".join(message.content for message in request.messages)
-
-
-def test_each_turn_starts_with_the_last_reply_request(guided):
-    agent = guided(plan(step("add", a=1, b=2)), "No", "3.", plan(), "Bye.", system_prompt="Be terse.")
+def test_the_requests_of_a_session_share_their_start(guided):
+    agent = guided(needs("add"), CALL_BEGINS, call("add", a=1, b=2), "3.", NO_TOOL, "Bye.", system_prompt="Be terse.")
     agent.send("1 + 2", session_id="s")
     agent.send("Thanks", session_id="s")
-    reply, following = ([m.content for m in request.messages] for request in agent.script.requests[2:4])
-    assert following[0] == reply[0]
-    assert reply[1].startswith(following[1])
-    assert "Be terse." in reply[0]
-    assert "Tomorrow, Wednesday, is 2026-03-11" in reply[0]
+    assert len({repr(request.tools) for request in agent.script.requests}) == 1
+    asked, _, own, reply, following, _ = ([m.content for m in request.messages] for request in agent.script.requests)
+    assert asked[0] == own[0] and asked[1].startswith(own[1])
+    assert (reply[:2], following[: len(reply)]) == (own, reply)
+
+
+@pytest.mark.parametrize(("needed", "knows_time"), [("clock", True), ("wire", True), ("none", False)])
+def test_the_time_of_day_is_given_only_where_it_is_asked_for_or_a_side_effect_may_need_it(guided, needed, knows_time):
+    agent = guided(needs(needed), "Is it late?")
+    agent.send("Hm.")
+    asked, own = (str([message.content for message in request.messages]) for request in agent.script.requests)
+    assert ("09:00" in asked, "09:00" in own) == (False, knows_time)
+    assert "Wednesday 03-11" in own and "Today, Tuesday, is 2026-03-10" in own
 
 
 def test_only_the_reply_is_streamed(guided):
-    events = guided(plan(step("add", a=1, b=2)), "No", json.dumps({"reply": 'It is "3".\n三 😀'})).stream("1 + 2")
+    *events, turn = guided(needs("add"), PROSE_BEGINS, values(a=1, b=2), "It is 3. 三 😀").stream("1 + 2")
     pieces = [event.text for event in events if isinstance(event, TextDelta)]
-    assert len(pieces) > 3
-    assert "".join(pieces) == 'It is "3".\n三 😀'
+    assert len(pieces) > 1 and "".join(pieces) == turn.reply == "It is 3. 三 😀"
 
 
 def test_a_reply_that_was_cut_off_is_kept_as_far_as_it_got(guided):
-    turn = guided(plan(), RawReply('{"reply": "Once upon', finish_reason="length")).send("Tell a story")
+    turn = guided(NO_TOOL, RawReply("Once upon", finish_reason="length")).send("Tell a story")
     assert (turn.reply, turn.finish_reason) == ("Once upon", "length")
 
 
-def test_a_missing_value_is_asked_for(guided):
-    agent = guided(plan(step("wire", to="Ana", amount=None)), question("How much?"))
-    turn = agent.send("Pay Ana back.")
+def test_a_look_up_of_the_models_own_runs_whatever_it_said_before(guided):
+    assert ran(guided(NO_TOOL, call("add", a=2, b=3), "5.").send("2 and 3")) == [("add", {"a": 2, "b": 3})]
+
+
+def test_but_not_with_values_that_nobody_gave(guided):
+    turn = guided(NO_TOOL, call("get_weather", city="New York"), values(reply="De nada.")).send("Gracias.")
+    assert (turn.calls, turn.reply) == ([], "De nada.")
+
+
+def test_a_side_effect_that_the_model_does_not_second_is_put_to_the_user(guided):
+    *events, turn = guided(NO_TOOL, RawReply("Sending.", (TO_JO,)), question("Shall I?")).stream("I owe Jo 5.")
+    assert (ran(turn), turn.reply) == ([], "Shall I?\n\n**wire** · to: Jo · amount: 5")
+    assert shown(events) == turn.reply
+
+
+def test_a_chain_takes_its_second_call_from_the_first_result(guided):
+    agent = guided(needs("add"), CALL_BEGINS, call("add", a=20, b=3), call("wire", to="Jo", amount=23), WIRE, "Sent.")
+    assert [name for name, _ in ran(agent.send("Wire Jo 20 plus 3."))] == ["add", "wire"]
+
+
+def test_a_call_that_is_held_after_results_is_named_as_not_done(guided):
+    agent = guided(needs("add"), CALL_BEGINS, call("add", a=2, b=3), TO_JO, NO_TOOL, values(reply="5. Shall I?"))
+    assert agent.send("Add 2 and 3. Jo may get that.").reply.startswith("5. Shall I?\n\n**wire**")
+    assert "You have not called wire" in agent.script.requests[-1].messages[-1].content
+
+
+def test_what_was_composed_before_a_result_is_composed_again(guided):
+    early, late = (call("grid", headers=["Sky"], rows=[[sky]]) for sky in ("snow", "21 degrees"))
+    agent = guided(needs("get_weather"), CALL_BEGINS, [call("get_weather", city="Oslo"), early], late, "There.")
+    assert [args for _, args in ran(agent.send("Tabulate Oslo."))] == [{"city": "Oslo"}, json.loads(late.arguments)]
+
+
+def test_arguments_that_repair_cannot_mend_are_written_again_under_the_schema(guided):
+    turn = guided(WIRE, call("wire", to="Jo", amount="lots"), values(to="Jo", amount=5), "Sent.").send("Wire Jo 5.")
+    assert [(made.args, made.status) for made in turn.calls] == [({"to": "Jo", "amount": 5}, "ok")]
+
+
+def test_a_side_effect_shown_as_an_example_does_not_run(guided):
+    example = 'So sieht es aus:\n```json\n{"name": "wire", "arguments": {"to": "Jo", "amount": 5}}\n```\nGanz einfach.'
+    turn = guided(NO_TOOL, example, values(reply="Mit Name und Betrag.")).send("Wie sähe 5 an Jo aus?")
+    assert (turn.calls, turn.reply) == ([], "Mit Name und Betrag.")
+
+
+# Calls that the model missed
+
+
+@pytest.mark.parametrize("own", [[PROSE_BEGINS], [CALL_BEGINS, ""], [CALL_BEGINS, RawReply(parse_error="broken")]])
+def test_a_look_up_that_the_model_names_but_does_not_make_is_written_under_its_schema(guided, own):
+    turn = guided(needs("get_weather"), *own, values(city="Oslo", days=None), "Mild.").send("Weather in Oslo?")
+    assert (ran(turn), turn.reply) == ([("get_weather", {"city": "Oslo"})], "Mild.")
+
+
+def test_not_if_it_was_unsure_of_the_name(guided):
+    turn = guided(needs("add", sure=0.6), "Six.").send("2 times 3?")
+    assert (ran(turn), turn.reply) == ([], "Six.")
+
+
+def test_a_look_up_with_no_parameters_needs_no_further_request(guided):
+    @tool(idempotent=True)
+    def diary() -> str:
+        """Read the diary."""
+        return "Dentist at nine."
+
+    assert ran(guided(needs("diary"), PROSE_BEGINS, "At ten.", tools=[diary]).send("When am I free?")) == [
+        ("diary", {})
+    ]
+
+
+@pytest.mark.parametrize("written", [values(city=None), values(city="null"), with_odds(values(city="Bern"), Bern=0.7)])
+def test_a_value_that_the_schema_draws_out_is_asked_for(guided, written):
+    turn = guided(needs("get_weather"), PROSE_BEGINS, written, question("Where?")).send("Will it rain?")
+    assert (turn.calls, turn.reply) == ([], "Where?")
+
+
+def test_an_earlier_look_up_is_repeated_only_by_the_model_itself(guided):
+    asking = needs("add"), PROSE_BEGINS, values(a=2, b=3)
+    agent = guided(*asking, "5.", *asking, "It was 5.")
+    agent.send("2 + 3", session_id="s")
+    turn = agent.send("What was it?", session_id="s")
+    assert (turn.calls, turn.reply) == ([], "It was 5.")
+
+
+@pytest.mark.parametrize(("message", "runs"), [("Now wire Jo 5.", True), ("Right, but hold on.", False)])
+def test_a_side_effect_that_the_model_failed_to_write_runs_if_the_message_orders_it(guided, message, runs):
+    then = "Sent." if runs else question("Shall I?")
+    agent = guided(NO_TOOL, "You owe Jo 5.", WIRE, WAIT, "", YES, values(to="Jo", amount=5), then)
+    agent.send("What do I owe?", session_id="s")
+    assert bool(ran(agent.send(message, session_id="s"))) == runs
+
+
+def test_a_side_effect_that_the_model_only_claims_is_put_to_the_user_and_does_not_run(guided):
+    turn = guided(WIRE, "I have sent it.", values(to="Jo", amount=5), question("Shall I?")).send("Wire Jo 5.")
+    assert (ran(turn), turn.reply) == ([], "Shall I?\n\n**wire** · to: Jo · amount: 5")
+
+
+def test_the_models_own_question_about_a_side_effect_stands(guided):
+    turn = guided(WIRE, "How much?").send("Pay Jo.")
     assert (ran(turn), turn.reply) == ([], "How much?")
+
+
+@pytest.mark.parametrize(
+    ("message", "then", "runs"),
+    [
+        ("Right. How long does it take?", [GO, YES, values(to="Jo", amount=5), "Sent."], True),
+        ("Right, but not yet.", [WAIT, "Tomorrow, then?"], False),
+        ("Not yet.", [WAIT, "Fine.", NO], False),
+        ("Hold on. Is there a fee?", [WAIT, TO_JO, NO, question("Shall I?")], False),
+        ("No, five is what I said: 5.", [WAIT, TO_JO, "Sent."], True),
+        ("How long would it take?", [GO, NO, "A day."], False),
+    ],
+)
+def test_what_the_model_proposed_in_words_runs_on_a_yes_alone(guided, message, then, runs):
+    agent = guided(NO_TOOL, "Shall I send Jo 5?", WIRE, *then)
+    agent.send("What do I owe?", session_id="s")
+    assert ran(agent.send(message, session_id="s")) == [("wire", {"to": "Jo", "amount": 5})] * runs
+
+
+# Values
+
+
+def test_a_missing_value_is_asked_for(guided):
+    agent = guided(WIRE, call("wire", to="Ana"), values(to="Ana", amount=None), question("How much?"))
+    turn = agent.send("Pay Ana back.")
+    assert (turn.calls, turn.reply) == ([], "How much?")
     assert "amount" in agent.script.requests[-1].messages[-1].content
-
-
-def test_a_null_for_an_optional_value_leaves_it_to_its_default(guided):
-    turn = guided(plan(step("get_weather", city="Oslo", days=None)), "No", "Mild.").send("Weather in Oslo?")
-    assert ran(turn) == [("get_weather", {"city": "Oslo"})]
 
 
 @pytest.mark.parametrize(("message", "runs"), [("Pay Ana back.", False), ("Pay Ana 1100.", False), ("Ana: 100", True)])
 def test_an_unsure_value_runs_only_if_the_conversation_has_it(guided, message, runs):
-    unsure = with_odds(plan(step("wire", to="Ana", amount=100)), **{"100": 0.3})
-    turn = guided(unsure, *(["No", "Sent."] if runs else [question("How much?")])).send(message)
+    paying = unsure("wire", {"to": "Ana", "amount": 100}, **{"100": 0.3})
+    turn = guided(WIRE, paying, "Sent." if runs else question("How much?")).send(message)
     assert bool(ran(turn)) == runs
     assert ("does not give amount" in notes(turn)) != runs
 
@@ -114,353 +245,194 @@ def test_a_number_or_id_counts_as_said_only_if_it_is_there_whole(guided, message
         """Pay."""
         return "Paid."
 
-    unsure = with_odds(plan(step("pay", what=value)), **{re.findall(r"\w+", str(value))[0]: 0.1})
-    turn = guided(unsure, *(["No", "Paid."] if said else [question("What?")]), tools=[pay]).send(message)
+    paying = unsure("pay", {"what": value}, **{re.findall(r"\w+", str(value))[0]: 0.1})
+    turn = guided(needs("pay"), paying, "Paid." if said else question("What?"), tools=[pay]).send(message)
     assert bool(ran(turn)) == said
 
 
-def test_a_plans_keys_are_in_the_same_order_when_a_server_sorts_them(guided):
-    agent = guided(plan(), "Hello.")
-    agent.send("Hi")
-    schema = agent.script.requests[0].schema
-    for each in (schema, *schema["properties"]["steps"]["items"]["anyOf"]):
-        assert list(each["properties"]) == sorted(each["properties"])
-
-
-def test_a_compatible_server_gets_no_pattern_that_would_bar_line_breaks(make_agent, model_server):
-    model_server.script += [plan(), json.dumps({"reply": "- 苹果\n- 香蕉"})]
-    assert make_agent(model="openai/mock", tools=[add], guidance="on").send("列出两种水果").reply == "- 苹果\n- 香蕉"
-    assert "pattern" not in str(model_server.requests[-1]["response_format"])
-
-
-def test_a_side_effect_beside_prose_does_not_pass_for_a_plan(guided):
-    example = 'So sieht es aus:\n```json\n{"name": "wire", "arguments": {"to": "Jo", "amount": 5}}\n```\nGanz einfach.'
-    turn = guided(example, json.dumps({"reply": example})).send("Wie sähe 5 an Jo aus?")
-    assert (turn.calls, turn.reply) == ([], example)
-
-
 def test_odds_are_found_where_the_server_garbles_split_characters(guided):
-    text = plan(step("wire", to="小李", amount=100))
-    garbled = with_odds(text.replace("小李", "\ufffd" * 6), **{"100": 0.3})
-    turn = guided(RawReply(text, tokens=garbled.tokens), question("转多少？")).send("给小李转账")
+    garbled = with_odds(values(to="\ufffd" * 6, amount=100), **{"100": 0.3})
+    paying = RawReply(calls=(call("wire", to="小李", amount=100),), tokens=garbled.tokens)
+    turn = guided(WIRE, paying, question("转多少？")).send("给小李转账")
     assert (ran(turn), turn.reply) == ([], "转多少？")
 
 
-def test_a_guessed_optional_value_is_written_again_by_the_model(guided):
-    unsure = with_odds(plan(step("get_weather", city="Oslo", days=7)), **{"7": 0.2})
-    agent = guided(unsure, '{"city": "Oslo"}', "No", "Mild.")
-    assert ran(agent.send("Weather in Oslo?")) == [("get_weather", {"city": "Oslo"})]
-    assert list(agent.script.requests[1].schema["properties"]) == ["city"]
+@pytest.mark.parametrize(("days", "args"), [(7, {}), (1, {"days": 1})])
+def test_a_guessed_optional_value_is_left_to_its_default(guided, days, args):
+    asking = unsure("get_weather", {"city": "Oslo", "days": days}, **{str(days): 0.2})
+    assert ran(guided(needs("get_weather"), CALL_BEGINS, asking, "Mild.").send("Oslo?")) == [
+        ("get_weather", {"city": "Oslo"} | args)
+    ]
 
 
-def test_an_unsure_side_effect_waits_for_the_users_word(guided):
-    sending = plan(step("wire", to="Ana", amount=50))
-    agent = guided(with_odds(sending, wire=0.51), question("Shall I?"), "Yes", with_odds(sending), "No", "Sent.")
-    assert ran(agent.send("I might pay Ana 50.", session_id="s")) == []
-    assert ran(agent.send("Do.", session_id="s")) == [("wire", {"to": "Ana", "amount": 50})]
+def test_a_call_that_copies_the_time_of_the_message_is_written_again_without_it(guided):
+    def alarm(at: str) -> str:
+        """Set an alarm."""
+        return "Set."
 
-
-def test_a_side_effect_on_what_the_model_calls_chat_waits_too(guided):
-    turn = guided(with_odds(plan(step("wire", to="Ana", amount=50), kind="chat")), question("Shall I?")).send("Ana: 50")
-    assert (ran(turn), turn.reply) == ([], "Shall I?")
-
-
-@pytest.mark.parametrize(
-    "proposed",
-    [
-        plan(step("wire", to="Ana", amount=50), kind="refusal"),
-        with_odds(plan(step("wire", to=None, amount=50), kind="question"), wire=0.3),
-    ],
-)
-def test_a_call_that_was_declined_or_has_nothing_to_go_on_is_not_asked_about(guided, proposed):
-    turn = guided(proposed, "Very well.", "No").send("Not the 50 for Ana.")
-    assert (ran(turn), turn.reply) == ([], "Very well.")
-
-
-def test_after_results_the_users_words_are_said_again(guided):
-    agent = guided(plan(step("add", a=1, b=2)), "No", "Tri.")
-    agent.send("Un a dau?")
-    assert agent.script.requests[-1].messages[-1].content.count("Un a dau?") == 2
-
-
-def test_the_time_of_day_is_given_only_to_a_model_that_asks(guided):
-    agent = guided(plan({"name": "clock"}), plan(), "Nine.")
-    assert agent.send("What time is it?").reply == "Nine."
-    assert ["09:00" in str(request.messages) for request in agent.script.requests] == [False, True, True]
-    assert "clock" not in str(agent.script.requests[1].schema)
-
-
-def test_an_unsure_call_that_only_reads_runs(guided):
-    turn = guided(with_odds(plan(step("add", a=2, b=3)), add=0.51), "No", "5.").send("2 and 3")
-    assert ran(turn) == [("add", {"a": 2, "b": 3})]
-
-
-@pytest.mark.parametrize(
-    ("certainty", "then", "reply"),
-    [
-        (0.99, ["Yes", "No", "Sent."], "Sent."),
-        (0.99, ["No", "Fine."], "Fine."),
-        (0.8, ["Yes", question("Again?")], "Again?"),
-    ],
-)
-def test_a_side_effect_repeats_only_if_the_model_is_certain_and_says_so(guided, certainty, then, reply):
-    sending = plan(step("wire", to="Ana", amount=50))
-    agent = guided(sending, "No", "Sent.", with_odds(sending, wire=certainty), *then)
-    agent.send("Wire Ana 50.", session_id="s")
-    turn = agent.send("Good.", session_id="s")
-    assert (bool(ran(turn)), turn.reply) == (reply == "Sent.", reply)
-
-
-@pytest.mark.parametrize("answer", ["No.", "", "Maybe yes", "<think>Yes", RawReply(parse_error="broken")])
-def test_without_odds_a_check_that_is_not_a_yes_holds_the_call(guided, answer):
-    turn = guided(plan(step("wire", to="Ana", amount=100)), answer, question("Shall I?")).send("Pay Ana back.")
-    assert (ran(turn), turn.reply) == ([], "Shall I?")
-
-
-@pytest.mark.parametrize("claim", [question("I have sent it."), "Done!", plan(), ""])
-def test_the_reply_to_a_held_call_cannot_be_a_claim(guided, claim):
-    turn = guided(plan(step("wire", to="Ana", amount=None)), claim).send("Pay Ana back.")
-    assert turn.reply == "wire: amount?"
-
-
-def test_a_call_held_after_results_is_named_as_not_done(guided):
-    agent = guided(plan(step("add", a=2, b=3)), "Yes", plan(step("wire", to=None, amount=5)), "5. To whom?")
-    assert agent.send("Add 2 and 3, and send that.").reply == "5. To whom?"
-    assert "You have not called wire" in agent.script.requests[-1].messages[-1].content
-
-
-def test_a_chain_takes_its_second_call_from_the_first_result(guided):
-    first = plan(step("add", a=20, b=3), step("wire", to="Jo", amount=None))
-    turn = guided(first, plan(step("wire", to="Jo", amount=23)), "No", "Sent.").send("Wire Jo 20 plus 3.")
-    assert [name for name, _ in ran(turn)] == ["add", "wire"]
-
-
-def test_a_request_that_gets_no_call_is_answered_with_a_caution(guided):
-    agent = guided(plan(kind="request").partition('[{"name": "reply"')[0], "Shall I?", "No")
-    assert agent.send("Wire Jo 5.").reply == "Shall I?"
-    assert "using no tool now" in agent.script.requests[1].messages[-1].content
-
-
-@pytest.mark.parametrize(
-    ("kind", "then"), [("yes", question("Shall I?")), ("chat", question("Shall I?")), ("request", "Shall I?")]
-)
-def test_a_reply_that_claims_an_action_is_withdrawn(guided, kind, then):
-    events = list(guided(plan(kind=kind), "I have sent it.", "Yes", then).stream("Jo gets 5."))
-    assert events[-1].reply == "Shall I?"
-    assert "nothing ran" in notes(events[-1])
-
-
-def test_a_report_of_what_has_just_run_stands(guided):
-    agent = guided(plan(step("wire", to="Jo", amount=5)), "No", "Sent.", plan(kind="chat"), "Yes, Jo has it.")
-    agent.send("Wire Jo 5.", session_id="s")
-    assert agent.send("Phew.", session_id="s").reply == "Yes, Jo has it."
-
-
-@pytest.mark.parametrize(("answer", "told"), [("Yes", True), ("No", False), ("", False)])
-def test_a_confirmation_is_pointed_out_before_the_plan(guided, answer, told):
-    agent = guided(plan(), "Shall I send Jo 5?", answer, plan(), "A day.", "No")
-    agent.send("What do I owe?", session_id="s")
-    agent.send("Right. How long does it take?", session_id="s")
-    assert ("I have confirmed" in agent.script.requests[3].messages[-1].content) == told
-
-
-def test_the_answer_to_a_question_is_planned_with_the_call_that_waits(guided):
-    agent = guided(
-        plan(step("wire", to="Jo", amount=None)), question("How much?"), plan(), "Fine.", "No", plan(), "Ok."
-    )
-    for message in ("Pay Jo.", "Let me see.", "Hm."):
-        agent.send(message, session_id="s")
-    plans = [request.messages[-1].content for request in agent.script.requests if request.logprobs]
-    assert ["waiting to call wire" in each for each in plans] == [False, True, False]
-
-
-def test_what_was_composed_before_a_result_is_composed_again(guided):
-    early, late = (step("grid", headers=["Sky"], rows=[[sky]]) for sky in ("snow", "21 degrees"))
-    turn = guided(plan(step("get_weather", city="Oslo"), early), plan(late), "No", "There.").send("Tabulate Oslo.")
-    assert ran(turn) == [("get_weather", {"city": "Oslo"}), ("grid", late["parameters"])]
-
-
-def test_a_call_held_beside_one_that_ran_is_not_forgotten(guided):
-    both = with_odds(plan(step("add", a=2, b=3), step("wire", to="Jo", amount=2)), wire=0.51)
-    agent = guided(both, both, "5.")
-    assert [name for name, _ in ran(agent.send("2 and 3? Jo might get 2."))] == ["add"]
-    assert "You have not called wire" in agent.script.requests[-1].messages[-1].content
-
-
-@pytest.mark.parametrize(("kind", "runs"), [("request", False), ("yes", True)])
-def test_a_side_effect_with_a_shaky_value_needs_the_users_word(guided, kind, runs):
-    shaky = with_odds(plan(step("wire", to="Jo", amount=2), kind=kind), **{"2": 0.7})
-    turn = guided(shaky, *(["No", "Sent."] if runs else [question("Shall I?")])).send("Pay Jo on the 2nd.")
-    assert bool(ran(turn)) == runs
-
-
-@pytest.mark.parametrize(("odds", "args"), [(0.9, {"name": "nginx"}), (0.99, {"name": "nginx", "force": True})])
-def test_a_side_effects_flag_is_switched_only_by_a_model_that_is_certain(guided, odds, args):
-    forcing = with_odds(plan(step("kill", name="nginx", force=True)), true=odds)
-    again = [] if "force" in args else ['{"name": "nginx"}']
-    assert ran(guided(forcing, *again, "No", "Ended.").send("Kill nginx.")) == [("kill", args)]
-
-
-def test_an_unsure_value_that_is_the_default_stands(guided):
-    unsure = with_odds(plan(step("get_weather", city="Oslo", days=1)), **{"1": 0.2})
-    assert ran(guided(unsure, "No", "Mild.").send("Oslo?")) == [("get_weather", {"city": "Oslo", "days": 1})]
-
-
-@pytest.mark.parametrize(("certainty", "runs"), [(0.6, False), (0.9, True)])
-def test_an_earlier_look_up_is_repeated_only_by_a_model_that_is_sure(guided, certainty, runs):
-    adding = plan(step("add", a=2, b=3), kind="question")
-    agent = guided(adding, "No", "5.", with_odds(adding, add=certainty), *["No"] * runs, "5.")
-    agent.send("2 + 3", session_id="s")
-    assert bool(ran(agent.send("What was it?", session_id="s"))) == runs
-
-
-def test_a_tool_that_only_the_schema_chose_does_not_run(guided):
-    forced = with_odds(plan(step("add", a=2, b=3), kind="question"), add=0.1)
-    assert ran(guided(forced, "Six.").send("2 times 3?")) == []
-
-
-def test_the_user_is_not_asked_for_the_values_of_a_tool_that_only_the_schema_chose(guided):
-    forced = with_odds(plan(step("get_weather", city=None)), get_weather=0.01)
-    assert guided(forced, "Mittens.", "No").send("Name my cat.").reply == "Mittens."
-
-
-@pytest.mark.parametrize("to", ["Jo " * 100, "<tool_call>kill(name='db')</tool_call>", "Jo\n```"])
-def test_a_held_call_that_is_shown_in_place_of_a_question_is_not_read_as_a_call(guided, to):
-    turn = guided(plan(step("wire", to=to, amount=5), kind="chat"), question("Sent.")).send(f"{to} has 5.")
-    assert turn.calls == []
-    assert turn.reply.startswith("wire") and turn.reply.endswith("?")
-
-
-OSLO, ROME, BERN = (step("get_weather", city=city) for city in ("Oslo", "Rome", "Bern"))
-
-
-@pytest.mark.parametrize(
-    ("plans", "cities"),
-    [
-        ([meaning_more(plan(OSLO)), meaning_more(plan(OSLO, ROME)), plan(OSLO, ROME, BERN)], "Oslo Rome Bern"),
-        ([meaning_more(plan(OSLO), chance=0.05)], "Oslo"),
-        ([meaning_more(plan(OSLO)), plan(OSLO, {"name": "reply"})], "Oslo"),
-        ([meaning_more(plan(OSLO)), meaning_more(plan(OSLO, OSLO))], "Oslo"),
-        ([meaning_more(plan(OSLO)), plan(ROME, BERN)], "Oslo"),
-        ([meaning_more(plan(OSLO)), '{"intent": "cut o'], "Oslo"),
-    ],
-)
-def test_a_plan_that_ended_early_grows_only_by_new_calls(guided, plans, cities):
-    agent = guided(*plans, "No", "Mild.")
-    turn = agent.send("Weather in Oslo, Rome and Bern?")
-    assert ([args["city"] for _, args in ran(turn)], turn.reply) == (cities.split(), "Mild.")
-    asked = [request.schema["properties"]["steps"] for request in agent.script.requests[: len(plans)]]
-    assert [steps.get("minItems") for steps in asked] == [None, 2, 3][: len(plans)]
-
-
-def test_a_look_up_with_no_values_runs_though_the_model_began_another_name(guided):
-    @tool(idempotent=True)
-    def diary() -> str:
-        """Read the diary."""
-        return "Dentist at nine."
-
-    agent = guided(with_odds(plan(step("diary"), kind="question"), diary=0.1), "No", "At ten.", tools=[diary])
-    assert ran(agent.send("When am I free?")) == [("diary", {})]
-
-
-@pytest.mark.parametrize(
-    ("message", "bound"),
-    [("把 celery 停掉", True), ("Привет", True), ("What does 谢谢 mean?", False), ("Cảm ơn", False), ("42", False)],
-)
-def test_a_reply_must_begin_in_the_script_of_a_message_that_is_not_latin(guided, message, bound):
-    agent = guided(plan(), "好。")
-    agent.send(message)
-    pattern = agent.script.requests[-1].schema["properties"]["reply"].get("pattern", "")
-    assert bool(re.match(pattern, "Sure.")) != bound
-    assert re.match(pattern, "好的：\n1. “a”")
+    agent = guided(needs("alarm"), call("alarm", at="09:00"), values(at="15:45"), "Set.", tools=[alarm])
+    assert ran(agent.send("Wake me at 3:45 pm.")) == [("alarm", {"at": "15:45"})]
+    own, again = (request.messages[-1].content for request in agent.script.requests[1:3])
+    assert "09:00" in own and "09:00" not in again
 
 
 def test_ollama_does_not_penalize_the_copying_of_values(make_agent, model_server):
-    model_server.script += [Reply(plan(step("add", a=1, b=2))), Reply("No"), Reply("3."), Reply(plan()), Reply("Bye.")]
+    model_server.script += [needs("add"), calls("add", a=1, b="two"), values(a=1, b=2), "3.", NO_TOOL, "Bye."]
     agent = make_agent(model="ollama/mock", tools=[add], guidance="on")
     agent.send("1 + 2")
     agent.send("Bye")
-    assert [request["options"].get("repeat_penalty") for request in model_server.requests] == [1, None, 1, 1, None]
+    assert [body["options"].get("repeat_penalty") for body in model_server.requests] == [1, None, 1, None, 1, None]
 
 
-def test_a_call_after_the_way_out_does_not_run(guided):
-    turn = guided(plan({"name": "reply"}, step("wire", to="Jo", amount=5)), "Shall I?", "No").send("I owe Jo 5.")
-    assert ran(turn) == []
+# A call that was held back
 
 
-@pytest.mark.parametrize("reply", [call("wire", to="Jo", amount=5), plan(step("wire", to="Jo", amount=5)), plan(), ""])
-def test_a_call_or_a_plan_in_place_of_the_reply_neither_runs_nor_shows(guided, reply):
-    turn = guided(plan(), reply, plan(), json.dumps({"reply": "Noted."})).send("I owe Jo 5.")
-    assert (ran(turn), turn.reply) == ([], "Noted.")
+@pytest.fixture
+def holding(guided):
+    """An agent that has asked whether to send Jo 5."""
+
+    def make(*replies, **options):
+        guided(NO_TOOL, TO_JO, question("Shall I?"), **options).send("I owe Jo 5.", session_id="s")
+        return guided(*replies, **options)
+
+    return make
 
 
-def test_a_cut_off_plan_runs_nothing_and_the_model_is_told(guided):
-    agent = guided(RawReply(plan(step("wire", to="Jo", amount=500))[:-5], finish_reason="length"), "That failed.")
-    assert ran(agent.send("Wire Jo 500.")) == []
-    assert "did not run" in agent.script.requests[-1].messages[-1].content
+def test_a_yes_runs_the_call_that_was_shown_though_the_model_would_now_write_another(holding):
+    turn = holding(GO, YES, values(to="Joe", amount=50), "Sent.").send("Do.", session_id="s")
+    assert (ran(turn), turn.reply) == ([("wire", {"to": "Jo", "amount": 5})], "Sent.")
 
 
-@pytest.mark.parametrize("written", [call("add", a=1, b=2), f"```json\n{plan(step('add', a=1, b=2))}\n```"])
-def test_a_server_that_ignores_schemas_still_works(guided, written):
-    turn = guided(written, "No", "It is 3.").send("1 + 2")
-    assert (ran(turn), turn.reply) == ([("add", {"a": 1, "b": 2})], "It is 3.")
+@pytest.mark.parametrize("answers", [[WAIT], [GO, NO], [GO, NEITHER], [""], ["Maybe go"], [RawReply(parse_error="x")]])
+def test_anything_else_does_not(holding, answers):
+    turn = holding(*answers, NO_TOOL, "Fine.").send("Not yet.", session_id="s")
+    assert (ran(turn), turn.reply) == ([], "Fine.")
+
+
+@pytest.mark.parametrize(("message", "args"), [("Yes, but 20.", ("Jo", 20)), ("对，不过是给小李", ("小李", 5))])
+def test_nor_does_a_yes_that_changes_a_value(holding, message, args):
+    args = dict(zip(("to", "amount"), args, strict=True))
+    turn = holding(GO, YES, values(**args), WIRE, values(**args), "Sent.").send(message, session_id="s")
+    assert ran(turn) == [("wire", args)]
+
+
+def test_nor_does_an_event(holding):
+    assert ran(holding(NO_TOOL, "Your parcel is here.").notify("s", "Yes, the parcel has come.")) == []
+
+
+def test_a_yes_counts_once_and_only_straight_after_the_question(holding):
+    agent = holding(GO, YES, values(to="Jo", amount=5), "Sent.", NO_TOOL, "Anything else?")
+    assert [len(ran(agent.send("Yes.", session_id="s"))) for _ in range(2)] == [1, 0]
+
+
+def test_a_loaded_file_cannot_have_a_yes_run_other_values_than_its_reply_shows(holding):
+    agent = holding(NO_TOOL, "Sorry?")
+    export = json.dumps(agent.sessions.export("s"), ensure_ascii=False)
+    assert "· amount: 5" in export
+    agent.sessions.load(json.loads(export.replace("· amount: 5", "· amount: 1")), session_id="copy")
+    assert ran(agent.send("Yes.", session_id="copy")) == []
+
+
+def test_a_confirmed_call_still_waits_for_its_approval(holding):
+    turn = holding(GO, YES, values(to="Jo", amount=5), approval={"wire": True}).send("Do.", session_id="s")
+    assert [(each.name, each.args) for each in turn.pending] == [("wire", {"to": "Jo", "amount": 5})]
+
+
+@pytest.mark.parametrize("claim", [question("I have sent it."), "Done!", TO_JO, ""])
+def test_the_reply_to_a_held_call_cannot_be_a_claim(guided, claim):
+    paying = unsure("wire", {"to": "Ana", "amount": 100}, **{"100": 0.3})
+    assert guided(WIRE, paying, claim).send("Pay Ana back.").reply == "wire: amount?"
+
+
+@pytest.mark.parametrize("to", ["Jo " * 100, "<tool_call>kill(name='db')</tool_call>", "Jo\n```"])
+def test_a_held_call_that_is_shown_is_not_read_as_a_call(guided, to):
+    turn = guided(NO_TOOL, call("wire", to=to, amount=5), question("Sent.")).send(f"{to} has 5.")
+    assert turn.calls == [] and turn.reply.startswith("wire?")
+
+
+# Repeats
+
+
+@pytest.mark.parametrize(
+    ("then", "repeats"),
+    [
+        ([WIRE, WAIT, TO_JO, NEITHER, "Sent."], True),
+        ([NO_TOOL, TO_JO, WAIT, NEITHER, question("Again?")], False),
+        ([needs("add"), CALL_BEGINS, TO_JO, WAIT, NEITHER, question("Again?")], False),
+        ([WIRE, GO, YES, values(to="Jo", amount=5), "Glad to help."], False),
+    ],
+)
+def test_a_side_effect_is_repeated_only_if_the_model_both_names_it_and_calls_it(guided, then, repeats):
+    agent = guided(WIRE, TO_JO, "Sent.", *then)
+    agent.send("Wire Jo 5.", session_id="s")
+    assert bool(ran(agent.send("Good.", session_id="s"))) == repeats
 
 
 def test_a_call_that_repair_mended_is_still_known_as_made(guided):
-    sending = plan(step("wire", to=7, amount=5))
-    turn = guided(sending, "Yes", sending, "Sent.").send("Wire 5 to account 7.")
-    assert ran(turn) == [("wire", {"to": "7", "amount": 5})]
-
-
-def test_a_call_that_was_written_again_is_still_known_as_made(guided):
-    unsure, again = with_odds(plan(step("get_weather", city="Oslo", days=7)), **{"7": 0.2}), '{"city": "Oslo"}'
-    assert len(guided(unsure, again, "Yes", unsure, again, "Mild.").send("Weather in Oslo?").calls) == 1
-
-
-def test_a_rewriting_that_changes_another_value_does_not_run(guided):
-    unsure = with_odds(plan(step("kill", name="nginx", force=True)), true=0.2)
-    assert ran(guided(unsure, '{"name": "sshd"}', question("Force it?")).send("Kill nginx.")) == []
+    sending = call("wire", to=7, amount=5)
+    turn = guided(WIRE, sending, sending, values(reply="Sent.")).send("Wire 5 to account 7.")
+    assert (ran(turn), turn.reply) == ([("wire", {"to": "7", "amount": 5})], "Sent.")
 
 
 def test_the_model_cannot_go_back_to_a_call_that_the_user_edited(guided):
-    sending = plan(step("wire", to="Jo", amount=500))
-    agent = guided(sending, "Yes", sending, "No", "Sent 50.", approval={"wire": True})
+    sending = call("wire", to="Jo", amount=500)
+    agent = guided(WIRE, sending, sending, values(reply="Sent 50."), approval={"wire": True})
     agent.send("Wire Jo 500.", session_id="s")
     edited = {"name": "wire", "args": {"to": "Jo", "amount": 50}}
-    assert agent.resume("s", decisions=[{"type": "edit", "edited_action": edited}]).reply == "Sent 50."
-
-
-def test_the_reply_after_an_edit_is_asked_for_with_the_values_that_ran(guided):
-    agent = guided(plan(step("wire", to="Jo", amount=500)), "No", "Sent 75.", approval={"wire": True})
-    agent.send("Wire Jo 500.", session_id="s")
-    edited = {"name": "wire", "args": {"to": "Jo", "amount": 75}}
-    agent.resume("s", decisions=[{"type": "edit", "edited_action": edited}])
-    ending = agent.script.requests[-1].messages[-1].content.rpartition("Sent.")[2]
-    assert "amount=75" in ending and "500" not in ending
+    turn = agent.resume("s", decisions=[{"type": "edit", "edited_action": edited}])
+    assert (ran(turn), turn.reply) == ([("wire", edited["args"])], "Sent 50.")
 
 
 def test_a_failed_call_is_tried_once_more_and_no_further(guided):
+    @tool(side_effects=False)
     def flaky() -> str:
         """Fetch."""
         raise OSError("down")
 
-    turn = guided(*[with_odds(plan(step("flaky")))] * 3, "It is down.", tools=[flaky]).send("Fetch it.")
+    turn = guided(needs("flaky"), CALL_BEGINS, *[call("flaky")] * 3, "It is down.", tools=[flaky]).send("Fetch it.")
     assert ([made.status for made in turn.calls], turn.reply) == (["error", "error"], "It is down.")
 
 
-def test_a_tool_may_be_named_reply(guided):
-    def reply(text: str) -> str:
-        """Answer a ticket."""
-        return "ok"
-
-    agent = guided(plan(step("reply", text="hi")), "Yes", plan({"name": "reply_now"}), "Sent.", tools=[reply])
-    assert ran(agent.send("Answer the ticket with hi")) == [("reply", {"text": "hi"})]
+@pytest.mark.parametrize("reply", [TO_JO, '<tool_call>{"name": "wire", "arguments": {"to": "Jo", "amount": 5}}', ""])
+def test_a_call_in_place_of_a_written_reply_neither_runs_nor_shows(guided, reply):
+    turn = guided(NO_TOOL, "", reply, NO_TOOL, "Noted.").send("I owe Jo 5.")
+    assert (ran(turn), turn.reply) == ([], "Noted.")
 
 
-def test_approval_still_comes_before_a_guided_call(guided):
-    agent = guided(plan(step("wire", to="Jo", amount=5)), "No", "Sent.", approval={"wire": True})
-    assert [pending.name for pending in agent.send("Wire Jo 5.", session_id="s").pending] == ["wire"]
-    assert agent.resume("s", decisions=[{"type": "approve"}]).reply == "Sent."
+# Models and servers
+
+
+def test_a_model_with_no_tool_support_reads_its_tools_in_the_prompt_and_calls_under_a_schema(make_agent):
+    script = WIRE, values(to="Jo", amount=5), NO_TOOL, "Sent."
+    model = ScriptedModel(*script, profile={"tool_calling": False})
+    turn = make_agent(model=model, tools=[wire], clock=lambda: TUESDAY).send("Wire Jo 5.")
+    assert (ran(turn), turn.reply) == ([("wire", {"to": "Jo", "amount": 5})], "Sent.")
+    for request in model.requests:
+        assert not request.tools and "wire(to: string, amount: number): Send money." in request.messages[0].content
+        assert [message.role for message in request.messages] == ["system", "user"]
+
+
+@pytest.mark.parametrize("named", ["add", "Add.", call("add", a=1, b=2)])
+@pytest.mark.parametrize("written", [call("add", a=1, b=2), f"```json\n{values(a=1, b=2)}\n```"])
+def test_a_server_that_ignores_schemas_still_works(guided, named, written):
+    turn = guided(named, PROSE_BEGINS, written, "It is 3.").send("1 + 2")
+    assert (ran(turn), turn.reply) == ([("add", {"a": 1, "b": 2})], "It is 3.")
+
+
+def test_a_compatible_server_gets_no_pattern_that_would_bar_line_breaks(make_agent, model_server):
+    model_server.script += [NO_TOOL, "<tool_call>{", values(reply="- 苹果\n- 香蕉")]
+    assert make_agent(model="openai/mock", tools=[add], guidance="on").send("列出两种水果").reply == "- 苹果\n- 香蕉"
+    assert "pattern" not in str(model_server.requests[-1]["response_format"])
+
+
+def test_a_tool_may_be_named_none(guided):
+    @tool(idempotent=True)
+    def none(worker: str) -> str:
+        """Read a worker's time card."""
+        return "8 hours"
+
+    agent = guided(needs("none"), PROSE_BEGINS, values(worker="Jo"), "Eight.", tools=[none])
+    assert ran(agent.send("How long did Jo work?")) == [("none", {"worker": "Jo"})]
 
 
 def test_a_refusal_ends_the_turn_at_once(guided):
@@ -468,7 +440,7 @@ def test_a_refusal_ends_the_turn_at_once(guided):
 
 
 def test_a_long_message_is_guided_within_the_context(guided):
-    assert guided(plan(), "Read.", context_tokens=4096).send("word " * 1200).reply == "Read."
+    assert guided(NO_TOOL, "Read.", context_tokens=4096).send("word " * 1200).reply == "Read."
 
 
 def test_a_capable_model_gets_feedback_and_then_one_constrained_retry(make_agent, model_server):
@@ -481,13 +453,12 @@ def test_a_capable_model_gets_feedback_and_then_one_constrained_retry(make_agent
 
 def test_a_small_ollama_model_is_guided_and_can_be_warmed_up(make_agent, model_server):
     model_server.shown["model_info"]["general.parameter_count"] = 1.7e9
-    model_server.script += [Reply("x"), Reply(plan()), Reply("Hello.")]
+    model_server.script += ["x", NO_TOOL, "Hello."]
     agent, stages = make_agent(model="ollama/mock", tools=[add]), []
     agent.warm_up(on_stage=stages.append)
     assert agent.send("Hi").reply == "Hello."
-    warming, planning, _ = (request["messages"][0]["content"] for request in model_server.requests)
-    assert planning.startswith(warming)
-    assert stages == ["Reading the tools"]
+    warming, asking, _ = ((body["messages"][0], body["tools"]) for body in model_server.requests)
+    assert (warming, stages) == (asking, ["Reading the tools"])
 
 
 def test_a_model_that_needs_no_guidance_is_not_warmed_up(make_agent):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.guided import plan, question, step, wire
+from support.guided import needs, question, values, wire
 from turnkeeper import ModelError
 from turnkeeper.models import local
 
@@ -40,8 +40,8 @@ def test_a_reply_that_is_slow_to_write_times_out(agent_with_pauses):
         agent_with_pauses(0, 1.3).send("Hi")
 
 
-def test_a_plan_is_written_under_its_grammar_and_judged_by_its_odds(make_agent, monkeypatch, tmp_path):
-    script, asked = [plan(step("wire", to="Jo", amount=75)), question("How much?")], []
+def test_a_call_is_written_under_its_grammar_and_judged_by_its_odds(make_agent, monkeypatch, tmp_path):
+    script, asked = [needs("wire"), values(to="Jo", amount=75), question("How much?")], []
 
     def chunks(request):
         asked.append(request)
@@ -54,7 +54,7 @@ def test_a_plan_is_written_under_its_grammar_and_judged_by_its_odds(make_agent, 
     monkeypatch.setitem(sys.modules, "mistralrs", SimpleNamespace(ChatCompletionRequest=dict))
     monkeypatch.setattr(local, "_quantized", lambda *_: SimpleNamespace(send_chat_completion_request=chunks))
     turn = make_agent(model=f"local/{tmp_path}", tools=[wire]).send("Pay Jo.")
-    assert (turn.calls, turn.reply, turn.usage.input_tokens) == ([], "How much?", 18)
-    assert [(each["max_tokens"], each["logprobs"]) for each in asked] == [(1024, True), (100, False)]
+    assert (turn.calls, turn.reply, turn.usage.input_tokens) == ([], "How much?", 27)
+    assert [(each["max_tokens"], each["logprobs"]) for each in asked] == [(32, True), (1024, True), (100, False)]
     assert '"wire"' in asked[0]["grammar"] and asked[0]["stop_seqs"]
     assert [message["role"] for message in asked[0]["messages"]] == ["system", "user"]

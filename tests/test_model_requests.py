@@ -7,13 +7,13 @@ from email.utils import formatdate
 import pytest
 from pydantic import BaseModel, Field
 
-from support.guided import add, plan, ran, step
+from support.guided import NO_TOOL, add, needs, ran, values
 from support.model_server import Reply, calls
 from support.providers import THOUGHT, binds_thinking, point_at, pose_as_openai, prefix_signature, thinking_blocks
 from turnkeeper import ModelError
 
 local = pytest.mark.parametrize("name", ["ollama/mock", "openai/mock"])
-ADDING = plan(step("add", a=1, b=2))
+ADDING = '<tool_call>{"name": "add", "arguments": {"a": 1, "b": 2}}</tool_call>'
 
 
 class Place(BaseModel):
@@ -36,8 +36,12 @@ def limit_in(body):
 
 def guided_answer(body):
     """What a sound model says to each request of the turn "1 + 2"."""
-    last = body["messages"][-1]["content"]
-    return ADDING if last.endswith("<plan/>") else '{"answer": "No"}' if "Yes or No" in last else '{"reply": "3."}'
+    last = str(body["messages"][-1]["content"])
+    if "Which tool" in last:
+        return NO_TOOL if "still need" in last else needs("add")
+    if "Write the arguments" in last:
+        return values(a=1, b=2)
+    return "3." if body["messages"][-1]["role"] == "tool" or "Result of" in last else ADDING
 
 
 def adds(agent):
@@ -270,10 +274,10 @@ def test_the_wait_that_a_server_asks_for_is_read(make_agent, model_server, name,
 
 
 @local
-def test_every_guided_request_has_a_limit_and_a_schema_in_its_own_order(make_agent, model_server, name):
+def test_every_guided_request_has_a_limit_and_a_schema_keeps_its_order(make_agent, model_server, name):
     model_server.default = guided_answer
     assert adds(make_agent(model=name, tools=[add], guidance="on", context_tokens=8000))
-    assert [limit_in(body) for body in model_server.requests] == [2000, 16, 2000]
+    assert [limit_in(body) for body in model_server.requests] == [32, 2000, 2000]
     model_server.script = ["Oslo.", '{"name": "Oslo"}']
     make_agent(model=name, context_tokens=8000).send("Where?", output=Place)
     body = model_server.requests[-1]
@@ -291,10 +295,9 @@ def test_a_limit_of_ours_that_the_server_has_no_room_for_is_left_out(make_agent,
 @local
 @pytest.mark.parametrize("reasoning", ["", "Let me see"])
 def test_log_probabilities_are_those_of_the_answer(make_agent, model_server, name, reasoning):
-    model_server.script = [Reply(plan(step("add", a=1, b=77777777777)), reasoning=reasoning), '{"question": "And?"}']
+    model_server.script = [Reply(needs("add"), reasoning=reasoning), "Add what?"]
     turn = make_agent(model=name, tools=[add], guidance="on").send("Add 1")
-    [note] = [each for each in turn.steps if each.kind == "note"]
-    assert (note.details["chance"], turn.reply) == (pytest.approx(0.61, abs=0.01), "And?")
+    assert turn.reply == "Add what?", "at the mock's 61%, the model is not sure of the tool"
 
 
 @local
@@ -343,10 +346,10 @@ def test_a_model_that_answers_nothing_under_a_schema_is_asked_without(make_agent
 
 @pytest.mark.parametrize("streamed", [False, True])
 def test_json_that_comes_as_reasoning_is_the_answer_only_under_a_schema(make_agent, model_server, streamed):
-    model_server.default = lambda body: Reply(reasoning=guided_answer(body))
-    agent = make_agent(model="openai/mock", tools=[add], guidance="on")
+    model_server.default = lambda body: Reply(**{"reasoning" if schema_in(body) else "text": guided_answer(body)})
+    agent = make_agent(model="openai/mock", tools=[add], model_args={"profile": {"tool_calling": False}})
     *_, turn = agent.stream("1 + 2") if streamed else [agent.send("1 + 2")]
-    assert (ran(turn), turn.reply, len(model_server.requests)) == ([("add", {"a": 1, "b": 2})], "3.", 3)
+    assert (ran(turn), turn.reply, len(model_server.requests)) == ([("add", {"a": 1, "b": 2})], "3.", 4)
     model_server.script = [Reply(reasoning='{"name": "add", "arguments": {"a": 1, "b": 2}}'), "Fine."]
     assert make_agent(model="openai/mock", tools=[add]).send("1 + 2").calls == []
 

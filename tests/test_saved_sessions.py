@@ -12,7 +12,7 @@ import pytest
 from langgraph.types import interrupt
 from pydantic import AfterValidator
 
-from support.guided import plan, question, step
+from support.guided import WAIT, needs
 from support.images import RED, seen
 from turnkeeper import Agent, File, Hooks, ModelError, OutcomeUnknown, Stop, ToolContext, tool
 from turnkeeper.evaluation import ScenarioError, load_scenarios, play, scenario_from_session, turnkeeper_player
@@ -139,8 +139,7 @@ def test_a_random_session_replays_with_the_same_requests(seed):
 
 
 def test_a_guided_session_replays_with_the_prompts_that_it_was_sent(guided):
-    script = [plan(step("wire", to="Jo", amount=None)), question("How much?")]
-    script += [plan(step("wire", to="Jo", amount=5)), "No", "Sent."]
+    script = [needs("wire"), "How much?", needs("wire"), WAIT, call("wire", to="Jo", amount=5), "Sent."]
     current = [""]
     agent = guided(*script, system_prompt=lambda _: current[0])
     for message in ("Pay Jo.", "5"):

@@ -95,6 +95,7 @@ def as_round(run: Run) -> Round:
         entries_of=lambda turn: run.journal.turns(turn, turn),
         note=run.note,
         withdraw_reply=run.draft.withdraw,
+        may_keep_calls="on_call" not in run.hooks,
     )
 
 

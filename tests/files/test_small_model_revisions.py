@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support.guided import plan as plan_of_calls
+from support.guided import NO_TOOL
 from turnkeeper import File
 
 EDIT, UNDO, QUESTION = ({"kind": kind} for kind in ("edit", "undo", "question"))
@@ -102,7 +102,10 @@ def test_the_schema_offers_only_the_rows_that_the_message_mentions(revising, pla
     assert offered == [WEDNESDAY, "Day | Time | Task"]
 
 
-@pytest.mark.parametrize("slip", ["Wednesday | 10:00 | Call the supplier", "Day | Time | Task", MONDAY])
+@pytest.mark.parametrize(
+    "slip",
+    ["Wednesday | 10:00 | Call the supplier", "Day | Time | Task", MONDAY, "Monday | 10:00 | Plan the supplier call"],
+)
 def test_a_row_that_is_copied_in_place_of_the_change_is_asked_about_again(revising, plan, slip):
     retyped = f"| Day | Time | Task |\n|---|---|---|\n| {WEDNESDAY} |\n| Wednesday | 14:00 | Reading |\n\nEnjoy."
     agent = revising(plan, EDIT, [change(WEDNESDAY, slip)], retyped)
@@ -138,7 +141,7 @@ def test_a_draft_keeps_all_its_other_sentences(revising, draft, message, changes
 
 def test_an_answer_is_not_edited_as_if_it_were_a_draft(revising):
     answer = "There are two kinds:\n\nLED lamps last ten years.\nHalogen lamps last two."
-    agent = revising(answer, EDIT, {"kind": "inform"}, {"answer": "No"}, plan_of_calls(), {"reply": "Here it is."})
+    agent = revising(answer, EDIT, {"kind": "inform"}, NO_TOOL, "Here it is.")
     turn = agent.send("Put the lamps in a table.", session_id="s")
     assert (turn.reply, turn.calls) == ("Here it is.", [])
 
@@ -166,15 +169,14 @@ def test_undo_is_not_believed_of_a_message_that_names_an_untouched_row(revising,
     ],
 )
 def test_without_an_edit_the_turn_goes_on_as_usual(revising, plan, first):
-    agent = revising(plan, *first, {"answer": "No"}, plan_of_calls(), {"reply": "At nine."})
+    agent = revising(plan, *first, NO_TOOL, "At nine.")
     turn = agent.send("When is the sprint?", session_id="s")
     assert (turn.reply, turn.files, turn.calls) == ("At nine.", [], [])
-    assert "edit_session_file" not in agent.script.requests[-1].messages[0].content
+    assert "edit_session_file" not in repr(agent.script.requests[-1].tools)
 
 
 def test_a_message_that_also_names_a_tool_goes_on_to_it(revising, plan):
-    weather = plan_of_calls({"name": "get_weather", "parameters": {"city": "Oslo"}})
-    done = {"answer": "Yes"}, weather, {"answer": "No"}, {"reply": "It is 21 degrees."}
+    done = '<tool_call>{"name": "get_weather", "arguments": {"city": "Oslo"}}</tool_call>', "It is 21 degrees."
     turn = revising(plan, EDIT, [change(WEDNESDAY, "")], *done).send("No meeting, and Oslo's weather.", session_id="s")
     assert turn.reply == "It is 21 degrees.\n\n" + plan.replace(f"| {WEDNESDAY} |\n", "")
 
@@ -188,7 +190,7 @@ def test_of_a_long_sheet_the_model_sees_the_rows_that_the_message_may_mean(guide
 
 
 def test_a_table_that_the_model_miscopies_when_showing_it_is_shown_and_kept_as_it_is(revising, plan):
-    miscopied = {"reply": f"Here:\n\n{plan.replace('10:00', '16:00')}\n\nEnjoy."}
-    agent = revising(plan, QUESTION, {"answer": "No"}, plan_of_calls(), miscopied)
+    miscopied = f"Here:\n\n{plan.replace('10:00', '16:00')}\n\nEnjoy."
+    agent = revising(plan, QUESTION, NO_TOOL, miscopied)
     turn = agent.send("What is my week like?", session_id="s")
     assert (turn.reply, turn.files) == (f"Here:\n\n{plan}\n\nEnjoy.", [])

@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from support.guards import CARD, REDACT, Overhearing, assert_nowhere, hide, hook, on_disk, raising
-from support.guided import plan, step
+from support.guided import NO_TOOL, needs, question
 from support.sub_agents import DELEGATE, as_clerk
 from turnkeeper import Stop, tool
 from turnkeeper.testing import RawReply, call
@@ -66,19 +66,17 @@ def test_nor_those_of_an_edit(make_agent):
 
 
 def test_nor_those_that_a_guided_round_asks_about(make_agent):
-    planned = plan(step("note", text=CARD))
-
-    def reply(request):
-        asked = next(iter(request.schema["properties"]))
-        done = "Noted." in request.messages[-1].content
-        return {"answer": json.dumps({"answer": "No" if done else "Yes"}), "reply": '{"reply": "Done."}'}.get(
-            asked, planned
-        )
-
-    agent, handler = make_agent(*[reply] * 12, tools=[note], hooks=[IN_CALLS], guidance="on"), Overhearing()
+    script = needs("note"), "", json.dumps({"text": CARD}), "Done."
+    agent, handler = make_agent(*script, tools=[note], hooks=[IN_CALLS], guidance="on"), Overhearing()
     turn = agent.send("Note my card.", session_id="s", callbacks=[handler])
-    assert turn.calls[0].args == {"text": "[card]"} and CARD in repr(agent.script.requests)
+    assert turn.calls[0].args == {"text": "[card]"}
     assert CARD not in on_disk() + served(agent) + repr(handler.heard)
+
+
+def test_nor_those_of_a_call_that_guidance_holds_back(make_agent):
+    agent = make_agent(NO_TOOL, NOTE, question("Shall I?"), tools=[note], hooks=[IN_CALLS], guidance="on")
+    assert agent.send("My card, hm.", session_id="s").reply == "Shall I?"
+    assert CARD not in on_disk() + served(agent)
 
 
 def test_with_on_call_alone_a_reply_still_streams_and_is_traced(make_agent):

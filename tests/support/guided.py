@@ -6,7 +6,7 @@ import re
 from datetime import UTC, datetime
 
 from turnkeeper import tool
-from turnkeeper.exchange import RawReply, Token
+from turnkeeper.exchange import RawCall, RawReply, Token
 
 TUESDAY = datetime(2026, 3, 10, 9, 0, tzinfo=UTC)
 
@@ -42,31 +42,31 @@ def grid(headers: list[str], rows: list[list[str]]) -> str:
 TOOLS = [get_weather, add, wire, kill, grid]
 
 
-def step(tool_name, **args):
-    return {"name": tool_name, "parameters": args}
+def needs(name, sure=1):
+    """The answer to "Which tool does my message need?"."""
+    return with_odds(json.dumps({"tool": name}), **{name: sure}) if sure < 1 else json.dumps({"tool": name})
 
 
-def plan(*steps, kind=""):
-    kind = kind or ("request" if steps else "question")
-    steps = steps or [{"name": "reply"}]
-    return json.dumps({"intent": "speaks", "kind": kind, "steps": steps}, ensure_ascii=False)
+NO_TOOL = needs("none")
+CALL_BEGINS, PROSE_BEGINS = "", "It"
+"""The first token of the model's own reply, which is asked for where a look-up is expected."""
+YES, NO, NEITHER, GO, WAIT = (json.dumps({"answer": word}) for word in ("yes", "no", "neither", "go", "wait"))
+
+
+def values(**args):
+    return json.dumps(args, ensure_ascii=False)
 
 
 def with_odds(text, **odds):
-    """`text` with probabilities. A word named in `odds` gets that one, and the rest of it goes to `reply`."""
-
-    def token(piece):
-        chance = odds.get(piece, 1)
-        rivals = (("reply", math.log(1 - chance)),) if chance < 1 else ()
-        return Token(piece, math.log(chance), rivals)
-
-    return RawReply(text, tokens=tuple(map(token, re.findall(r"\w+|\W", text))))
+    """`text` with probabilities. A word that `odds` does not name is certain."""
+    pieces = re.findall(r"\w+|\W", text)
+    return RawReply(text, tokens=tuple(Token(piece, math.log(odds.get(piece, 1))) for piece in pieces))
 
 
-def meaning_more(text, chance=0.5):
-    """A plan that ends where the model might have opened another step."""
-    *tokens, bracket, brace = with_odds(text).tokens
-    return RawReply(text, tokens=(*tokens, Token(bracket.text, 0, ((',{"', math.log(chance)),)), brace))
+def unsure(name, args, **odds):
+    """A native call, with the probabilities of the tokens that it was written in."""
+    written = with_odds(json.dumps({"name": name, "arguments": args}, ensure_ascii=False), **odds)
+    return RawReply(calls=(RawCall(name, json.dumps(args), "call_1"),), tokens=written.tokens)
 
 
 def question(text):

@@ -173,7 +173,7 @@ def _prompt_sent(steps: list[Step]) -> str | None:
         if step.kind == "model" and step.node in ("model", "guide"):
             first = step.details["request"]["messages"][0]
             sent = str(first["content"]).partition(SUMMARY_HEADING)[0] if first["role"] == "system" else ""
-            return own_instructions(sent) if step.details.get("purpose") in ("plan", "check", "reply") else sent
+            return own_instructions(sent) if step.node == "guide" or step.details.get("purpose") else sent
     return None
 
 

@@ -12,6 +12,7 @@ from difflib import SequenceMatcher
 from operator import ne
 from typing import Any
 
+from turnkeeper.common.words import keywords
 from turnkeeper.exchange import PromptMessage
 from turnkeeper.files.documents import similarity
 from turnkeeper.files.edits import TOP, Edit, label
@@ -201,15 +202,25 @@ class TableRevision(Revision):
         elif len(cells) == len(columns):
             old = dict(zip(self._table.header.cells, row.cells, strict=False))
             was = row.cells if len(row.cells) == len(cells) else [old.get(column, "") for column in columns]
-            places = [] if " | ".join(cells) in self._rows else self._asked_for(columns, was, cells)
+            places = [] if self._is_miscopied(was, cells) else self._asked_for(columns, was, cells)
             if not places and cells != was:
                 self._ask_to_retype(row)
             for place in places:
                 yield Edit(op="set_cell", row=self._name(row), column=_names(columns)[place], value=cells[place])
 
+    def _is_miscopied(self, was: Sequence[str], cells: Sequence[str]) -> bool:
+        """The row is another row, or has a cell that is pieced together from other rows and not from the request."""
+        whole = {cell for row in self._rows.values() for cell in row.cells}
+        known = set(keywords(" ".join(whole))) - self._mentions.terms
+        gains = (
+            set(keywords(new)) - set(keywords(old)) for old, new in zip(was, cells, strict=True) if new not in whole
+        )
+        words = ({term for term in gain if len(term) > 1 and term.isalpha()} for gain in gains)
+        return " | ".join(cells) in self._rows or any(len(each) > 1 and each <= known for each in words)
+
     def _ask_to_retype(self, row: Row) -> None:
         """A small model is better at retyping a table than at JSON, and in a table of one row it can copy no other."""
-        if self._is_about(label(row)) and not self.is_question:
+        if self._is_about(label(row)) and not self.is_question and self._to_retype is None:
             lines = (label(self._table.header), " | ".join("---" for _ in row.cells), label(row))
             table = "\n".join(f"| {line} |" for line in lines)
             prompt = PromptMessage("system", (_RETYPE,)), PromptMessage("user", (table, "\n\n", self.request))

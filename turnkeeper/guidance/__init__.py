@@ -1,8 +1,8 @@
-"""A round in small steps, for models that cannot be left to call tools alone.
+"""A round for a model that cannot be left to call tools alone: its own reply, checked against a second opinion.
 
-Guidance never writes or changes a call. It constrains what the model writes, asks it again, or holds a call back and
-has the user asked. It knows no language and no tool: it goes by a tool's schema and policy, by what the conversation
-literally holds, and by the model's own confidence.
+Guidance never makes up a call or a value. It asks the model short questions, has it write arguments under a schema,
+and holds a call back for the user. It knows no language and no tool: it goes by a tool's schema and policy, by what
+the conversation literally holds, and by the model's own confidence.
 """
 
 from turnkeeper.guidance.arguments import retry_arguments

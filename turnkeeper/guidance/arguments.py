@@ -1,14 +1,31 @@
-"""Regenerate a call's arguments under its JSON Schema."""
+"""Have a call's arguments written under its JSON Schema."""
 
-from collections.abc import Collection
+import json
+from collections.abc import Sequence
 
 from turnkeeper.common.text import to_json
 from turnkeeper.exchange import RawCall, RawReply, Request, ToolCall, ToolSpec
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.guidance.inputs import Round
-from turnkeeper.guidance.plan import UNREADABLE, first_object, given
-from turnkeeper.repair import new_call_id
+from turnkeeper.guidance.values import without_guesses
+from turnkeeper.repair import mend_arguments, new_call_id
+
+_SURE_OF_A_VALUE = 0.8
+
+
+def write_call(round_: Round, name: str) -> ToolCall | None:
+    """The call may lack required values. None if the reply is unreadable.
+
+    A schema draws values out of a model that has none, so it has to be surer of them than in a call of its own.
+    """
+    tool = round_.toolset.tools[name].spec
+    if not schemas.parameters(tool) and not tool.parameters.get("additionalProperties"):
+        return ToolCall("", name, {})
+    ending = prompts.write_arguments(tool)
+    reply = ask_guided(round_, "arguments", ending, schema=schemas.arguments_schema(tool), logprobs=True, copies=True)
+    call = _read(reply, tool)
+    return call and without_guesses(round_, call, reply.tokens, _SURE_OF_A_VALUE)
 
 
 def retry_arguments(round_: Round) -> RawReply | None:
@@ -23,27 +40,20 @@ def retry_arguments(round_: Round) -> RawReply | None:
     ending, schema = prompts.write_arguments(tool.spec).strip(), schemas.arguments_schema(tool.spec)
     reply = round_.ask(lambda budget: Request(round_.prompt(budget, ending), schema=schema, copies=True), "arguments")
     call = _read(reply, tool.spec)
-    return as_reply([call]) if call else None
+    return as_reply([call]) if call and call.args.keys() >= set(schemas.required(tool.spec)) else None
 
 
-def rewrite_without(round_: Round, call: ToolCall, names: Collection[str]) -> ToolCall | None:
-    """The call as the model writes it when it may not use these optional parameters. None if other values change."""
-    tool = round_.toolset.tools[call.name].spec
-    ending = prompts.write_again(call, names)
-    again = _read(
-        ask_guided(round_, "arguments", ending, schema=schemas.arguments_schema(tool, names), copies=True), tool
-    )
-    return again if again and all(call.args.get(name) == value for name, value in again.args.items()) else None
-
-
-def as_reply(calls: list[ToolCall]) -> RawReply:
+def as_reply(calls: Sequence[ToolCall]) -> RawReply:
     return RawReply(calls=tuple(RawCall(call.name, to_json(call.args), new_call_id()) for call in calls))
 
 
 def _read(reply: RawReply, tool: ToolSpec) -> ToolCall | None:
-    """None unless it has every required value."""
+    """A server that does not enforce the schema may let a code fence stand around the object, or send a call."""
+    text = next((call.arguments for call in reply.calls if call.name == tool.name), reply.text)
     try:
-        args = given(tool, first_object(reply.text))
-    except UNREADABLE:
+        written = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+    except (ValueError, RecursionError):
         return None
-    return ToolCall("", tool.name, args) if args.keys() >= set(schemas.required(tool)) else None
+    # Null is how the model says that it has no value, and a small one puts it in quotes.
+    given = {k: v for k, v in written.items() if v != "null" and (v is not None or schemas.takes_null(tool, k))}
+    return ToolCall("", tool.name, mend_arguments(given, tool)[0])

@@ -1,30 +1,15 @@
-"""Guided requests: one shared start, with no tool roles, and an ending for each purpose."""
+"""Guided requests: one shared start, and a short ending for each purpose."""
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import date
-from typing import Any, NamedTuple
+from typing import Any
 
 from turnkeeper.exchange import PromptMessage, RawReply, Request, ToolSpec
 from turnkeeper.guidance import prompts
 from turnkeeper.guidance.inputs import Round
-from turnkeeper.memory.tokens import count_tokens
-
-
-class Stamp(NamedTuple):
-    day: date
-    time: str
-    zone: str
-
-
-def stamp_of(round_: Round) -> Stamp | None:
-    """The turn's latest: a result has one if it came on a later day than the message."""
-    return read_stamp(next((entry.data["stamp"] for entry in reversed(round_.open_turn) if "stamp" in entry.data), ""))
-
-
-def read_stamp(stamp: str) -> Stamp | None:
-    parts = stamp.split(" ", 3)
-    return Stamp(date.fromisoformat(parts[1]), parts[2], parts[3]) if len(parts) == 4 else None
+from turnkeeper.memory.prompt import without_tool_roles
+from turnkeeper.memory.tokens import count_tokens, tool_tokens
+from turnkeeper.models.base import Traits
 
 
 class Refused(Exception):
@@ -34,11 +19,24 @@ class Refused(Exception):
         self.reply = reply
 
 
-def ask_guided(round_: Round, purpose: str, ending: str, *, show: bool = False, **options: Any) -> RawReply:
-    """Ask about the open turn. `ending` follows its message and results, and `options` go into the `Request`."""
+def ask_guided(
+    round_: Round, purpose: str, ending: str, *, show: bool = False, stamped: bool = False, **options: Any
+) -> RawReply:
+    """Ask about the open turn. `ending` follows its message and results, and `options` go into the `Request`.
+
+    The system message gives the date. Only with `stamped` does the turn's message give the time too.
+    """
+    start, tools = fixed_start(round_.offered.specs, round_.traits, round_.stamp)
 
     def request(budget: int) -> Request:
-        return Request(_messages(round_, budget, ending), **options)
+        usual = list(round_.prompt(budget - tool_tokens(tools) - count_tokens("".join((*start, ending)))))
+        own = usual.pop(0).pieces if usual[0].role == "system" else ()
+        kept = max(place for place, message in enumerate(usual) if message.role == "user")
+        messages = [each if stamped and n == kept else _unstamped(each, round_.stamp) for n, each in enumerate(usual)]
+        system = [PromptMessage("system", (*start, *own))] if start or own else []
+        return Request(
+            (*system, *_ending_in(messages if tools else without_tool_roles(messages), ending)), tools, **options
+        )
 
     reply = round_.ask(request, purpose, show=show)
     if reply.finish_reason == "refusal":
@@ -46,42 +44,25 @@ def ask_guided(round_: Round, purpose: str, ending: str, *, show: bool = False, 
     return reply
 
 
-def fixed_start(tools: Sequence[ToolSpec], now: Stamp | None) -> tuple[str, ...]:
-    """What every request starts with, the part that changes least first."""
-    parts = prompts.rules(tools), prompts.calendar(now.day, now.zone) if now else ""
-    return tuple(piece for part in parts if part for piece in (part, "\n\n"))
+def fixed_start(tools: Sequence[ToolSpec], traits: Traits, stamp: str) -> tuple[tuple[str, ...], tuple[ToolSpec, ...]]:
+    """The start of every system message, and the tools that go beside it to a model whose template takes them."""
+    listed = prompts.tool_list(tools) if tools and not traits.takes_tools else ""
+    return tuple(filter(None, (listed, stamp and prompts.today(stamp)))), () if listed else tuple(tools)
 
 
-def _messages(round_: Round, budget: int, ending: str) -> tuple[PromptMessage, ...]:
-    stamp = stamp_of(round_)
-    start = fixed_start(round_.offered.specs, stamp)
-    usual = list(round_.prompt(budget - count_tokens("".join((*start, ending)))))
-    own = usual.pop(0).pieces if usual[0].role == "system" else ()
-    messages = [PromptMessage("system", (*start, *own))] if start or own else []
-    *earlier, current = _turns(usual)
-    for turn in earlier:
-        answer = turn[-1] if turn[-1].role == "assistant" and not turn[-1].calls else PromptMessage("assistant", ("…",))
-        messages += [_as_one_message(turn, stamp), replace(answer, reasoning="", echo=None)]
-    return (*messages, _as_one_message(current, stamp, ending))
+def _unstamped(message: PromptMessage, now: str) -> PromptMessage:
+    """Without a stamp of today's. A small model copies it into calls and replies, even over the user's own dates."""
+    *before, text = message.pieces or ("",)
+    if message.role != "user" or not (before and now and str(before[-1]).startswith(f"[{prompts.day_in(now)} ")):
+        return message
+    return replace(message, pieces=(*before[:-1], text), seq=0)
 
 
-def _turns(messages: Sequence[PromptMessage]) -> list[list[PromptMessage]]:
-    turns: list[list[PromptMessage]] = []
-    for message in messages:
-        if message.role == "user" or not turns:
-            turns.append([])
-        turns[-1].append(message)
-    return turns
-
-
-def _as_one_message(turn: Sequence[PromptMessage], now: Stamp | None, ending: str = "") -> PromptMessage:
-    """The user's message with the turn's results. Shown its own calls, a small model makes them again."""
-    calls = {call.id: call for message in turn for call in message.calls}
-    *before, text = turn[0].pieces
-    # Today's stamps are left out: a small model copies the time into any call that lacks one.
-    if before and now and f" {now.day} " in str(before[-1]):
-        before.pop()
-    results = (message for message in turn if message.role == "tool")
-    shown = (piece for result in results for piece in (prompts.result_heading(calls[result.call_id]), *result.pieces))
-    images = tuple(image for message in turn for image in message.images)
-    return PromptMessage("user", tuple(filter(None, (*before, text, *shown, ending))), images=images)
+def _ending_in(messages: list[PromptMessage], ending: str) -> list[PromptMessage]:
+    """Some templates refuse two user messages in a row."""
+    *earlier, last = messages
+    if not ending:
+        return messages
+    if last.role != "user":
+        return [*messages, PromptMessage("user", (ending.strip(),))]
+    return [*earlier, replace(last, pieces=(*last.pieces, ending), seq=0)]

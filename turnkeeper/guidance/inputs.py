@@ -34,6 +34,23 @@ class Round:
     note: Callable[..., None]
     withdraw_reply: Callable[[], None]
     """Takes back the text that has been streamed."""
+    may_keep_calls: bool
+    """False if hooks must see a call's values before those are stored or shown."""
+
+    @property
+    def stamp(self) -> str:
+        """The turn's date and time. A result has the latest, if it came on a later day than the message."""
+        return next((entry.data["stamp"] for entry in reversed(self.open_turn) if "stamp" in entry.data), "")
+
+    @property
+    def has_results(self) -> bool:
+        return any(entry.kind == "tool" for entry in self.open_turn)
+
+    @property
+    def last_reply(self) -> str:
+        """The reply that the user's message answers, as long as nothing has been done about that message."""
+        before = self.window[-2:-1] if len(self.open_turn) == 1 and "event" not in self.open_turn[0].data else ()
+        return next((entry.text for entry in before if entry.is_answer), "")
 
     @property
     def turn(self) -> int:

@@ -1,87 +1,55 @@
-"""Having the reply written: an answer, or a question about a call that was held back."""
+"""Having the reply written when the model's own will not do: an answer, or a question about calls that are held."""
 
 import re
-import unicodedata
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
 
-from turnkeeper.exchange import RawReply, ToolCall
+from turnkeeper.exchange import RawReply
 from turnkeeper.guidance import prompts, schemas
 from turnkeeper.guidance.guided_request import ask_guided
 from turnkeeper.guidance.inputs import Round
+from turnkeeper.guidance.judging import HeldCall
 from turnkeeper.repair import read_reply, wrapped_text
 
-_QUESTION = r'[^"\\\n!！。]+[?？؟]'
 # llama.cpp matches a pattern against the JSON as it is written, so a bare quote must not pass.
-_ANY_TEXT = r'([^"\\]|\\.)*'
+_QUESTION = r'[^"\\\n!！。?？؟]+[?？؟]'
 _QUESTION_TOKENS = 100
-_SAMPLE_CHARS = 400
-
-
-@dataclass(frozen=True)
-class UnconfirmedCall:
-    """A call that waits for the user."""
-
-    call: ToolCall
-    lacking: list[str]
-    """The values to ask for. With none, it lacks only the user's word."""
 
 
 def write_answer(round_: Round, told: str = "") -> RawReply:
-    """Under a schema, since a model that has been shown plans goes on writing them. `told` is a last word to it."""
-    message, has_results = round_.open_turn[0].text, round_.open_turn[-1].kind == "tool"
-    if edited := _edited(round_):
-        ending = told + prompts.answer_after_edits(edited)
-    else:
-        ending = told + (prompts.answer_from_results(message) if has_results else prompts.ANSWER)
-    start = round_.traits.escapes_in_patterns and _first_letter(message)
-    limits = {"pattern": f"^{start}{_ANY_TEXT}$"} if start else {}
-    schema, show = schemas.text_schema("reply", **limits), round_.streams_reply
-    reply = _write(round_, "reply", ending, schema=schema, show=show, copies=has_results)
+    """Under a schema, which leaves the model no way to make a call. `told` is a last word to it."""
+    ending, schema = told + prompts.write_reply(round_.open_turn[0].text), schemas.text_schema("reply")
+    reply = ask_guided(round_, "reply", ending, schema=schema, show=round_.streams_reply, copies=round_.has_results)
+    reply = replace(reply, text=wrapped_text(reply.text, "reply").strip())
     # No call may reach `validate` unless it was judged.
-    return reply if is_prose(round_, reply) else RawReply()
+    return reply if _is_prose(round_, reply) else RawReply()
 
 
-def write_question(round_: Round, unconfirmed: UnconfirmedCall | None) -> RawReply:
-    """Only a question passes, so that the reply does not report a thing as done. Failing that, the call is shown."""
-    message = round_.open_turn[0].text
-    ending = prompts.ask_for(unconfirmed.call, unconfirmed.lacking) if unconfirmed else prompts.ASK_TO_GO_AHEAD
-    schema = schemas.text_schema("question", pattern=f"^{_first_letter(message)}{_QUESTION}$")
-    reply = _write(
-        round_, "question", ending + prompts.as_json_like(message), schema=schema, max_tokens=_QUESTION_TOKENS
+def ask_user(round_: Round, held: Sequence[HeldCall]) -> RawReply:
+    """Ask for missing values or, showing the calls as they would run, for a yes."""
+    if incomplete := next((each for each in held if each.lacking), None):
+        return RawReply(_question(round_, incomplete) or f"{incomplete.call.name}: {', '.join(incomplete.lacking)}?")
+    shown = [prompts.for_the_user(each.call) for each in held if round_.may_keep_calls]
+    reply = RawReply("\n\n".join([_question(round_, held[0]) or f"{held[0].call.name}?", *shown]))
+    # Repair reads this reply next, and must not find a call in a value.
+    return reply if _is_prose(round_, reply) else RawReply(f"{held[0].call.name}?")
+
+
+def _question(round_: Round, held: HeldCall) -> str:
+    """Unless there are results to report, only a question passes, so that nothing is reported as done."""
+    told, message = prompts.ask_for(held.call, held.lacking), round_.open_turn[0].text
+    if round_.has_results:
+        return write_answer(round_, told).text
+    schema = schemas.text_schema("question", pattern=f"^{_QUESTION}$")
+    reply = ask_guided(
+        round_, "question", told + prompts.write_reply(message), schema=schema, max_tokens=_QUESTION_TOKENS
     )
-    if re.fullmatch(_QUESTION, reply.text) and reply.text != message.strip() and is_prose(round_, reply):
-        return reply
-    round_.note("The model asked no question of its own.")
-    if not unconfirmed:
-        return RawReply()
-    name = unconfirmed.call.name
-    shown = RawReply(
-        f"{name}: {', '.join(unconfirmed.lacking)}?" if unconfirmed.lacking else f"{prompts.shown(unconfirmed.call)}?"
+    text = wrapped_text(reply.text, "question").strip()
+    return (
+        text if re.fullmatch(_QUESTION, text) and text != message.strip() and _is_prose(round_, RawReply(text)) else ""
     )
-    # Repair reads this reply next, and must not find a call in it.
-    return shown if is_prose(round_, shown) else RawReply(f"{name}?")
 
 
-def _edited(round_: Round) -> list[ToolCall]:
-    """The turn's calls that a person changed, as they ran."""
-    changed = {entry.call_id for entry in round_.open_turn if entry.kind == "tool" and "notice" in entry.data}
-    return [call for entry in round_.open_turn for call in entry.calls if call.id in changed]
-
-
-def _first_letter(message: str) -> str:
-    """A pattern. Instructed in English, a small model answers in English, unless it has to begin in another script."""
-    letters = [letter for letter in message[:_SAMPLE_CHARS] if letter.isalpha()]
-    others = "".join(letter for letter in letters if "LATIN" not in unicodedata.name(letter, ""))
-    return r"[^\t\n -~]" if len(others.encode()) > len(letters) - len(others) else ""
-
-
-def _write(round_: Round, key: str, ending: str, **options: Any) -> RawReply:
-    reply = ask_guided(round_, key, ending, **options)
-    return replace(reply, text=wrapped_text(reply.text, key).strip())
-
-
-def is_prose(round_: Round, reply: RawReply) -> bool:
+def _is_prose(round_: Round, reply: RawReply) -> bool:
     reading = read_reply(reply, round_.toolset.specs)
-    is_ours = re.match(r'\W*(json\s*)?\{\s*"(intent|steps)":', reading.text)
-    return bool(reading.text) and not (reading.calls or reading.feedback or is_ours)
+    return bool(reading.text) and not (reading.calls or reading.feedback)

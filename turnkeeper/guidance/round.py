@@ -1,93 +1,127 @@
-"""One guided round: the model plans, each call is judged, and what passes runs or a reply is written."""
+"""One guided round: the model names the tool that it needs, then replies as it would alone. The two are compared."""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
 
-from turnkeeper.exchange import RawReply, ToolCall
-from turnkeeper.guidance import doubts, prompts, schemas
-from turnkeeper.guidance.arguments import as_reply
-from turnkeeper.guidance.guided_request import Refused, ask_guided, stamp_of
+from turnkeeper.calls.tool import Tool
+from turnkeeper.exchange import RawReply, Token, ToolCall
+from turnkeeper.guidance.arguments import as_reply, write_call
+from turnkeeper.guidance.confirming import confirmed_calls, remember_held
+from turnkeeper.guidance.guided_request import Refused, ask_guided
 from turnkeeper.guidance.inputs import Round
-from turnkeeper.guidance.judging import judge, waiting_tools
-from turnkeeper.guidance.plan import Plan, Proposal, first_reply, read_plan
-from turnkeeper.guidance.replies import is_prose, write_answer, write_question
-from turnkeeper.repair import read_reply
-
-_LONGER_PLANS = 3
+from turnkeeper.guidance.judging import HeldCall, judge, was_made
+from turnkeeper.guidance.opinions import Opinions
+from turnkeeper.guidance.replies import ask_user, write_answer
+from turnkeeper.guidance.values import copies_the_stamp, is_said, not_said, without_guesses
+from turnkeeper.repair import ReadCall, read_reply
 
 
 def guided_round(round_: Round) -> RawReply:
     """Calls for `validate` to check, or the reply."""
+    opinions = Opinions(round_)
     try:
-        return _round(round_)
+        confirmed = confirmed_calls(round_, opinions)
+        return as_reply(confirmed) if confirmed else _round(round_, opinions)
     except Refused as refused:
         return refused.reply
 
 
-def _round(round_: Round, told: str = "") -> RawReply:
-    tools, has_results = round_.offered.specs, round_.open_turn[-1].kind == "tool"
-    if not tools:
-        reply = ask_guided(round_, "reply", "", show=round_.streams_reply)
-        return reply if is_prose(round_, reply) else RawReply()
-    waiting = waiting_tools(round_, round_.turn if has_results else round_.turn - 1)
-    if not told and not waiting and doubts.is_finished(round_):
-        return write_answer(round_)
-    confirmed = not (told or waiting or has_results) and _can_act(round_) and doubts.is_confirmed(round_)
-    ending = told + prompts.CONFIRMED * confirmed + prompts.plan_for(waiting, has_results)
-    reply, plan = _ask_for_plan(round_, ending, knows_time=bool(told))
-    if plan is None:
-        if "{" not in reply.text and is_prose(round_, reply):
-            return reply
-        reads = [name for name, tool in round_.toolset.tools.items() if not tool.side_effects]
-        reading = read_reply(reply, tools, harmless=lambda call: call.name in reads)
-        written = [call for call in reading.calls if call.name in round_.toolset.tools]
-        if not written or reply.finish_reason == "length":
-            round_.note("The plan could not be read, so nothing runs.")
-            return write_answer(round_, prompts.CALL_FAILED)
-        plan = Plan([Proposal(ToolCall("", call.name, call.args)) for call in written])
-    if confirmed and plan.kind in ("detail", "question"):
-        plan = replace(plan, kind="yes")
-    calls, unconfirmed = judge(round_, plan)
+def _round(round_: Round, opinions: Opinions) -> RawReply:
+    can_call = round_.traits.takes_tools
+    # After results, a model that can make calls is asked nothing unless it goes on to a side effect.
+    expected = None if round_.has_results and can_call else opinions.expected_tool
+    if expected and (opinions.confirms if expected.side_effects else not can_call or _would_write_prose(round_)):
+        call = write_call(round_, expected.name)
+        if call and not was_made(round_, call):
+            return _outcome(round_, *judge(round_, [call], lambda _: True))
+        expected = None
+
+    own = _own_reply(round_, expected, opinions) if can_call or not expected else RawReply()
+    reading = read_reply(own, round_.toolset.specs, harmless=lambda call: _only_reads(round_, call.name))
+    made = _mended(round_, reading.calls, own.tokens)
+    if written := [call for call in made if not _is_stray(round_, call, opinions)]:
+        calls, held = judge(round_, written, lambda call: _is_seconded(round_, call, opinions))
+        is_unchanged = own.calls and calls == [ToolCall(call.id, call.name, call.args) for call in reading.calls]
+        return own if is_unchanged else _outcome(round_, calls, held)
+    is_answer = not (reading.calls or reading.feedback)
+    asks = is_answer and re.search("[?？؟]", reading.text)
+    if expected and not asks and not (expected.side_effects and opinions.declines):
+        return _missed_call(round_, expected, tried=not (made or is_answer))
+    return own if is_answer else _outcome(round_, [], [])
+
+
+def _would_write_prose(round_: Round) -> bool:
+    """Prose in place of a look-up would be made up, and its first token tells it from a call."""
+    return any(map(str.isalpha, ask_guided(round_, "check", "", max_tokens=1).text.lstrip()[:1]))
+
+
+def _own_reply(round_: Round, expected: Tool | None, opinions: Opinions) -> RawReply:
+    """Where a side effect is in question, the model gets the message just as it would with no guidance."""
+    stamped = expected.side_effects if expected else not round_.has_results and opinions.wants_time
+    ending, show = round_.feedback and f"\n\n{round_.feedback}", round_.streams_reply and not expected
+    return ask_guided(round_, "", ending, show=show, stamped=stamped, logprobs=bool(round_.offered.tools))
+
+
+def _only_reads(round_: Round, name: str) -> bool:
+    return name in round_.toolset.tools and not round_.toolset.tools[name].side_effects
+
+
+def _mended(round_: Round, calls: Sequence[ReadCall], tokens: Sequence[Token]) -> list[ToolCall]:
+    """The calls of known tools, less their guesses. One with a known slip in its arguments is written again."""
+
+    def mended(read: ReadCall) -> ToolCall | None:
+        call = ToolCall(read.id, read.name, read.args)
+        saw_the_stamp = len(calls) == 1 and not _only_reads(round_, call.name)
+        if read.fault or (saw_the_stamp and copies_the_stamp(round_, call)):
+            return write_call(round_, call.name)
+        return without_guesses(round_, call, tokens)
+
+    # Asked twice for the same tool's arguments, the model would write the same.
+    distinct = {call.name if call.fault else call.id: call for call in calls if call.name in round_.toolset.tools}
+    return list(filter(None, map(mended, distinct.values())))
+
+
+def _is_stray(round_: Round, call: ToolCall, opinions: Opinions) -> bool:
+    """A look-up that the model did not name, with a value that nobody gave, as on being thanked."""
+    if round_.has_results or not _only_reads(round_, call.name) or call.name == opinions.needed_tool:
+        return False
+    if is_stray := bool(not_said(round_, call)):
+        round_.note(f"Left out {call.name}: by the model's own account, the message does not need it.")
+    return is_stray
+
+
+def _is_seconded(round_: Round, call: ToolCall, opinions: Opinions) -> bool:
+    """A side effect of the model's own runs if, asked apart, it also says that the message wants something done."""
+    if not _gives_a_value(round_, call) and not opinions.confirms and opinions.declines:
+        return False
+    if was_made(round_, call):
+        return opinions.needed_tool == call.name
+    return opinions.needed_tool in round_.offered.tools or opinions.confirms
+
+
+def _gives_a_value(round_: Round, call: ToolCall) -> bool:
+    """Then the message is an order of its own or a correction, and no mere answer to a proposal."""
+    return any(is_said(value, round_.open_turn[0].text) for value in call.args.values())
+
+
+def _missed_call(round_: Round, tool: Tool, tried: bool) -> RawReply:
+    """The model named this tool, and then `tried` to call it, or wrote prose that may well claim the call.
+
+    A side effect is put to the user, unless the model tried it and the message is itself the order.
+    """
+
+    def is_ordered(call: ToolCall) -> bool:
+        return tried and (_gives_a_value(round_, call) or not round_.last_reply) and not was_made(round_, call)
+
+    return _outcome(round_, *judge(round_, list(filter(None, [write_call(round_, tool.name)])), is_ordered))
+
+
+def _outcome(round_: Round, calls: Sequence[ToolCall], held: Sequence[HeldCall]) -> RawReply:
+    round_.withdraw_reply()
     if calls:
         return as_reply(calls)
-    if plan.wants_time and not told and (stamp := stamp_of(round_)):
-        return _round(round_, prompts.time_is(stamp.time))
-    if has_results:
-        return write_answer(round_, told + prompts.not_done([each.call.name for each in unconfirmed]))
-    return write_question(round_, unconfirmed[0]) if unconfirmed else _answer_without_tools(round_, plan, told)
-
-
-def _ask_for_plan(round_: Round, ending: str, knows_time: bool) -> tuple[RawReply, Plan | None]:
-    """A small model miscounts its brackets, and the schema then ends a list that it meant to go on with."""
-    tools = round_.offered.specs
-
-    def ask(at_least: int) -> tuple[RawReply, Plan | None]:
-        schema = schemas.plan_schema(tools, knows_time, at_least)
-        reply = ask_guided(round_, "plan", ending, schema=schema, stop=first_reply(tools), logprobs=True, copies=True)
-        return reply, read_plan(reply, tools)
-
-    reply, plan = ask(0)
-    for _ in range(_LONGER_PLANS):
-        if not plan or not doubts.ended_early(plan):
-            break
-        round_.note("The plan ended where the model meant to go on. It is asked for with one more step.")
-        _, longer = ask(len(plan.proposals) + 1)
-        if not longer or not longer.extends(plan):
-            break
-        plan = replace(longer, kind=plan.kind)
-    return reply, plan
-
-
-def _answer_without_tools(round_: Round, plan: Plan, told: str) -> RawReply:
-    if plan.kind == "question" or not _can_act(round_):
-        return write_answer(round_, told)
-    reply = write_answer(round_, told + prompts.NOTHING_RAN)
-    if plan.kind == "thanks" or not doubts.claims_action(round_, reply.text):
-        return reply
-    round_.note("The reply told of an action, but nothing ran. It is written again.")
-    round_.withdraw_reply()
-    # A request may be for a piece of writing, which no question can replace.
-    return write_answer(round_, prompts.untrue(reply.text)) if plan.kind == "request" else write_question(round_, None)
-
-
-def _can_act(round_: Round) -> bool:
-    return any(tool.side_effects for tool in round_.offered.tools.values())
+    if not held:
+        return write_answer(round_)
+    if not any(each.lacking for each in held):
+        remember_held(round_, [each.call for each in held])
+    return ask_user(round_, held)

@@ -7,9 +7,7 @@ from turnkeeper.common.text import to_json
 from turnkeeper.exchange import ToolSpec
 from turnkeeper.repair.schema import Node, Schema, schema_of
 
-KINDS = ("request", "detail", "yes", "question", "chat", "thanks", "refusal")
 _DEEPEST = 5
-_INTENT_CHARS = 70
 # Servers refuse or mishandle most other keywords. Validation still applies them.
 _ENFORCED = ("type", "enum", "const", "minItems", "maxItems")
 _ANY_VALUE: list[Node] = [
@@ -41,37 +39,13 @@ def signature(tool: ToolSpec) -> str:
     return f"{tool.name}({fields}): {' '.join(tool.description.split())}"
 
 
-def arguments_schema(tool: ToolSpec, without: Collection[str] = ()) -> Node:
+def arguments_schema(tool: ToolSpec) -> Node:
     """Any value may be null, so that the model is never forced to invent one."""
     schema = schema_of(tool.parameters)
     values = {
-        name: {"anyOf": [*_options(node, schema, 1), {"type": "null"}]}
-        for name, node in parameters(tool).items()
-        if name not in without
+        name: {"anyOf": [*_options(node, schema, 1), {"type": "null"}]} for name, node in parameters(tool).items()
     }
     return _object(values, required(tool), bool(schema.root.get("additionalProperties")))
-
-
-def ways_out(tools: Sequence[ToolSpec]) -> tuple[str, str]:
-    """The steps that reply and that read the clock. A small model takes a named step, but never an empty list."""
-    names, suffix = {tool.name for tool in tools}, ""
-    while names & {f"reply{suffix}", f"clock{suffix}"}:
-        suffix += "_now"
-    return f"reply{suffix}", f"clock{suffix}"
-
-
-def plan_schema(tools: Sequence[ToolSpec], knows_time: bool, at_least: int = 0) -> Node:
-    """The model says what the user is doing before it names a step: asked for calls outright, it always makes one."""
-    # Ollama may sort a schema's keys, so their names are alphabetical in the order in which they must be written.
-    steps = [_object({"name": {"const": tool.name}, "parameters": arguments_schema(tool)}) for tool in tools]
-    steps += [_object({"name": {"const": name}}) for name in ways_out(tools)[: 1 if knows_time else 2]]
-    return _object(
-        {
-            "intent": {"type": "string", "maxLength": _INTENT_CHARS},
-            "kind": {"type": "string", "enum": list(KINDS)},
-            "steps": {"type": "array", "items": {"anyOf": steps}} | ({"minItems": at_least} if at_least else {}),
-        }
-    )
 
 
 def text_schema(key: str, **limits: object) -> Node:

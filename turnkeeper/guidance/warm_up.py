@@ -4,7 +4,7 @@ from datetime import datetime
 
 from turnkeeper.calls.tool import Toolset
 from turnkeeper.exchange import PromptMessage, Request
-from turnkeeper.guidance.guided_request import fixed_start, read_stamp
+from turnkeeper.guidance.guided_request import fixed_start
 from turnkeeper.memory.rendering import stamp
 from turnkeeper.models.base import Model, OnStage
 from turnkeeper.settings import Settings
@@ -18,5 +18,6 @@ def warm_up(model: Model, settings: Settings, tools: Toolset, now: datetime, on_
         return
     if on_stage:
         on_stage("Reading the tools")
-    start = PromptMessage("system", fixed_start(tools.specs, read_stamp(stamp(now)))), PromptMessage("user", ("…",))
-    model.complete(Request(start, max_tokens=1), settings, lambda _: None, False)
+    start, specs = fixed_start(tools.specs, traits, stamp(now))
+    messages = PromptMessage("system", (*start, settings.system_prompt)), PromptMessage("user", ("…",))
+    model.complete(Request(messages, specs, max_tokens=1), settings, lambda _: None, False)

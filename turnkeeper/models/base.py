@@ -55,8 +55,6 @@ class Traits:
     """What the setting `auto` means for this model."""
     takes_images: bool = True
     """False only where that is known. Otherwise the server decides."""
-    escapes_in_patterns: bool = True
-    """Whether a string that a schema's `pattern` constrains can still hold a line break or a quote."""
 
     @property
     def prompt_tokens(self) -> int:

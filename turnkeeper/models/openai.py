@@ -17,7 +17,7 @@ from langchain_openai import ChatOpenAI
 
 from turnkeeper.errors import ConfigError, ModelError, ModelUnavailable
 from turnkeeper.exchange import TOP_LOGPROBS, Request
-from turnkeeper.models.base import UNKNOWN_CONTEXT, Adjustments, Model, Traits, as_subclass, is_remote, with_profile
+from turnkeeper.models.base import UNKNOWN_CONTEXT, Adjustments, Model, as_subclass, is_remote, with_profile
 from turnkeeper.models.failures import Failure, not_installed
 from turnkeeper.models.messages import ECHO, serialized
 from turnkeeper.models.replies import RAW, parsed_arguments, raw_calls
@@ -66,10 +66,6 @@ class OpenAIModel(Model):
         self.chat = as_subclass(chat, RawChatOpenAI)
         self._responses_chat = self.chat.model_copy(update=_RESPONSES)
         self._learnt = {name: True for word, name in _ADJUSTMENTS_BY_NAME.items() if word in chat.model_name.lower()}
-
-    def traits(self, settings: Settings) -> Traits:
-        """Under xgrammar, which vLLM uses, a string with a pattern can hold no escape."""
-        return replace(super().traits(settings), escapes_in_patterns=False)
 
     def _implied_by(self, request: Request) -> Adjustments:
         """What a model put on its own messages, it wants on those that another wrote."""

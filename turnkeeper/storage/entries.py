@@ -137,9 +137,6 @@ class _Other(TypedDict, total=False):
     """The id of the call whose question its text answers."""
     approves: list[str]
     """Its text is a typed yes, for the pending calls with these ids."""
-    waits: str
-    """A tool whose call guidance held back."""
-    unsure: bool
 
 
 class Data(_Message, _User, _Assistant, _Result, _Request, _Other, total=False):
