@@ -238,6 +238,8 @@ class RawChatOpenAI(ChatOpenAI):
             extra |= {name: payload.pop(name) for name in ("tools", "response_format") if name in payload}
             convert, form = partial(self._wire_message, adjustments=adjustments), (self.model_name, adjustments)
             extra["messages"] = [serialized(message, convert, form) for message in input_]
+            # It also searches every list for large images, unless it meets a tuple, which JSON writes alike.
+            extra |= {name: tuple(extra[name]) for name in ("messages", "tools") if name in extra}
         for name in chain.from_iterable(_LEFT_OUT.get(adjustment, ()) for adjustment in adjustments):
             payload.pop(name, None)
             extra.pop(name, None)
