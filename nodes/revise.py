@@ -90,7 +90,8 @@ def _kind_of_message(run: Run, revision: Revision) -> str:
 
 
 def _is_only_an_answer(run: Run, document: Document) -> bool:
-    if (asking := draft_question(document, run.window)) is None:
+    """A larger model is not asked: it takes a request for an email to be one for information, as the email is."""
+    if not needs_guidance(run) or (asking := draft_question(document, run.window)) is None:
         return False
     return "inform" in ask(run, Request(asking[0], schema=asking[1], max_tokens=_WORD_TOKENS), "check").text
 

@@ -146,6 +146,13 @@ def test_an_answer_is_not_edited_as_if_it_were_a_draft(revising):
     assert (turn.reply, turn.calls) == ("Here it is.", [])
 
 
+def test_a_larger_model_is_not_asked_whether_its_draft_was_one(make_agent, model_server, draft):
+    model_server.script = [draft, json.dumps(EDIT), json.dumps([change("Sam", "Samira")])]
+    agent = make_agent(model="ollama/mock", tools=[])
+    agent.send("Tell Ms Okafor about the visit.", session_id="s")
+    assert agent.send("Sign it Samira, not Sam.", session_id="s").reply == draft.replace("Sam", "Samira")
+
+
 def test_a_pasted_draft_is_told_from_the_request_beside_it(guided, draft):
     changes = [change("Sam", "Samira")]
     agent = guided(json.dumps(EDIT), '{"answer": "B"}', json.dumps(changes))

@@ -60,7 +60,7 @@ def write_arguments(tool: ToolSpec) -> str:
 
 def ask_for(call: ToolCall, lacking: Sequence[str]) -> str:
     wanted = f"for the {' and the '.join(lacking)}".replace("_", " ") if lacking else "whether you should go ahead"
-    return f"\n\nYou have not called {call.name} yet. Ask me {wanted}."
+    return f"\n\nYou have not called {call.name} yet. Ask me {wanted}, in one short question."
 
 
 def write_reply(message: str) -> str:

@@ -46,7 +46,9 @@ def _round(round_: Round, opinions: Opinions) -> RawReply:
     is_answer = not (reading.calls or reading.feedback)
     asks = is_answer and re.search("[?？؟]", reading.text)
     if expected and not asks and not (expected.side_effects and opinions.declines):
-        return _missed_call(round_, expected, tried=not (made or is_answer))
+        calls, held = _missed_call(round_, expected, tried=not (made or is_answer))
+        if not (is_answer and expected.side_effects and any(each.lacking for each in held)):  # Else it was only talk.
+            return _outcome(round_, calls, held)
     return own if is_answer else _outcome(round_, [], [])
 
 
@@ -67,14 +69,15 @@ def _only_reads(round_: Round, name: str) -> bool:
 
 
 def _mended(round_: Round, calls: Sequence[ReadCall], tokens: Sequence[Token]) -> list[ToolCall]:
-    """The calls of known tools, less their guesses. One with a known slip in its arguments is written again."""
+    """The calls of known tools, less their guesses. Doubtful arguments are written again, to be copied this time."""
 
     def mended(read: ReadCall) -> ToolCall | None:
         call = ToolCall(read.id, read.name, read.args)
-        saw_the_stamp = len(calls) == 1 and not _only_reads(round_, call.name)
-        if read.fault or (saw_the_stamp and copies_the_stamp(round_, call)):
+        if read.fault:
             return write_call(round_, call.name)
-        return without_guesses(round_, call, tokens)
+        kept = without_guesses(round_, call, tokens)
+        is_doubtful = kept != call or (not _only_reads(round_, call.name) and copies_the_stamp(round_, call))
+        return (is_doubtful and len(calls) == 1 and write_call(round_, call.name)) or kept
 
     # Asked twice for the same tool's arguments, the model would write the same.
     distinct = {call.name if call.fault else call.id: call for call in calls if call.name in round_.toolset.tools}
@@ -104,7 +107,7 @@ def _gives_a_value(round_: Round, call: ToolCall) -> bool:
     return any(is_said(value, round_.open_turn[0].text) for value in call.args.values())
 
 
-def _missed_call(round_: Round, tool: Tool, tried: bool) -> RawReply:
+def _missed_call(round_: Round, tool: Tool, tried: bool) -> tuple[list[ToolCall], list[HeldCall]]:
     """The model named this tool, and then `tried` to call it, or wrote prose that may well claim the call.
 
     A side effect is put to the user, unless the model tried it and the message is itself the order.
@@ -113,7 +116,7 @@ def _missed_call(round_: Round, tool: Tool, tried: bool) -> RawReply:
     def is_ordered(call: ToolCall) -> bool:
         return tried and (_gives_a_value(round_, call) or not round_.last_reply) and not was_made(round_, call)
 
-    return _outcome(round_, *judge(round_, list(filter(None, [write_call(round_, tool.name)])), is_ordered))
+    return judge(round_, list(filter(None, [write_call(round_, tool.name)])), is_ordered)
 
 
 def _outcome(round_: Round, calls: Sequence[ToolCall], held: Sequence[HeldCall]) -> RawReply:
