@@ -4,6 +4,7 @@ import json
 import sqlite3
 import time
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -134,3 +135,62 @@ def test_an_export_with_an_image_and_a_sub_agent_loads_whole_and_resumes(open_de
     desk.sessions.load(export, user_id="u1")
     assert desk.sessions.export("s2", user_id="u1")["version"] == export["version"] == 2
     read_the_desk_whole_and_resume(desk)
+
+
+PLAN = "| Day | Task |\n|---|---|\n| Mon | 周报 |\n| Wed | Meeting |"
+
+
+@pytest.fixture
+def planner(make_agent):
+    """Its clock stands at the time of the fixtures, until its `moment` is changed."""
+
+    def open_it():
+        policy = {"approver": "supervisor", "expires": timedelta(days=2)}
+        now = [datetime(2027, 1, 4, 9, tzinfo=UTC)]
+        agent = make_agent("Refunded.", "How was it?", tools=[tool(refund, **policy)], deps=[], clock=lambda: now[0])
+        agent.moment = now
+        return agent
+
+    return open_it
+
+
+def read_the_week_whole_and_resume(agent):
+    """The session has files with versions, a replaced turn, metadata, an event ahead and an approver's card."""
+    sessions, revised = agent.sessions, PLAN.replace("Meeting", "Reading")
+    session = sessions.get("s3", user_id="u1")
+    answers = [message.content for message in session.messages if message.role == "assistant" and not message.calls]
+    assert answers == [PLAN, f"Done.\n\n{revised}", "Porto."]
+    assert (session.title, session.metadata) == ("My week", {"plan": "pro"})
+    assert [(item.id, item.text) for item in session.inbox] == [("follow-up", "Ask how the week went.")]
+    assert [sessions.file("s3", "table-1.md", user_id="u1", version=n).text for n in (1, 2)] == [PLAN, revised]
+    assert sessions.file("s3", "bills.csv", user_id="u1").data == b"customer,due\nBakery,60\n"
+
+    trace = sessions.trace("s3", user_id="u1")
+    (tried,) = [step.details["steps"] for step in trace[2].steps if "replaces" in step.details]
+    assert (tried[-1]["text"], trace[0].usage.cached_tokens, trace[0].usage.cost) == ("Lisbon.", 40, 0.25)
+    assert agent.recall("Lisbon", user_id="u1") == [] and agent.recall("Porto", user_id="u1")[0].text == "Porto."
+
+    (card,) = session.pending
+    assert (card.args, card.approver, card.messages) == ({"amount": 5}, "supervisor", ["It was the lamp."])
+    turn = agent.resume("s3", user_id="u1", decisions=[{"type": "approve", "call_id": card.id, "by": "maria"}])
+    assert (turn.reply, turn.calls[0].result) == ("Refunded.", "Refunded 5.")
+    assert_valid(agent.script.requests[0].messages)
+
+
+def test_a_database_with_files_cards_and_an_inbox_opens_whole_and_resumes(planner):
+    restore_database("database-14.sql")
+    agent = planner()
+    assert agent.sessions.export("s3", user_id="u1")["journal"] == released("export-3.json")["journal"]
+    assert agent.sessions.waiting()[0].pending[0].expires_at == agent.moment[0] + timedelta(days=2)
+    read_the_week_whole_and_resume(agent)
+    agent.moment[0] += timedelta(days=8)
+    assert [(turn.event, turn.reply) for turn in agent.run_due()] == [("Ask how the week went.", "How was it?")]
+    assert "Asia/Shanghai" in agent.script.requests[-1].messages[-1].content
+
+
+@pytest.mark.usefixtures("db")
+def test_an_export_of_version_3_loads_whole_and_resumes(planner):
+    agent, export = planner(), released("export-3.json")
+    agent.sessions.load(export, user_id="u1")
+    assert agent.sessions.export("s3", user_id="u1")["version"] == export["version"] == 3
+    read_the_week_whole_and_resume(agent)
