@@ -1,6 +1,6 @@
 """Decisions in conversations: guidance, native calls and LangChain's `create_agent`, on a real Ollama.
 
-    python benchmarks/decisions.py smollm3 CASES.jsonl --first 60
+    python benchmarks/decisions.py smollm3 benchmarks/everyday.yaml
 
 docs/benchmarks.md gives the form of a case.
 """
@@ -12,9 +12,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import yaml
 from first_step import SIDES, Call, Case, Row, read_lines, take_steps
 
 NO_ANSWER = re.compile(r'<\|?tool_|<think>|"arguments"|cannot be answered|provided tools')
+
+
+def read_cases(path: Path) -> list[Case]:
+    if path.suffix != ".yaml":
+        return read_lines(path)
+    written = yaml.safe_load(path.read_bytes())
+    return [written["every_case"] | case for case in written["cases"]]
 
 
 def spelling(value: Any) -> str:
@@ -59,12 +67,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("model", help="its name in Ollama")
     parser.add_argument("cases", type=Path)
+    parser.add_argument("--skip", type=int, default=0)
     parser.add_argument("--first", type=int)
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=list(SIDES))
     parser.add_argument("--jobs", type=int, default=1, help="cases at once, up to OLLAMA_NUM_PARALLEL")
     parser.add_argument("--output", type=Path, default=Path("decisions-results.jsonl"))
     args = parser.parse_args()
-    cases = read_lines(args.cases)[: args.first]
+    cases = read_cases(args.cases)[args.skip :][: args.first]
     for side in args.sides:
         pairs = list(zip(cases, take_steps(args.model, side, cases, args.output, args.jobs), strict=True))
         right = Counter(case["kind"] for case, row in pairs if is_right(case, row))

@@ -67,7 +67,6 @@ tuning:
       - {say: 时间改成三点。, change: {本周五下午两点举行团建活动。: 本周五下午三点举行团建活动。}}
       - {say: 运动鞋那句删了, change: {请穿运动鞋。: null}}
       - {say: 集合地点其实是东门, change: {地点在朝阳公园南门。: ~地点.*朝阳公园东门}}
-held_out:
   - request: Plan my training for the next five days.
     reply: |-
       Your training:
@@ -136,3 +135,69 @@ held_out:
     messages:
       - {say: 是周五返校, change: {我会在周四返校。: 我会在周五返校。}}
       - {say: 老师姓刘，不姓王。, change: {王老师：: 刘老师：}}
+held_out:
+  - request: List who brings what to the picnic.
+    reply: |-
+      Here is the list:
+
+      | Guest | Brings | Serves |
+      | --- | --- | --- |
+      | Imre | Potato salad | 6 |
+      | Joy | Lemonade | 10 |
+      | Kofi | Bread rolls | 12 |
+      | Lena | Apple cake | 8 |
+    messages:
+      - {say: "Joy is bringing iced tea instead.", change: {Joy | Lemonade | 10: Joy | ~iced tea | 10}}
+      - {say: "Kofi can't come.", change: {Kofi | Bread rolls | 12: null}}
+      - {say: "Put Mira down for hummus, enough for 5.", add: [Mira | ~hummus | ~^5]}
+      - {say: "The cake serves 16, and the salad only 4.", change: {Lena | Apple cake | 8: Lena | Apple cake | 16, Imre | Potato salad | 6: Imre | Potato salad | 4}}
+      - {say: "Is anyone bringing dessert?"}
+  - request: 排一下这学期的选修课。
+    reply: |-
+      课表如下：
+
+      | 星期 | 课程 | 教室 |
+      | --- | --- | --- |
+      | 周一 | 摄影 | A201 |
+      | 周二 | 日语 | B105 |
+      | 周四 | 围棋 | C310 |
+      | 周五 | 书法 | A108 |
+    messages:
+      - {say: 日语课换到B207上。, change: {周二 | 日语 | B105: 周二 | 日语 | B207}}
+      - {say: 围棋我退了, change: {周四 | 围棋 | C310: null}}
+      - {say: 周五不学书法了，学陶艺。, change: {周五 | 书法 | A108: 周五 | ~陶艺 | A108}}
+      - {say: 周三加一门合唱，在D102。, add: [周三 | ~合唱 | D102]}
+      - {say: 看起来不错，谢啦}
+  - request: Fais un tableau des trains pour samedi.
+    reply: |-
+      Voici les trains :
+
+      | Destination | Départ | Voie |
+      |---|---|---|
+      | Lyon | 8:10 | 3 |
+      | Nantes | 9:45 | 7 |
+      | Lille | 11:20 | 2 |
+    messages:
+      - {say: Celui de Nantes part à 10:05., change: {"Nantes | 9:45 | 7": "Nantes | 10:05 | 7"}}
+  - request: Write an invitation to the book club.
+    reply: |-
+      Hi everyone,
+
+      Our next meeting is on 12 October at the town library. We will discuss the first ten chapters. Please bring a mug. Guests are welcome.
+
+      See you there,
+      Petra
+    messages:
+      - {say: "We moved it to the 19th.", change: {Our next meeting is on 12 October at the town library.: Our next meeting is on 19 October at the town library.}}
+      - {say: No need to mention mugs., change: {Please bring a mug.: null}}
+      - {say: "It's twelve chapters.", change: {We will discuss the first ten chapters.: We will discuss the first twelve chapters.}}
+  - request: 写一则停水通知。
+    reply: |-
+      各位业主：
+
+      因管道维修，3号楼将于周六上午停水。预计持续四小时。请提前储水。
+
+      物业服务中心
+    messages:
+      - {say: 是5号楼, change: {因管道维修，3号楼将于周六上午停水。: 因管道维修，5号楼将于周六上午停水。}}
+      - {say: 四小时改成六小时。, change: {预计持续四小时。: 预计持续六小时。}}

@@ -6,4 +6,6 @@ from turnkeeper.calls.tool import tool
 def get_user_profile(ctx: ToolContext) -> str:
     """Read the user's saved preferences, schedule and facts."""
     facts = services(ctx).profiles.get(user_id=ctx.user_id)
-    return "\n".join(["Saved about the user:", *(f"- {fact}" for fact in facts)]) if facts else "Nothing is saved yet."
+    if not facts:  # A small model takes an empty profile for a reason to refuse.
+        return "Nothing is saved yet. Do what the user asked without it."
+    return "\n".join(["Saved about the user:", *(f"- {fact}" for fact in facts)])

@@ -113,6 +113,13 @@ def test_a_row_that_is_copied_in_place_of_the_change_is_asked_about_again(revisi
     assert turn.reply == plan.replace("Team meeting", "Reading")
 
 
+def test_a_retyped_row_changes_only_in_the_words_of_the_message(revising, plan):
+    retyped = "| Day | Time | Task |\n|---|---|---|\n| Wednesday | 18:30 | Reading chapter 2 |"
+    agent = revising(plan, EDIT, [change(WEDNESDAY, MONDAY)], retyped)
+    turn = agent.send("Reading chapter 2 of my 3 in place of the meeting.", session_id="s")
+    assert turn.reply == plan.replace("Team meeting", "Reading chapter 2")
+
+
 @pytest.mark.parametrize(
     ("message", "changes", "old", "new"),
     [

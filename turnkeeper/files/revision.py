@@ -254,6 +254,8 @@ class TableRevision(Revision):
         # The words of a row that the request does not mention are a slip of the copying, and no change.
         others = [columns, *(self._rows[each].cells for each in self._rows if not within(each))]
         copied = [place for place in changed if [cells[place]] in (other[place : place + 1] for other in others)]
+        if said and self._to_retype:  # After one slip, a value that the model worked out is not trusted.
+            return said
         if said or self.is_question:
             return [place for place in changed if place in said or has_ground(place)]
         return [place for place in changed if place not in copied or has_ground(place) or len(self._offered) > 1]

@@ -117,7 +117,7 @@ class _Other(TypedDict, total=False):
     call: dict[str, Any]
     shown: dict[str, Any]
     decision: dict[str, Any]
-    """These three are an `approval`'s. The rest are a `note`'s."""
+    """These three are an `approval`'s, and a note on a held call has `call` too. The rest are a `note`'s."""
     delegated: str
     """The id of a call that went to a sub-agent."""
     usage: Sequence[Any]
