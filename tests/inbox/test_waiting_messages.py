@@ -79,8 +79,8 @@ def test_a_message_stops_a_sub_agents_side_effect_too(make_agent, pool):
 
 
 def test_a_guided_round_is_given_up_between_its_requests(make_agent, pool):
-    gate, plan = Gate('{"intent": "chat", "steps": []}'), '{"intent": "chat", "steps": []}'
-    agent = make_agent(gate, plan, '{"reply": "Hello to both."}', tools=TOOLS[:1], guidance="on")
+    gate = Gate('{"tool": "none"}')
+    agent = make_agent(gate, '{"tool": "none"}', "Hello to both.", tools=TOOLS[:1], guidance="on")
     first = start(pool, agent, gate, "Hi")
     queue_up(pool, agent, "there", if_busy="join")
     gate.opened.set()
