@@ -57,7 +57,9 @@ def shown(events):
 @pytest.mark.parametrize(("message", "made"), RIGHT_CALLS)
 def test_a_right_call_runs_once_and_unchanged(guided, message, made):
     first = [CALL_BEGINS] * (made[0][0] not in ("wire", "kill"))
-    turn = guided(needs(made[0][0]), *first, [call(name, **args) for name, args in made], "There.").send(message)
+    again = [values(**made[0][1])] if "amount" in made[0][1] and str(made[0][1]["amount"]) not in message else []
+    own = [call(name, **args) for name, args in made]
+    turn = guided(needs(made[0][0]), *first, own, *again, "There.").send(message)
     assert (ran(turn), turn.reply) == (made, "There.")
     assert not any(step.details.get("repairs") for step in turn.steps)
 
@@ -96,9 +98,9 @@ def test_a_look_up_of_the_models_own_runs_whatever_it_said_before(guided):
     assert ran(guided(NO_TOOL, call("add", a=2, b=3), "5.").send("2 and 3")) == [("add", {"a": 2, "b": 3})]
 
 
-def test_but_not_with_values_that_nobody_gave(guided):
-    turn = guided(NO_TOOL, call("get_weather", city="New York"), values(reply="De nada.")).send("Gracias.")
-    assert (turn.calls, turn.reply) == ([], "De nada.")
+def test_a_look_up_that_the_server_swallowed_is_written_again_though_its_name_was_unsure(guided):
+    turn = guided(needs("add", sure=0.5), "", values(a=2, b=3), "5.").send("2 and 3")
+    assert ran(turn) == [("add", {"a": 2, "b": 3})]
 
 
 def test_a_side_effect_that_the_model_does_not_second_is_put_to_the_user(guided):
@@ -286,6 +288,36 @@ def test_a_call_that_copies_the_time_of_the_message_is_written_again_without_it(
     assert ran(agent.send("Wake me at 3:45 pm.")) == [("alarm", {"at": "15:45"})]
     own, again = (request.messages[-1].content for request in agent.script.requests[1:3])
     assert "09:00" in own and "09:00" not in again
+
+
+def test_an_amount_that_the_model_is_sure_of_but_does_not_write_again_is_asked_for(guided):
+    agent = guided(needs("wire"), call("wire", to="Jo", amount=50), values(to="Jo", amount=None), question("How much?"))
+    turn = agent.send("Pay Jo.")
+    assert (ran(turn), turn.reply) == ([], "How much?")
+
+
+def test_a_figure_that_is_written_the_same_twice_stands_though_the_model_is_less_sure_of_it(guided):
+    again = with_odds(values(to="Jo", amount=20), **{"20": 0.6})
+    agent = guided(needs("wire"), call("wire", to="Jo", amount=20), again, "Sent.")
+    assert ran(agent.send("Pay Jo twenty.")) == [("wire", {"to": "Jo", "amount": 20})]
+
+
+def test_a_date_in_another_year_is_written_again_beside_this_one(guided):
+    def trains(day: str) -> str:
+        """List a day's trains."""
+        return "None."
+
+    script = needs("trains"), call("trains", day="2023-04-02"), values(day="2026-04-02"), "None."
+    agent = guided(*script, tools=[trains])
+    assert ran(agent.send("Trains on 2 April?")) == [("trains", {"day": "2026-04-02"})]
+    assert "2026" in agent.script.requests[2].messages[-1].content
+
+
+def test_the_required_values_of_a_call_that_the_server_swallowed_cannot_be_null(guided):
+    agent = guided(needs("kill"), "", values(name="nginx"), "Done.")
+    assert ran(agent.send("Stop nginx.")) == [("kill", {"name": "nginx"})]
+    allowed = agent.script.requests[2].schema["properties"]
+    assert [{"type": "null"} in allowed[name]["anyOf"] for name in ("name", "force")] == [False, True]
 
 
 def test_ollama_does_not_penalize_the_copying_of_values(make_agent, model_server):

@@ -14,18 +14,22 @@ from turnkeeper.repair import mend_arguments, new_call_id
 _SURE_OF_A_VALUE = 0.8
 
 
-def write_call(round_: Round, name: str) -> ToolCall | None:
+def write_call(round_: Round, name: str, first: ToolCall | None = None, has_values: bool = False) -> ToolCall | None:
     """The call may lack required values. None if the reply is unreadable.
 
-    A schema draws values out of a model that has none, so it has to be surer of them than in a call of its own.
+    A schema draws values out of a model that has none, so it has to be surer of them than in a call of its own, unless
+    its `first` call had the same. If it `has_values`, as when the server swallowed its call, none that is required
+    may be null.
     """
     tool = round_.toolset.tools[name].spec
     if not schemas.parameters(tool) and not tool.parameters.get("additionalProperties"):
         return ToolCall("", name, {})
-    ending = prompts.write_arguments(tool)
-    reply = ask_guided(round_, "arguments", ending, schema=schemas.arguments_schema(tool), logprobs=True, copies=True)
-    call = _read(reply, tool)
-    return call and without_guesses(round_, call, reply.tokens, _SURE_OF_A_VALUE)
+    ending, schema = prompts.write_arguments(tool, round_.stamp, has_values), schemas.arguments_schema(tool, has_values)
+    reply = ask_guided(round_, "arguments", ending, schema=schema, logprobs=True, copies=True)
+    if (call := _read(reply, tool)) is None:
+        return None
+    repeated = [name for name, value in call.args.items() if first and first.args.get(name) == value]
+    return without_guesses(round_, call, reply.tokens, _SURE_OF_A_VALUE, trusted=repeated)
 
 
 def retry_arguments(round_: Round) -> RawReply | None:
@@ -37,7 +41,7 @@ def retry_arguments(round_: Round) -> RawReply | None:
     slips = [result for result in results if result["name"] == tool.name and result["status"] == "invalid"]
     if len(slips) != 2 or results[-1] is not slips[-1] or round_.feedback:
         return None
-    ending, schema = prompts.write_arguments(tool.spec).strip(), schemas.arguments_schema(tool.spec)
+    ending, schema = prompts.write_arguments(tool.spec, round_.stamp).strip(), schemas.arguments_schema(tool.spec)
     reply = round_.ask(lambda budget: Request(round_.prompt(budget, ending), schema=schema, copies=True), "arguments")
     call = _read(reply, tool.spec)
     return as_reply([call]) if call and call.args.keys() >= set(schemas.required(tool.spec)) else None

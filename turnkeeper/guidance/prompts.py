@@ -51,10 +51,13 @@ def is_go_ahead(message: str) -> str:
     return f'\n\nIs "{clip(message, _QUOTED_CHARS)}" a go-ahead? Answer as JSON: {{"answer": "go" or "wait"}}'
 
 
-def write_arguments(tool: ToolSpec) -> str:
+def write_arguments(tool: ToolSpec, stamp: str, has_values: bool = False) -> str:
+    """Unless the year stands close by, a small model writes the one that it was trained in."""
+    year = stamp and f"The year is {stamp.split()[1][:4]}. "
+    or_null = "" if has_values else ", and write null for any that was not given"
     return (
-        f"\n\nWrite the arguments of {tool.name} as JSON on one line. "
-        "Copy each value from our conversation, and write null for any that was not given."
+        f"\n\n{year}Write the arguments of {tool.name} as JSON on one line. "
+        f"Copy each value from our conversation{or_null}."
     )
 
 

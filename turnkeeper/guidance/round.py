@@ -12,7 +12,7 @@ from turnkeeper.guidance.inputs import Round
 from turnkeeper.guidance.judging import HeldCall, judge, was_made
 from turnkeeper.guidance.opinions import Opinions
 from turnkeeper.guidance.replies import ask_user, write_answer
-from turnkeeper.guidance.values import copies_the_stamp, is_said, not_said, without_guesses
+from turnkeeper.guidance.values import has_own_figures, is_said, without_guesses
 from turnkeeper.repair import ReadCall, read_reply
 
 
@@ -38,15 +38,16 @@ def _round(round_: Round, opinions: Opinions) -> RawReply:
 
     own = _own_reply(round_, expected, opinions) if can_call or not expected else RawReply()
     reading = read_reply(own, round_.toolset.specs, harmless=lambda call: _only_reads(round_, call.name))
-    made = _mended(round_, reading.calls, own.tokens)
-    if written := [call for call in made if not _is_stray(round_, call, opinions)]:
+    if written := _mended(round_, reading.calls, own.tokens):
         calls, held = judge(round_, written, lambda call: _is_seconded(round_, call, opinions))
         is_unchanged = own.calls and calls == [ToolCall(call.id, call.name, call.args) for call in reading.calls]
         return own if is_unchanged else _outcome(round_, calls, held)
     is_answer = not (reading.calls or reading.feedback)
     asks = is_answer and re.search("[?？؟]", reading.text)
+    if not (is_answer or expected or round_.has_results) and _only_reads(round_, opinions.needed_tool):
+        expected = round_.toolset.tools[opinions.needed_tool]  # Having tried a call, it need not be sure of the name.
     if expected and not asks and not (expected.side_effects and opinions.declines):
-        calls, held = _missed_call(round_, expected, tried=not (made or is_answer))
+        calls, held = _missed_call(round_, expected, tried=not is_answer)
         if not (is_answer and expected.side_effects and any(each.lacking for each in held)):  # Else it was only talk.
             return _outcome(round_, calls, held)
     return own if is_answer else _outcome(round_, [], [])
@@ -76,21 +77,12 @@ def _mended(round_: Round, calls: Sequence[ReadCall], tokens: Sequence[Token]) -
         if read.fault:
             return write_call(round_, call.name)
         kept = without_guesses(round_, call, tokens)
-        is_doubtful = kept != call or (not _only_reads(round_, call.name) and copies_the_stamp(round_, call))
-        return (is_doubtful and len(calls) == 1 and write_call(round_, call.name)) or kept
+        is_doubtful = len(calls) == 1 and (kept != call or has_own_figures(round_, call))
+        return (is_doubtful and write_call(round_, call.name, first=kept)) or kept
 
     # Asked twice for the same tool's arguments, the model would write the same.
     distinct = {call.name if call.fault else call.id: call for call in calls if call.name in round_.toolset.tools}
     return list(filter(None, map(mended, distinct.values())))
-
-
-def _is_stray(round_: Round, call: ToolCall, opinions: Opinions) -> bool:
-    """A look-up that the model did not name, with a value that nobody gave, as on being thanked."""
-    if round_.has_results or not _only_reads(round_, call.name) or call.name == opinions.needed_tool:
-        return False
-    if is_stray := bool(not_said(round_, call)):
-        round_.note(f"Left out {call.name}: by the model's own account, the message does not need it.")
-    return is_stray
 
 
 def _is_seconded(round_: Round, call: ToolCall, opinions: Opinions) -> bool:
@@ -116,7 +108,7 @@ def _missed_call(round_: Round, tool: Tool, tried: bool) -> tuple[list[ToolCall]
     def is_ordered(call: ToolCall) -> bool:
         return tried and (_gives_a_value(round_, call) or not round_.last_reply) and not was_made(round_, call)
 
-    return judge(round_, list(filter(None, [write_call(round_, tool.name)])), is_ordered)
+    return judge(round_, list(filter(None, [write_call(round_, tool.name, has_values=tried)])), is_ordered)
 
 
 def _outcome(round_: Round, calls: Sequence[ToolCall], held: Sequence[HeldCall]) -> RawReply:

@@ -39,11 +39,13 @@ def signature(tool: ToolSpec) -> str:
     return f"{tool.name}({fields}): {' '.join(tool.description.split())}"
 
 
-def arguments_schema(tool: ToolSpec) -> Node:
-    """Any value may be null, so that the model is never forced to invent one."""
+def arguments_schema(tool: ToolSpec, has_values: bool = False) -> Node:
+    """Any value may be null, so that the model is never forced to invent one, except required ones that it has."""
     schema = schema_of(tool.parameters)
+    known = [name for name in required(tool) if has_values and not takes_null(tool, name)]
     values = {
-        name: {"anyOf": [*_options(node, schema, 1), {"type": "null"}]} for name, node in parameters(tool).items()
+        name: {"anyOf": _options(node, schema, 1) + [{"type": "null"}] * (name not in known)}
+        for name, node in parameters(tool).items()
     }
     return _object(values, required(tool), bool(schema.root.get("additionalProperties")))
 

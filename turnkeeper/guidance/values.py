@@ -19,17 +19,20 @@ _LIKELY = 0.5
 _COMPOSED_WORDS = 12
 
 
-def without_guesses(round_: Round, call: ToolCall, tokens: Sequence[Token], least: float = _LIKELY) -> ToolCall:
+def without_guesses(
+    round_: Round, call: ToolCall, tokens: Sequence[Token], least: float = _LIKELY, trusted: Sequence[str] = ()
+) -> ToolCall:
     """`tokens` are those of the reply that holds the call, and `least` the probability that makes a value no guess."""
-    guessed = [name for name, value in not_said(round_, call).items() if _probability(name, value, tokens) < least]
+    doubtful = {name: value for name, value in not_said(round_, call).items() if name not in trusted}
+    guessed = [name for name, value in doubtful.items() if _probability(name, value, tokens) < least]
     if guessed:
         round_.note(f"Left out a guess at {', '.join(guessed)} in {call.name}.")
     return replace(call, args={name: value for name, value in call.args.items() if name not in guessed})
 
 
-def copies_the_stamp(round_: Round, call: ToolCall) -> bool:
-    """A small model takes the date or time of the message for the one that it lacks, or even over the user's own."""
-    return any(figures(str(value)) & figures(round_.stamp) for value in not_said(round_, call).values())
+def has_own_figures(round_: Round, call: ToolCall) -> bool:
+    """A small model is sure of a round amount, of the year that it was trained in, and of the message's time stamp."""
+    return any(figures(str(value)) for value in not_said(round_, call).values())
 
 
 def is_said(value: Any, text: str) -> bool:
