@@ -56,9 +56,12 @@ def test_the_research_notebook_ends_in_an_approved_email(model_server):
         *(calls("search_documents", query="desk lamp suppliers"), last_result),
         *(table(["Northlight", "32"], ["Lumaworks", "27"]), last_result),
         *(table(["Northlight", "32"], ["Lumaworks", "25"]), last_result),
+        "Dear Ms Okafor,\n\nLumaworks asks 25 euros.\n\nSam",
+        *(calls("edit_session_file", edits=[{"op": "replace", "old": "Ms", "value": "Dr"}]), "Changed."),
         *(calls("send_email", **mail), "Sent."),
     ]
     shown = run("research")
+    assert "Dear Dr Okafor" in shown
     assert "suppliers.md" in shown and "Received for purchasing@example.org - Lamps" in shown
     recalled = model_server.requests[-1]["messages"][-1]["content"]
     assert "<records>" in recalled and "Lumaworks" in recalled.partition("</records>")[0]
