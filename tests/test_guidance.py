@@ -151,15 +151,15 @@ def test_not_if_it_was_unsure_of_the_name(guided):
     assert (ran(turn), turn.reply) == ([], "Six.")
 
 
-def test_a_look_up_with_no_parameters_needs_no_further_request(guided):
+@pytest.mark.parametrize("sure", [1, 0.6])
+def test_a_look_up_with_no_parameters_needs_no_further_request_and_no_certainty(guided, sure):
     @tool(idempotent=True)
     def diary() -> str:
         """Read the diary."""
         return "Dentist at nine."
 
-    assert ran(guided(needs("diary"), PROSE_BEGINS, "At ten.", tools=[diary]).send("When am I free?")) == [
-        ("diary", {})
-    ]
+    agent = guided(needs("diary", sure), PROSE_BEGINS, "At ten.", tools=[diary])
+    assert ran(agent.send("When am I free?")) == [("diary", {})]
 
 
 @pytest.mark.parametrize("written", [values(city=None), values(city="null"), with_odds(values(city="Bern"), Bern=0.7)])

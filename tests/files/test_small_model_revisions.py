@@ -146,6 +146,26 @@ def test_a_draft_keeps_all_its_other_sentences(revising, draft, message, changes
     )
 
 
+@pytest.mark.parametrize(
+    ("message", "changes", "old", "new"),
+    [
+        ("It's Dr Okafor.", [change("Dear Ms. Okafor,", "Dear Dr. Okafor,")], "Ms.", "Dr."),
+        ("Friday, not Tuesday.", [change("We come on Tuesday.", "We come on Friday. Bring the key.")], "Tues", "Fri"),
+        ("The card, not the key.", [change("Bring the key.", "We come on Tuesday. Bring the card.")], "key", "card"),
+    ],
+)
+def test_no_part_of_a_draft_comes_to_stand_twice(revising, message, changes, old, new):
+    draft = "Dear Ms. Okafor,\n\nWe come on Tuesday. Bring the key.\n\nYours,\nSam"
+    turn = revising(draft, EDIT, {"kind": "write"}, changes).send(message, session_id="s")
+    assert turn.reply == draft.replace(old, new)
+
+
+def test_the_answer_to_a_list_of_questions_is_no_change_to_them(revising):
+    asking = "To plan your week, tell me:\n\n1. When do you work?\n2. Any meetings? Say when.\n3. What matters most?"
+    turn = revising(asking, NO_TOOL, "Here is the plan.").send("No meetings, and I work mornings.", session_id="s")
+    assert (turn.reply, turn.calls) == ("Here is the plan.", [])
+
+
 def test_an_answer_is_not_edited_as_if_it_were_a_draft(revising):
     answer = "There are two kinds:\n\nLED lamps last ten years.\nHalogen lamps last two."
     agent = revising(answer, EDIT, {"kind": "inform"}, NO_TOOL, "Here it is.")

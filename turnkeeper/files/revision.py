@@ -32,7 +32,10 @@ _RETYPE = (
     "You edit tables. Make the change that the user's message calls for, leave all else as it is, "
     "and reply with the updated table only."
 )
-_SENTENCE = re.compile(r"\S.*?(?:[.!?](?=\s+[^a-z\d\s])|[。！？]|(?=\s*$))", re.M)
+# A full stop after a short capitalised word, as in "Ms. Okafor" or "J. Smith", seldom ends a sentence.
+_SENTENCE = re.compile(
+    r"\S.*?(?:(?:[!?]|(?<!\b[A-Z])(?<!\b[A-Z][a-z])(?<!\b[A-Z][a-z]{2})\.)(?=\s+[^a-z\d\s])|[。！？]|(?=\s*$))", re.M
+)
 
 
 def fields(**properties: Schema) -> Schema:
@@ -321,6 +324,7 @@ class TextRevision(Revision):
         for old, new in ((change["old"], change["updated"]) for change in changes):
             start = next((found.start() for found in _SENTENCE.finditer(text) if found[0] == old), text.index(old))
             end = start + len(old)
+            new = _without_neighbours(new, text[:start], text[end:], old)
             if within(new) and not within(old) and old not in new and similarity(old, new) < _STILL_THE_SENTENCE:
                 new = f"{old}{' ' * old[-1].isascii()}{new}"  # It is about something else, so it is an addition.
             if not new:
@@ -361,6 +365,16 @@ def _cells(row: str) -> list[str]:
 def _numbers(text: str) -> set[str]:
     """In digits, or as a numeral such as 三."""
     return {part for part in re.findall(r"\d+(?:[:.,]\d+)*|\S", text) if part[0].isnumeric()}
+
+
+def _without_neighbours(new: str, before: str, after: str, old: str) -> str:
+    """A small model copies the sentences around the one that it changes, which would then stand twice."""
+    rest = new
+    if (previous := _SENTENCE.findall(before.rstrip().rpartition("\n")[2])) and previous[-1] not in old:
+        rest = rest.removeprefix(previous[-1])
+    if (following := _SENTENCE.search(after)) and following[0] not in old:
+        rest = rest.removesuffix(following[0])
+    return rest.strip()
 
 
 def _with_its_space(text: str, start: int, end: int) -> tuple[int, int]:

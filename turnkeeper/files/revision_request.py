@@ -38,6 +38,8 @@ def likeliest(documents: Sequence[Document], message: Entry, window: Sequence[En
 
     def is_likely(document: Document) -> bool:
         is_long = document.version is not None and document.version.size > SMALL_FILE_BYTES
+        if document.version is None and document.turn < message.turn and _mostly_asks(document.file.text):
+            return False  # The message answers those questions, and does not reword them.
         if document.version is None and "\n" not in document.file.text.strip():  # Most paragraphs are no drafts.
             return document.turn == message.turn or rank(document)[1] >= 1
         recent = message.turn - document.turn <= (_RECENT_TURNS if document.version else 1)
@@ -147,6 +149,11 @@ def without_request(text: str, edits: Sequence[Edit]) -> str:
     asks = {end: 2 * len(new.within(end) - old.terms) + len(old.within(end)) for end in ends}
     possible = [end for end in ends if asks[end] and all(edit.old in rest[end] for edit in edits)]
     return rest[max(possible, key=asks.__getitem__)] if possible else text
+
+
+def _mostly_asks(text: str) -> bool:
+    lines = list(filter(str.strip, text.splitlines()))
+    return 2 * sum(bool(re.search("[?？؟]", line)) for line in lines) > max(len(lines), 2)
 
 
 def _ends(text: str) -> tuple[str, str]:

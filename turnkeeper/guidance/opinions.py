@@ -13,6 +13,7 @@ from turnkeeper.guidance.inputs import Round
 from turnkeeper.repair import wrapped_text
 
 _SURE = 0.8
+_LIKELY = 0.5
 _ANSWER_TOKENS = 32
 
 
@@ -32,9 +33,17 @@ class Opinions:
 
     @property
     def expected_tool(self) -> Tool | None:
-        """That tool, if the model is sure of it. Any will do for a look-up that it has no other way to make."""
-        tool, chance = self._round.offered.tools.get(self.needed_tool), self._choice[1]
-        return tool if tool and (chance >= _SURE or not (tool.side_effects or self._round.traits.takes_tools)) else None
+        """That tool, if the model is sure enough of it."""
+        tool = self._round.offered.tools.get(self.needed_tool)
+        return tool if tool and self._choice[1] >= self._least_chance(tool) else None
+
+    def _least_chance(self, tool: Tool) -> float:
+        """Less for a look-up with no value to get wrong, and none for one that the model has no other way to make."""
+        if tool.side_effects:
+            return _SURE
+        if not self._round.traits.takes_tools:
+            return 0
+        return _SURE if schemas.parameters(tool.spec) else _LIKELY
 
     @property
     def wants_time(self) -> bool:
