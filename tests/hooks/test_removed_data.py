@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 from support.guards import CARD, REDACT, Overhearing, assert_nowhere, hide, hook, on_disk, raising
-from support.guided import NO_TOOL, needs, question
+from support.guided import NO_TOOL, needs, question, values
 from support.sub_agents import DELEGATE, as_clerk
 from turnkeeper import Stop, tool
 from turnkeeper.testing import RawReply, call
@@ -74,7 +74,8 @@ def test_nor_those_that_a_guided_round_asks_about(make_agent):
 
 
 def test_nor_those_of_a_call_that_guidance_holds_back(make_agent):
-    agent = make_agent(NO_TOOL, NOTE, question("Shall I?"), tools=[note], hooks=[IN_CALLS], guidance="on")
+    script = NO_TOOL, NOTE, values(text=CARD), question("Shall I?")
+    agent = make_agent(*script, tools=[note], hooks=[IN_CALLS], guidance="on")
     assert agent.send("My card, hm.", session_id="s").reply == "Shall I?"
     assert CARD not in on_disk() + served(agent)
 
