@@ -56,6 +56,12 @@ def change(old, new):
             "Team meeting",
             "Reading time",
         ),
+        (
+            "The meeting's time is 11:00.",
+            [change("Day | Time | Task", "Day | 11:00 | Task"), change(WEDNESDAY, "Wednesday | 11:00 | Team meeting")],
+            "10:00",
+            "11:00",
+        ),
         ("Call it Job.", [change("Day | Time | Task", "Day | Time | Job")], "Task", "Job"),
         (
             "The meeting goes first.",
@@ -69,6 +75,22 @@ def test_the_reply_is_the_table_with_only_the_change_that_was_asked_for(revising
     turn = revising(plan, EDIT, changes).send(message, session_id="s")
     assert turn.reply == plan.replace(old, new)
     assert [(call.name, call.status) for call in turn.calls] == [("edit_session_file", "ok")]
+
+
+SUNDAY = {"add": {"Day": "Sunday", "Time": "09:00", "Task": "Rest"}}
+
+
+@pytest.mark.parametrize(
+    ("message", "changes"),
+    [
+        ("And in Peru?", [SUNDAY]),
+        ("And in Peru?", [change(MONDAY, "")]),
+        ("I love rivers.", [SUNDAY, change(MONDAY, "Monday | 09:00 | Rest")]),
+    ],
+)
+def test_changes_that_are_made_up_for_a_message_about_something_else_are_dropped(revising, plan, message, changes):
+    turn = revising(plan, EDIT, changes, NO_TOOL, "I see.").send(message, session_id="s")
+    assert (turn.reply, turn.files) == ("I see.", [])
 
 
 def test_a_numeral_that_names_the_row_is_no_ground_for_a_new_number_in_it(revising):

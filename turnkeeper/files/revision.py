@@ -158,6 +158,21 @@ class TableRevision(Revision):
             *move * bool(self._mentions.best(self._labels)),
         ]
 
+    def _grounded(self, changes: Sequence[Written]) -> list[Written]:
+        """Handed a message that is not about the table, a small model makes up rows for it."""
+        kept = super()._grounded(changes)
+        is_doubtful = self.is_question or (len(kept) > 1 and any("add" in change for change in kept))
+        if is_doubtful and not any(self._mentions.within(" ".join(change.values())) for change in kept):
+            return []
+        return [change for change in kept if not self._puts_a_value_in_the_header(change, kept)]
+
+    def _puts_a_value_in_the_header(self, change: Written, changes: Sequence[Written]) -> bool:
+        """Told "Ann's age is 16", it changes her row, and also the column's name to 16."""
+        if change.get("old") != label(self._table.header):
+            return False
+        values = {cell for each in changes if each is not change for cell in _cells(each.get("updated", "")) if cell}
+        return bool(values.intersection(_cells(change["updated"])).difference(self._table.header.cells))
+
     def _edits(self, changes: Sequence[Written]) -> Iterator[Edit]:
         columns, header = self._table.header.cells, label(self._table.header)
         added = [_cells(change["add"]) for change in changes if "add" in change]
