@@ -1,7 +1,7 @@
 """One round: offer the model its tools, and take its raw reply."""
 
 from turnkeeper.exchange import Request
-from turnkeeper.guidance import retry_arguments
+from turnkeeper.guidance import retry_arguments, swallowed_look_up
 from turnkeeper.nodes.shared.model_request import as_round, ask, needs_guidance, traits_of
 from turnkeeper.nodes.shared.prompting import build_prompt, note_offered
 from turnkeeper.nodes.shared.replies import hand_to_validate
@@ -16,7 +16,7 @@ def model(run: Run) -> Update:
     if needs_guidance(run, traits_of(run, run.model)):
         return run.update(guided=True)
     retries = run.settings.guidance == "auto" and run.traits.guidance == "after_fault"
-    if retries and (reply := retry_arguments(as_round(run))):
+    if retries and (reply := retry_arguments(as_round(run)) or swallowed_look_up(as_round(run))):
         return hand_to_validate(run, reply, guided=False)
     note_offered(run)
 

@@ -66,13 +66,19 @@ def revise(run: Run) -> Update:
 
 
 def _kind_of_message(run: Run, revision: Revision) -> str:
-    """A local server caches one prompt, so the question follows whichever it has: the usual one or the last edit's."""
+    """A local server caches one prompt, so the question follows whichever it has: the usual one or the last edit's.
+
+    But under the edit's prompt, a small model takes even "send it" for an edit.
+    """
     own = [run.offered.tools[name] for name in _own_tools(run)]
     used_tools = any(call.name != EDIT_TOOL for entry in run.window for call in entry.calls)
     actions = [tool.name for tool in own if used_tools and tool.side_effects and not tool.idempotent]
     ending, schema = question(revision.kind, actions)
     last_reply = next((entry for entry in reversed(run.window) if entry.is_answer), None)
-    if last_reply is None or last_reply.data.get("node") == "tools" or "tokens" not in _stored(run, last_reply).data:
+    follows_edit = (
+        last_reply is None or last_reply.data.get("node") == "tools" or "tokens" not in _stored(run, last_reply).data
+    )
+    if follows_edit and (revision.mentioned or not actions):
         reply = ask(run, Request(revision.prompt(ending), schema=schema, max_tokens=_WORD_TOKENS), "check")
     elif needs_guidance(run):
         try:

@@ -495,6 +495,20 @@ def test_a_capable_model_gets_feedback_and_then_one_constrained_retry(make_agent
     assert [bool(request.get("format")) for request in model_server.requests] == [False, False, True, False]
 
 
+def test_a_capable_models_look_up_that_the_server_swallowed_is_written_again(make_agent, model_server):
+    model_server.script += [Reply(""), needs("add"), values(a=2, b=3), "5."]
+    turn = make_agent(model="ollama/mock", tools=[add, wire]).send("2 and 3")
+    assert (ran(turn), turn.reply) == ([("add", {"a": 2, "b": 3})], "5.")
+
+
+@pytest.mark.parametrize("named", [WIRE, NO_TOOL])
+def test_after_any_other_empty_reply_it_gets_feedback(make_agent, model_server, named):
+    model_server.script += [Reply(""), named, "Noted."]
+    turn = make_agent(model="ollama/mock", tools=[add, wire]).send("I owe Jo 5.")
+    assert (turn.calls, turn.reply) == ([], "Noted.")
+    assert "empty" in model_server.requests[-1]["messages"][-1]["content"]
+
+
 def test_a_small_ollama_model_is_guided_and_can_be_warmed_up(make_agent, model_server):
     model_server.shown["model_info"]["general.parameter_count"] = 1.7e9
     model_server.script += ["x", NO_TOOL, "Hello."]

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnkeeper import Agent, Hooks, ToolContext, Turn, tool
 
-PROMPT = "You are a personal assistant in a chat app. Answer in one short sentence."
+PROMPT = "You are a personal assistant in a chat app. A later line corrects an earlier one. Reply in one sentence."
 
 
 @tool(approval=True, expires=timedelta(hours=12))
@@ -18,7 +18,7 @@ def book_table(day: str, people: int) -> str:
 
 @tool(idempotent=True, side_effects=True)
 def set_reminder(text: str, minutes: int, ctx: ToolContext) -> str:
-    """Set a new reminder, some minutes from now."""
+    """Set a new reminder. `minutes` is how many minutes from now it is due."""
     event, later = f"The reminder is due now: {text}", timedelta(minutes=minutes)
     ctx.deps.agent.notify(ctx.session_id, event, user_id=ctx.user_id, at=later, request_id=ctx.idempotency_key)
     return "The reminder is set."

@@ -45,6 +45,7 @@ def play(db: Path) -> None:
     assistant = Assistant(channel.deliver, db=db)
     session = assistant.agent.sessions.get("ann", user_id="ann")
     if session.inbox and not session.pending:
+        print(f"(A reminder is due at {session.inbox[0].at.astimezone():%X}.)", flush=True)
         channel.replies.get(timeout=PATIENCE_SECONDS)
     else:
         print("(No reminder is coming: the model set none, or a call still waits.)")

@@ -237,6 +237,15 @@ def test_a_message_that_also_names_a_tool_goes_on_to_it(revising, plan):
     assert turn.reply == "It is 21 degrees.\n\n" + plan.replace(f"| {WEDNESDAY} |\n", "")
 
 
+@pytest.mark.parametrize(("message", "sees_tools"), [("Pass that on to Jo.", True), ("Is the meeting long?", False)])
+def test_a_message_that_may_order_an_action_is_judged_beside_the_tools(guided, plan, message, sees_tools):
+    agent = guided(json.dumps(QUESTION), NO_TOOL, "Yes.")
+    history = [("user", "My week?"), ("tool", "Read."), ("assistant", plan)]
+    loaded = [{"role": role, "content": text} | ({"name": "add"} if role == "tool" else {}) for role, text in history]
+    agent.send(message, session_id=agent.sessions.load({"history": loaded}).id)
+    assert bool(agent.script.requests[0].tools) == sees_tools
+
+
 def test_of_a_long_sheet_the_model_sees_the_rows_that_the_message_may_mean(guided):
     sheet = "id;state\n" + "".join(f"R{number};open\n" for number in range(20_000))
     agent = guided(json.dumps(EDIT), json.dumps([change("R900 | open", "R900 | paid")]))

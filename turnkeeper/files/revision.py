@@ -53,7 +53,8 @@ class Revision(ABC):
 
     def __init__(self, request: str, parts: Sequence[str], narrow: bool) -> None:
         self.request, self._mentions = request, Mentions(request)
-        self._offered = list(dict.fromkeys((narrow and self._mentions.best(parts)) or parts))
+        self.mentioned = self._mentions.best(parts)
+        self._offered = list(dict.fromkeys((narrow and self.mentioned) or parts))
         self.is_question = request.rstrip().endswith(("?", "？", "؟"))
         """It may be a polite request, but the model can decline it, and only its own words may go into a table."""
         self.second_try: tuple[Prompt, Schema | None] | None = None

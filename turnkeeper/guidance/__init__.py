@@ -7,7 +7,7 @@ the conversation literally holds, and by the model's own confidence.
 
 from turnkeeper.guidance.arguments import retry_arguments
 from turnkeeper.guidance.prompts import own_instructions
-from turnkeeper.guidance.round import guided_round
+from turnkeeper.guidance.round import guided_round, swallowed_look_up
 from turnkeeper.guidance.warm_up import warm_up
 
-__all__ = ["guided_round", "own_instructions", "retry_arguments", "warm_up"]
+__all__ = ["guided_round", "own_instructions", "retry_arguments", "swallowed_look_up", "warm_up"]

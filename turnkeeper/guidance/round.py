@@ -13,7 +13,7 @@ from turnkeeper.guidance.judging import HeldCall, judge, was_made
 from turnkeeper.guidance.opinions import Opinions
 from turnkeeper.guidance.replies import ask_user, write_answer
 from turnkeeper.guidance.values import has_own_figures, is_said, without_guesses
-from turnkeeper.repair import ReadCall, read_reply
+from turnkeeper.repair import EMPTY_REPLY, ReadCall, read_reply
 
 
 def guided_round(round_: Round) -> RawReply:
@@ -24,6 +24,20 @@ def guided_round(round_: Round) -> RawReply:
         return as_reply(confirmed) if confirmed else _round(round_, opinions)
     except Refused as refused:
         return refused.reply
+
+
+def swallowed_look_up(round_: Round) -> RawReply | None:
+    """For a capable model. Ollama drops a call that it cannot parse, and on feedback the model gives up and talks."""
+    if round_.has_results or not round_.feedback.startswith(EMPTY_REPLY):
+        return None
+    if not any(_only_reads(round_, name) for name in round_.offered.tools):
+        return None
+    try:
+        name = Opinions(round_).needed_tool
+        calls = _missed_call(round_, round_.toolset.tools[name], tried=True)[0] if _only_reads(round_, name) else []
+    except Refused as refused:
+        return refused.reply
+    return as_reply(calls) if calls else None
 
 
 def _round(round_: Round, opinions: Opinions) -> RawReply:

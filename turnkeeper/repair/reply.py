@@ -21,6 +21,7 @@ from turnkeeper.repair.schema import schema_of
 MAX_CALLS = 32
 _ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _PLACEHOLDER_NAMES = ("", "toolcall", "function", "functions", "functioncall", "tool", "multitooluseparallel")
+EMPTY_REPLY = "Your reply was empty."
 _CALL_OR_EXAMPLE = (
     "Nothing ran: your reply mixed a tool call with other text. To make the call, send it alone. "
     "To show it as an example, put it in a code block that opens with ```example."
@@ -101,7 +102,7 @@ def _unusable_because(reply: RawReply, found: Scan, written: list[WrittenCall]) 
         return ""
     if reply.reasoning or found.reasoning:
         return "Your reply held only reasoning, which the user cannot see."
-    return "Your reply was empty."
+    return EMPTY_REPLY
 
 
 def _ends_in_half_a_token(text: str) -> bool:
