@@ -72,7 +72,8 @@ def _kind_of_message(run: Run, revision: Revision) -> str:
     """
     own = [run.offered.tools[name] for name in _own_tools(run)]
     used_tools = any(call.name != EDIT_TOOL for entry in run.window for call in entry.calls)
-    actions = [tool.name for tool in own if used_tools and tool.side_effects and not tool.idempotent]
+    acting = [tool for tool in own if tool.side_effects and not tool.idempotent]
+    actions = [tool.name for tool in acting if used_tools or tool.approvals]
     ending, schema = question(revision.kind, actions)
     last_reply = next((entry for entry in reversed(run.window) if entry.is_answer), None)
     follows_edit = (

@@ -126,7 +126,13 @@ def test_the_schema_offers_only_the_rows_that_the_message_mentions(revising, pla
 
 @pytest.mark.parametrize(
     "slip",
-    ["Wednesday | 10:00 | Call the supplier", "Day | Time | Task", MONDAY, "Monday | 10:00 | Plan the supplier call"],
+    [
+        "Wednesday | 10:00 | Call the supplier",
+        "Day | Time | Task",
+        MONDAY,
+        "Monday | 10:00 | Plan the supplier call",
+        "Wednesday | Reading",
+    ],
 )
 def test_a_row_that_is_copied_in_place_of_the_change_is_asked_about_again(revising, plan, slip):
     retyped = f"| Day | Time | Task |\n|---|---|---|\n| {WEDNESDAY} |\n| Wednesday | 14:00 | Reading |\n\nEnjoy."
@@ -244,6 +250,13 @@ def test_a_message_that_may_order_an_action_is_judged_beside_the_tools(guided, p
     loaded = [{"role": role, "content": text} | ({"name": "add"} if role == "tool" else {}) for role, text in history]
     agent.send(message, session_id=agent.sessions.load({"history": loaded}).id)
     assert bool(agent.script.requests[0].tools) == sees_tools
+
+
+def test_a_tool_that_needs_approval_is_offered_as_the_meaning_before_any_was_used(guided, plan):
+    agent = guided('{"kind": "action"}', NO_TOOL, "To whom?", approval={"wire": True})
+    turn = agent.send("Pay 240.", files=[File("plan.md", plan)])
+    assert "action" in agent.script.requests[0].schema["properties"]["kind"]["enum"]
+    assert turn.calls == []
 
 
 def test_of_a_long_sheet_the_model_sees_the_rows_that_the_message_may_mean(guided):

@@ -226,6 +226,8 @@ class TableRevision(Revision):
                 self._ask_to_retype(row)
             for place in places:
                 yield Edit(op="set_cell", row=self._name(row), column=_names(columns)[place], value=cells[place])
+        else:
+            self._ask_to_retype(row)
 
     def _is_miscopied(self, was: Sequence[str], cells: Sequence[str]) -> bool:
         """The row is another row, or has a cell that is pieced together from other rows and not from the request."""

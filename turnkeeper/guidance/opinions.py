@@ -45,6 +45,11 @@ class Opinions:
             return 0
         return _SURE if schemas.parameters(tool.spec) else _LIKELY
 
+    @lazy
+    def tried_tool(self) -> str:
+        """For a call that the server swallowed, so the answer cannot be that none is needed."""
+        return self._choose("tool", prompts.WHICH_CALL, list(self._round.offered.tools))[0]
+
     @property
     def wants_time(self) -> bool:
         """With no tools, there is no call that the time could be copied into."""

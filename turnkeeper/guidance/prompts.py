@@ -17,6 +17,7 @@ _QUOTED_CHARS = 200
 _SAMPLE_CHARS = 40
 
 AGREES = "\n\nDid I just say yes to what you proposed, or no, or neither? Answer as JSON."
+WHICH_CALL = '\n\nWhich tool do you call first? Answer as JSON: {"tool": its name}'
 
 
 def tool_list(tools: Sequence[ToolSpec]) -> str:

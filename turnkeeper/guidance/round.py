@@ -33,7 +33,7 @@ def swallowed_look_up(round_: Round) -> RawReply | None:
     if not any(_only_reads(round_, name) for name in round_.offered.tools):
         return None
     try:
-        name = Opinions(round_).needed_tool
+        name = Opinions(round_).tried_tool
         calls = _missed_call(round_, round_.toolset.tools[name], tried=True)[0] if _only_reads(round_, name) else []
     except Refused as refused:
         return refused.reply
