@@ -66,9 +66,10 @@ def test_a_session_with_pictures_opens_at_its_approval_card(page, site, make_age
     for _ in range(6):
         agent.send("Look", images=[tall.getvalue()], session_id="s")
     site.serve(agent, page, "session=s")
-    page.wait_for_function(
-        "() => [...document.querySelectorAll('.turn img')].filter((i) => i.naturalWidth).length == 6"
-    )
+    pictures = page.locator(".turn img")
+    expect(pictures).to_have_count(6)
+    for picture in pictures.all():
+        expect(picture).not_to_have_js_property("naturalWidth", 0)
     expect(button(page, "Approve")).to_be_in_viewport(ratio=1)
 
 
