@@ -41,7 +41,7 @@ def tables(results: dict[str, Runs]) -> str:
         baseline = next(iter(seconds.values()))
         rows = [[name, f"{spent:.2f} s", f"{spent / baseline:.2f}x"] for name, spent in seconds.items()]
         parts.append(_table(["Start-up", "CPU", "Ratio"], rows))
-    if sizes := [name for name in results if name.endswith(" sessions")]:
+    if sizes := [name for name in results if name.endswith(" sessions") and name != CROWD]:
         rows = [
             [f"{act} 100 sessions", *(f"{median(run[act] for run in results[size]):.1f} ms" for size in sizes)]
             for act in results[sizes[0]][0]
