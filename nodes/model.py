@@ -15,9 +15,10 @@ def model(run: Run) -> Update:
     # The round was routed before a fallback to this model, or while it was down and its needs unknown.
     if needs_guidance(run, traits_of(run, run.model)):
         return run.update(guided=True)
-    retries = run.settings.guidance == "auto" and run.traits.guidance == "after_fault"
-    if retries and (reply := retry_arguments(as_round(run)) or swallowed_look_up(as_round(run))):
-        return hand_to_validate(run, reply, guided=False)
+    if run.settings.guidance == "auto" and run.traits.guidance == "after_fault":
+        round_ = as_round(run)
+        if reply := retry_arguments(round_) or swallowed_look_up(round_):
+            return hand_to_validate(run, reply, guided=False)
     note_offered(run)
 
     def request(budget: int) -> Request:

@@ -156,7 +156,7 @@ class TableRevision(Revision):
             fields(old={"enum": [*self._offered, label(header)]}, updated=_TEXT),
             self._new_row,
             *sort,
-            *move * bool(self._mentions.best(self._labels)),
+            *move * bool(self.mentioned),
         ]
 
     def _grounded(self, changes: Sequence[Written]) -> list[Written]:
