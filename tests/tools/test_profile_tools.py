@@ -9,7 +9,8 @@ FACTS = ["Likes tea.", "Likes green tea.", "Leads a team.", "Knows C++.", "å‘¨ä¸
 def test_a_fact_reaches_later_sessions_of_that_user_only(run_tool):
     run_tool(remember, {"fact": "Likes tables."}, user_id="ada")
     assert "- Likes tables." in run_tool(get_user_profile, {}, user_id="ada").result
-    assert run_tool(get_user_profile, {}, user_id="bo").result.startswith("Nothing is saved yet.")
+    empty = run_tool(get_user_profile, {}, user_id="bo").result
+    assert empty == "Nothing is saved yet. Do what the user asked without it."
     assert run_tool(forget, {"fact": "Likes tables."}, user_id="bo").status == "error"
 
 
